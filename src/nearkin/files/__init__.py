@@ -1,0 +1,1 @@
+"""Tables and models, to and from files."""

@@ -1,0 +1,1 @@
+"""Uses a model: votes, decisions and explanations."""

@@ -1,0 +1,1 @@
+"""Results as plots and as one offline page."""

@@ -1,0 +1,1 @@
+"""Column kinds, categories and scales: from a table to a matrix."""

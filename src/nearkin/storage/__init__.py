@@ -1,0 +1,1 @@
+"""Safe writing, and the archive that every saved object uses."""
