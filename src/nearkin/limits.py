@@ -1,0 +1,31 @@
+"""Sizes past which nearkin refuses at once, instead of running out of memory later."""
+
+from nearkin.errors import InputError
+
+MOST_COLUMNS = 100_000
+MOST_CLASSES = 10_000
+MOST_RESULT_CELLS = 1_000_000_000
+
+
+def check_columns(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Is it transposed?"
+        )
+
+
+def check_classes(classes: int) -> None:
+    if classes > MOST_CLASSES:
+        raise InputError(
+            f"The target has {classes:,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Is it an identifier, or a number to regress on?"
+        )
+
+
+def check_result_size(queries: int, each: int) -> None:
+    if queries * each > MOST_RESULT_CELLS:
+        raise InputError(
+            f"The result would hold {queries:,} × {each:,} values, and the limit is "
+            f"{MOST_RESULT_CELLS:,}. Ask for fewer, or pass the queries in batches."
+        )
