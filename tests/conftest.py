@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = Path(os.environ.get("NEARKIN_DATA", "no such folder"))
+    if not folder.is_dir():
+        pytest.skip("needs the public data sets: set NEARKIN_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
