@@ -1,0 +1,54 @@
+"""Spots the columns that name a row rather than describe it."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ROW_NAME = re.compile(
+    r"(unnamed: 0|index|idx|row(.?(names?|num(ber)?))?|n[or]\.?|#|№|__index.*)"
+)
+_ID_WORDS = {"id", "uuid", "guid", "identifier", "key", "nr", "rowid", "userid"}
+_CODE_WORDS = {"number", "no", "num", "code", "serial"}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ENOUGH_ROWS = 10  # in fewer, all-distinct cells are no sign of anything
+
+
+def _last_word(name: str) -> str:
+    return (_WORD.findall(name) or [""])[-1].lower()
+
+
+def _is_id_name(name: str) -> bool:
+    is_first = name.lower().startswith(("id_", "id ", "id."))
+    return is_first or _last_word(name) in _ID_WORDS or bool(_ROW_NAME.fullmatch(name.lower()))
+
+
+def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: int) -> str:
+    """Why a column of numbers is no feature, or "". Distinct or sorted values alone never say so.
+
+    `unnamed` is for a first column under a blank header cell, as pandas and R save their index.
+    """
+    named, coded = unnamed or _is_id_name(name), _last_word(name) in _CODE_WORDS
+    counts = len(values) > 2 and values[0] in (0, 1) and values[-1] == values[0] + len(values) - 1
+    if not (named or coded or counts):
+        return ""
+    known = values.astype(np.float64)
+    known = known[~np.isnan(known)]
+    if len(known) < 3 or (known % 1).any():
+        return ""
+    if counts and (np.diff(known) == 1).all():
+        return "row numbers" if named or coded or (len(known) >= 20 and width > 2) else ""
+    if named or (coded and known.min() >= 10_000):
+        return "identifiers" if len(np.unique(known)) >= 0.9 * len(known) else ""
+    return ""
+
+
+def among_labels(labels: list[str], cells: int, name: str) -> str:
+    """Why a column of text is no feature, or "". It holds these labels in this many cells."""
+    distinct = len(labels) / cells
+    if cells < _ENOUGH_ROWS:
+        return "identifiers" if distinct == 1 and cells > 2 and _is_id_name(name) else ""
+    words = np.mean([len(label.split()) for label in labels[:1000]])
+    if words >= 2.5 and distinct > (0.5 if cells >= 50 else 0.9):
+        return "free text"
+    return "identifiers" if distinct > 0.9 else ""

@@ -1,0 +1,126 @@
+"""Names and labels: which spellings mean the same thing."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from nearkin.errors import InputError
+
+MISSING_WORDS = frozenset(
+    {"", "?", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT"}
+    | {"NULL", "null", "<NA>", "\\N", "#N/A", "#NA"}
+    | {"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
+)
+# Missing among numbers and dates, but possible labels: "+" and "-" are two classes.
+MISSING_MARKS = frozenset({"-", "--", "–", "—", ".", "..", "...", "Na", "Nan", "Null"})
+
+_INTEGER = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
+
+
+def tidy(text: str) -> str:
+    """Remove the differences that nobody can see: padding, and how accents are stored."""
+    text = text.strip()
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def fold(label: str) -> str:
+    """The key that the spellings of one label share."""
+    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return folded.removesuffix(".") or folded
+
+
+def fold_name(name: str) -> str:
+    """The key that the spellings of one column name share: `Body mass` is `body_mass`."""
+    return fold(name.replace("_", " "))
+
+
+def fold_code(label: str) -> str:
+    """As `fold`, and 007, 7 and 7.0 are one code, since spreadsheets respell them."""
+    integer = _INTEGER.fullmatch(label)
+    return integer[1] + integer[2] if integer else fold(label)
+
+
+def group(spellings: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for spelling in spellings:
+        groups[key(spelling)].append(spelling)
+    return dict(groups)
+
+
+def speller(known: Iterable[str], key: Callable[[str], str] = fold_code) -> Callable[[str], str]:
+    """A function that respells text as the one known spelling it matches, if there is just one."""
+    exact = set(known)
+    groups = group(exact, key)
+
+    def respell(text: str) -> str:
+        matches = [] if text in exact else groups.get(key(text), [])
+        return matches[0] if len(matches) == 1 else text
+
+    return respell
+
+
+def find_name(name: str, names: Sequence[str], source: str) -> str:
+    """The column that a user means by `name`."""
+    if name in names:
+        return name
+    groups = group(names, fold_name)
+    matches = groups.get(fold_name(name), [])
+    if len(matches) == 1:
+        return matches[0]
+    matches = matches or [
+        groups[close][0] for close in difflib.get_close_matches(fold_name(name), groups, n=1)
+    ]
+    if matches:
+        hint = f"Did you mean {' or '.join(map(repr, matches))}?"
+    else:
+        hint = f"Its columns are {listed(names, 20)}."
+    raise InputError(f"{source} has no column {name!r}. {hint}")
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """`name`, or failing that `name_2`, `name_3`, ..."""
+    taken = taken if isinstance(taken, set | dict) else set(taken)
+    candidate, copy = name, 1
+    while candidate in taken:
+        copy += 1
+        candidate = f"{name}_{copy}"
+    return candidate
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """Usable column names: a blank one becomes its position, and a repeated one gets a suffix."""
+    typed = [" ".join(tidy(cell).split()) for cell in header]
+    taken, seen, names = set(typed), set(), []
+    for position, name in enumerate(typed, 1):
+        if not name or name in seen:
+            name = unused_name(name or str(position), taken)
+        taken.add(name)
+        seen.add(name)
+        names.append(name)
+    return names
+
+
+def usual_spellings(counts: dict[str, int]) -> dict[str, str]:
+    """Map each slip of the keyboard to the label meant. Spellings in real use stay apart."""
+    slips = {}
+    for spellings in group(counts, fold).values():
+        if len(spellings) > 1:
+            usual = max(spellings, key=counts.__getitem__)
+            rarity = 20 if len(usual) == 1 else 4  # one-letter codes often differ by case alone
+            for spelling in spellings:
+                count = counts[spelling]
+                if count * rarity <= counts[usual] or count == 1 < counts[usual]:
+                    slips[spelling] = usual
+    return slips
+
+
+def quoted(text: str) -> str:
+    """A user's text for a message: short, and with control characters escaped."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(texts: Sequence[str], most: int = 5) -> str:
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quoted, texts[:most])) + rest

@@ -1,0 +1,76 @@
+"""What a caller can tell the reader: a user's flags, and the columns that a model needs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nearkin.errors import InputError
+
+Kind = Literal["number", "category", "date", "ignored"]
+
+WHITESPACE = " "  # as a separator: any run of spaces and tabs
+_SEPARATOR_WORDS = {
+    "tab": "\t",
+    "\\t": "\t",
+    "space": WHITESPACE,
+    "whitespace": WHITESPACE,
+    "comma": ",",
+    "semicolon": ";",
+}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Settles what a file leaves open. Each field is the command-line flag of the same name."""
+
+    separator: str | None = None
+    """The character between cells, or "tab" or "space"."""
+    decimal: str | None = None
+    """The decimal mark, "." or ",", of numbers such as 1.234 that could have either."""
+    encoding: str | None = None
+    """The text encoding, such as utf-8 or cp1252."""
+    header: bool | None = None
+    """Whether the first row holds the column names (--header, --no-header)."""
+    skip_lines: int | None = None
+    """How many lines stand above the table."""
+    sheet: str | None = None
+    """The sheet of a workbook, by name or by number from 1."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February (--day-first) or January (--month-first)."""
+    missing: Sequence[str] = ()
+    """Further words that stand for a missing cell."""
+    number: Sequence[str] = ()
+    """Columns to read as numbers."""
+    category: Sequence[str] = ()
+    """Columns to read as categories."""
+    date: Sequence[str] = ()
+    """Columns to read as dates."""
+    ignore: Sequence[str] = ()
+    """Columns to leave out of the features."""
+
+    def __post_init__(self) -> None:
+        if self.separator is not None:
+            separator = _SEPARATOR_WORDS.get(self.separator.lower(), self.separator)
+            if len(separator.encode()) != 1 or separator in '"\r\n':
+                raise InputError(
+                    f"--separator takes one character, 'tab' or 'space', not {self.separator!r}."
+                )
+            object.__setattr__(self, "separator", separator)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
+        if self.skip_lines is not None and self.skip_lines < 0:
+            raise InputError(f"--skip-lines takes 0 or more, not {self.skip_lines}.")
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The columns that a model needs from a new file."""
+
+    kinds: Mapping[str, str]
+    """By column name: "number", "category" or "date". Each must be in the file."""
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By category column: the labels as the model spells them."""
+    conventions: Mapping[str, Any] = field(default_factory=dict)
+    """`Table.conventions` of the training file, for what the new file leaves open."""
+    target: str | None = None
+    """The column that a file without a header may or may not hold."""

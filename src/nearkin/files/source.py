@@ -1,0 +1,86 @@
+"""From a path or standard input to bytes, and from bytes to text."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+
+from nearkin.errors import InputError
+
+STDIN = "-"
+# What spreadsheets and databases save. The rarer code pages only add wrong guesses.
+_ENCODINGS = [
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
+]
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot be rewound."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)  # type: ignore[attr-defined]
+
+
+def peek(stream: IO[bytes], size: int) -> tuple[bytes, IO[bytes]]:
+    """The first `size` bytes (all, for -1), and a stream that still starts with them."""
+    head = stream.read(size)
+    if size < 0 or len(head) < size:
+        return head, io.BytesIO(head)
+    if isinstance(stream, io.BufferedReader) and stream.seekable():
+        stream.seek(-len(head), io.SEEK_CUR)
+        return head, stream
+    return head, io.BufferedReader(_Rejoined(head, stream))
+
+
+@contextmanager
+def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
+    """The contents of a local file, or of standard input for None, unpacked if gzipped."""
+    if path and path.is_dir():
+        raise InputError(f"{source} is a folder. Name a file in it.")
+    try:
+        with ExitStack() as stack:
+            raw = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
+            magic, stream = peek(raw, 2)
+            yield gzip.GzipFile(fileobj=stream) if magic == b"\x1f\x8b" else stream  # type: ignore[misc]
+    except FileNotFoundError:
+        hint = " Only local files are read: download it first." if "://" in source else ""
+        raise InputError(f"{source} does not exist.{hint}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{source} is a damaged or truncated gzip file ({error}).") from None
+    except OSError as error:
+        raise InputError(f"{source} cannot be read: {error.strerror or error}.") from None
+
+
+def open_text(stream: IO[bytes], source: str, encoding: str | None, look: int) -> io.TextIOWrapper:
+    """Decode the stream as `encoding`, or as the one that its first `look` bytes (-1: all) show."""
+    if encoding is None:
+        head, stream = peek(stream, look)
+        if len(head) == look:
+            end = max(head.rfind(b"\n"), head.rfind(b"\r"))
+            head = head[: end + end % 2]  # whole lines, and whole UTF-16 units
+        match = charset_normalizer.from_bytes(
+            head, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        if match is None:
+            raise InputError(
+                f"{source} is not text, a workbook or Parquet. If it is text, give its --encoding."
+            )
+        encoding = match.encoding
+    try:
+        return io.TextIOWrapper(stream, encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from None

@@ -1,0 +1,74 @@
+"""A table as it was read from a file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nearkin.files import dates, numbers
+from nearkin.files.columns import Column
+from nearkin.files.labels import find_name
+from nearkin.files.rows import Rows
+
+
+@dataclass(eq=False)
+class Table:
+    """The rows of a file, or one chunk of them."""
+
+    frame: pd.DataFrame
+    """Every row and column, ignored ones too: int64 or float64, datetime64, categorical text.
+    The index counts the file's rows from 0, across chunks."""
+    columns: list[Column]
+    notes: list[str]
+    """Sentences for the user on how the file was read. Chunks do not repeat them."""
+    conventions: dict[str, Any]
+    """How the file spells things, as JSON values. Keep it with a model, for `Expected`."""
+    rows: Rows = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def source(self) -> str:
+        """The file, as messages name it."""
+        return self.rows.origin.source
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    def column(self, name: str) -> Column:
+        """The column that a user means, in whatever case they typed it; or an InputError."""
+        known = self._by_name
+        return known.get(name) or known[find_name(name, list(known), self.source)]
+
+    def features(self, *others: str | None) -> list[str]:
+        """The names of the columns that are not ignored, less `others` (target, group, time)."""
+        left_out = {self.column(name).name for name in others if name is not None}
+        return [c.name for c in self.columns if c.kind != "ignored" and c.name not in left_out]
+
+    @cached_property
+    def lines(self) -> NDArray[np.int64]:
+        """The line of the file, from 1, on which each row starts."""
+        return self.rows.lines()
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """The frame's cells as text, exactly as typed. It is read on first use."""
+        columns = self.rows.text(range(len(self.columns)))
+        cells = {name: c.to_numpy(object) for name, c in zip(self.frame, columns, strict=True)}
+        return pd.DataFrame(cells, index=self.frame.index, dtype=object)
+
+    def spell(self, name: str, values: Iterable[Any]) -> list[str]:
+        """New values as the file would have them in that column: 1,5 or 31/01/2024."""
+        column, series = self.column(name), pd.Series(values)
+        if column.kind == "date":
+            return dates.spell(pd.to_datetime(series).to_numpy(), column.date_format)
+        if column.kind == "number":
+            decimal = column.decimal or self.rows.origin.decimal or "."
+            return numbers.spell(series.astype(float).tolist(), decimal, column.unit)
+        return series.astype(str).where(series.notna(), "").tolist()
