@@ -168,7 +168,8 @@ class TextRows(Rows):
         return [self.columns[at] if at in self.parser.text_types else cells[at] for at in positions]
 
     def lines(self) -> NDArray[np.int64]:
-        return np.concatenate([np.empty(0, np.int64), *(piece.lines() for piece in self.pieces)])
+        lines = [np.empty(0, np.int64), *(piece.lines() for piece in self.pieces)]
+        return self.origin.number(np.concatenate(lines))
 
     def verbatim(self, separator: str) -> list[bytes] | None:
         dialect = self.parser.layout.dialect
@@ -208,6 +209,8 @@ class TextRows(Rows):
 
 
 def skipped_note(lines: list[tuple[int, str]], origin: Origin) -> str:
-    shown = "; ".join(f"{origin.line_word} {line}, {quoted(text)}" for line, text in lines[:5])
+    shown = "; ".join(
+        f"{origin.line_word} {origin.number(line)}, {quoted(text)}" for line, text in lines[:5]
+    )
     rest = f"; and {len(lines) - 5:,} more" if len(lines) > 5 else ""
     return f"Skipped as not data: {shown}{rest}."

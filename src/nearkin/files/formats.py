@@ -1,6 +1,5 @@
 """Workbooks, ARFF and Parquet."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -18,8 +17,6 @@ from nearkin.files.rows import Origin, Rows
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 PARQUET_MAGIC = b"PAR1"
-# Stands in for a line break within a cell, so that a sheet's rows and lines are numbered alike.
-LINE_BREAK = "\u2028"
 
 ARFF_START = re.compile(r"(?:[ \t]*(?:%.*)?\n)*[ \t]*@relation\s", re.IGNORECASE)
 ARFF_DATA = re.compile(r"^[ \t]*@data[ \t]*$", re.IGNORECASE | re.MULTILINE)
@@ -50,10 +47,10 @@ def sheet_as_csv(stream: IO[bytes], wanted: str | None, origin: Origin) -> tuple
             f"{origin.source} is not a workbook that can be read ({error}). "
             "If it is a zip archive, unpack it first."
         ) from None
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
+    lines = [Dialect().join([_cell_text(cell) for cell in row]) for row in rows]
+    origin.row_starts = np.cumsum([1, *(line.count("\n") for line in lines)])
     notes = [f"Read sheet {quoted(names[0])}; --sheet picks another: {listed(names[1:])}."]
-    return text.getvalue(), notes if len(names) > 1 else []
+    return "".join(lines), notes if len(names) > 1 else []
 
 
 def _cell_text(cell: object) -> str:
@@ -61,7 +58,7 @@ def _cell_text(cell: object) -> str:
         return repr(cell).removesuffix(".0")
     if isinstance(cell, bool):
         return str(cell).upper()
-    return str(cell).replace("\r", "").replace("\n", LINE_BREAK)
+    return str(cell).replace("\r", "")
 
 
 def arff_layout(head: str, origin: Origin) -> Layout:

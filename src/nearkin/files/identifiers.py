@@ -5,9 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-_ROW_NAME = re.compile(
-    r"(unnamed: 0|index|idx|row(.?(names?|num(ber)?))?|n[or]\.?|#|№|__index.*)"
-)
+_ROW_NAME = re.compile(r"(unnamed: 0|index|idx|row(.?(names?|num(ber)?))?|n[or]\.?|#|№|__index.*)")
 _ID_WORDS = {"id", "uuid", "guid", "identifier", "key", "nr", "rowid", "userid"}
 _CODE_WORDS = {"number", "no", "num", "code", "serial"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -154,8 +154,10 @@ def _is_header(row: Row, below: list[Row], columns: list[Row], valued: list[int]
     cells = [row[position] for position in valued if position < len(row) and row[position]]
     words = sum(map(is_word, cells))
     # In a column of labels that repeat, the name is the one cell that does not.
+    copies = below.count(row)
+    headers = copies if valued or 10 * copies < len(below) else 0  # the header, repeated
     repeats = [
-        any(other[position : position + 1] == [cell] for other in below if other != row)
+        sum(other[position : position + 1] == [cell] for other in below) > headers
         for position, (cell, column) in enumerate(zip(row, columns, strict=False))
         if cell and position not in valued and 2 * len(set(column)) <= len(column) + 2
     ]
@@ -185,11 +187,11 @@ def _find_header(rows: list[Row], columns: list[Row], valued: list[int]) -> int 
         stands_out = count > fullest if best is None else count >= fullest and names > most
         if (
             stands_out
-            and 2 * count >= usual
+            and 2 * count > usual - (usual < 4)
             and _is_header(row, rows[index + 1 :], columns, valued)
         ):
             best, most = index, names
-        elif best is not None and count >= most and any(map(is_value, row)):
+        elif best is not None and count >= usual and any(map(is_value, row)):
             break
         # Lines above a blank one may be details of the export, however like data they look.
         fullest = max(fullest, count) if count or best is not None or index > 12 else 0

@@ -59,6 +59,11 @@ def read_chunks(
     return _Reading(path, options, [], expected).tables(rows)
 
 
+def _piece_size(rows: int | None, width: int) -> int:
+    size = _PIECE if rows is None else min(_PIECE // 2, max(rows * 40, _HEAD))
+    return max(size, width * 2000)  # pandas pays for each column of each piece
+
+
 class _Reading:
     def __init__(
         self, path: StrPath, options: ReadOptions, keep: list[str], expected: Expected | None
@@ -103,7 +108,7 @@ class _Reading:
                 look = -1 if size is None else 4 * _PIECE
                 text = open_text(stream, origin.source, self.options.encoding, look)
                 origin.encoding = text.encoding
-                if not self.options.encoding and not text.encoding.startswith("utf"):
+                if not self.options.encoding and not text.encoding.startswith(("utf", "ascii")):
                     self.notes.append(
                         f"Read as {text.encoding} text. If letters look wrong, give --encoding."
                     )
@@ -146,8 +151,7 @@ class _Reading:
             if typist.kinds.get(name) in ("category", "date")
         }
         parser = Parser(layout, origin, as_text, self.missing)
-        piece = _PIECE if size is None else min(_PIECE // 2, max(size * 40, 1 << 16))
-        piece = max(piece, layout.width * 2000)  # pandas pays for each column of each piece
+        piece = _piece_size(size, layout.width)
         yield from parser.chunks(cut(head, text, piece, layout, origin.source), size)
 
     def _head(self, text: TextIO) -> str:

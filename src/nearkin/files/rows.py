@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,11 @@ class Origin:
     declared: dict[str, str] = field(default_factory=dict)  # kinds that the format states
     extras: str = ""  # what the file holds beside the table, which a rewrite would lose
     line_word: str = "line"
+    row_starts: NDArray[np.int64] | None = None  # for a sheet: each row's line in its CSV form
+
+    def number(self, lines: Any) -> Any:
+        """Lines of the parsed text as a user counts them."""
+        return lines if self.row_starts is None else self.row_starts.searchsorted(lines, "right")
 
 
 class Rows(ABC):

@@ -16,7 +16,7 @@ from nearkin.errors import InputError
 STDIN = "-"
 # What spreadsheets and databases save. The rarer code pages only add wrong guesses.
 _ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("ascii", "utf_8", "utf_16", "utf_32"),
     *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
     *("koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
 ]

@@ -1,0 +1,192 @@
+"""A table saved in another way reads as the clean one does."""
+
+import csv
+import gzip
+import io
+import random
+
+import pandas as pd
+import pytest
+
+from nearkin.errors import InputError
+from nearkin.files.tables import read_table
+
+HEADER = ["size", "price", "town", "sold"]
+ROWS = [
+    [str(20 + i * 7 % 31), f"{i * 13 % 17}.25", ["Oslo", "New York", "Rio"][i % 3], "yn"[i % 2]]
+    for i in range(120)
+]
+
+
+def text(rows, separator=",", **settings):
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator, lineterminator="\n", **settings).writerows(rows)
+    return out.getvalue()
+
+
+def values(table):
+    frame = table.frame.astype(object)
+    return frame.where(frame.notna(), None).to_numpy().tolist()
+
+
+CLEAN, BODY = text([HEADER, *ROWS]), text(ROWS)
+TOP, BOTTOM = text([HEADER, *ROWS[:60]]), text(ROWS[60:])
+TRUTH = [[int(size), float(price), town, sold] for size, price, town, sold in ROWS]
+SAVED = {
+    "clean": CLEAN,
+    "tabs": text([HEADER, *ROWS], "\t"),
+    "pipes": text([HEADER, *ROWS], "|"),
+    "spaces": text([HEADER, *ROWS], " ").replace(".25 ", ".25  \t"),
+    "decimal commas": text([HEADER, *ROWS], ";").replace(".", ","),
+    "quoted decimal commas": text([[c.replace(".", ",") for c in r] for r in [HEADER, *ROWS]]),
+    "all quoted": text([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "single quotes": text([HEADER, *ROWS], quoting=csv.QUOTE_ALL, quotechar="'"),
+    "padded": CLEAN.replace(",", " , "),
+    "padded quotes": text([HEADER, *ROWS], quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "title": "Sales in 2024\n\n" + CLEAN,
+    "padded title": "Sales,,,\n,,,\n" + CLEAN,
+    "export details": "Exported,2024-01-31\nRows,120\n\n" + CLEAN,
+    "comments": "# made by a tool, version 2\n# more\n" + CLEAN,
+    "separator line": "sep=;\n" + text([HEADER, *ROWS], ";"),
+    "group names": "House,,Sale,\n" + CLEAN,
+    "units": text([HEADER, ["m2", "EUR", "", ""], *ROWS]),
+    "empty rows": TOP + "\n  \n,,,\n" + BOTTOM + ",,,\n\n",
+    "repeated header": TOP + text([HEADER]) + BOTTOM,
+    "second title": TOP + ",,,\nSecond half,,,\n" + text([HEADER]) + BOTTOM,
+    "footer": CLEAN + "\nSource: the land registry, May 2024\n",
+    "totals": CLEAN + "Total,990,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators in rows": text([HEADER]) + BODY.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("cut_finely", [False, True])
+@pytest.mark.parametrize("way", SAVED)
+def test_reads_as_the_clean_file(read, request, way, cut_finely):
+    if cut_finely:
+        request.getfixturevalue("small_pieces")
+    table = read(SAVED[way])
+    assert list(table.frame) == HEADER
+    assert values(table) == TRUTH
+
+
+def test_skipped_lines_are_noted_and_rows_keep_their_line_numbers(read):
+    table = read('Title\na,b,c\n1,2,"x\ny"\n\n3,4,z\n5,6,z\nSource: us\n')
+    assert table.lines.tolist() == [3, 6, 7]
+    assert "line 1, 'Title'" in table.notes[0]
+    assert "line 8, 'Source: us'" in table.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "rows"),
+    [
+        (BODY, "1 2 3 4", 120),
+        ("A title\n" + BODY, "1 2 3 4", 120),
+        ("?,?,Oslo,y\n" + BODY, "1 2 3 4", 121),
+        ("1 2 3\n2 3 1\n3 1 2\n1 2 2\n2 2 3\n", "1 2 3", 5),
+        ("0,1,2\n.5,.1,3\n.2,.7,4\n", "0 1 2", 2),
+        ("land,1990,2000\nPeru,5,6\nChad,7,8\n", "land 1990 2000", 2),
+        ("colour,shape\n" + "red,round\nblue,flat\n" * 4, "colour shape", 8),
+        ("red,round\nblue,flat\n" * 4, "1 2", 8),
+        ("x\n1\n2.5\n", "x", 2),
+        ("town\nNew York\nOslo\nRio\nOslo\n", "town", 4),
+        ("a,a,,a_2\n1,2,3,4\n", "a a_3 3 a_2", 1),
+        ('"x" "y"\n"1" 5 6\n"2" 7 8\n"3" 5 5\n', "1 x y", 3),
+        ("name,a,b\nx,1,2\ny,3,4\nz,,\n", "name a b", 3),
+        ("a,b,c\n1,,\n,,3\n4,5,6\n7,,\n", "a b c", 4),
+    ],
+)
+def test_finds_the_header(read, content, names, rows):
+    table = read(content)
+    assert (list(table.frame), len(table)) == (names.split(), rows)
+
+
+def test_flags_overrule_the_guess(read):
+    assert list(read("5,7\n1,2\n", header=True).frame) == ["5", "7"]
+    assert len(read("a,b\nc,d\n", header=False)) == 2
+    assert list(read("p,q\nr,s\na,b\n1,2\n", skip_lines=2).frame) == ["a", "b"]
+    assert list(read("a:b\n1:2\n", separator=":").frame) == ["a", "b"]
+
+
+@pytest.mark.parametrize("cut_finely", [False, True])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1,2,Oslo,y,5\n", "line 62: the row has 5 cells"),
+        ("1,Oslo,y\n", "line 62: the row has 3 cells"),
+        ('1,2,"Oslo,y\n', "line 62: a quote"),
+        ('1,2,"Oslo,y\n3,4,"Rio,n\n', "line 62: a quote"),
+        ("1,about 2,Oslo,y\n", "line 62, column 'price': 'about 2' is not a number.*--missing"),
+        ("1,inf,Oslo,y\n", "line 62, column 'price': 'inf'"),
+    ],
+)
+def test_a_faulty_row_is_named(read, request, line, message, cut_finely):
+    if cut_finely:
+        request.getfixturevalue("small_pieces")
+    with pytest.raises(InputError, match=message):
+        read(TOP + line + BOTTOM)
+
+
+def test_a_long_row_is_refused_wherever_the_file_is_cut(read, small_pieces):
+    for at in range(30, 70):
+        with pytest.raises(InputError, match=f"line {at + 2}:"):
+            read(text([HEADER, *ROWS[:at], [*ROWS[at], "9"], *ROWS[at:]]))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_awkward_cells_come_back_as_the_csv_module_wrote_them(read, small_pieces, seed):
+    rng = random.Random(seed)
+    words = ["a,b", 'say "hi"', "two\nlines", "semi;colon", "é", "", " padded ", "it's", "=1+1"]
+    rows = [[str(rng.randrange(99)), rng.choice(words), str(rng.random())] for _ in range(200)]
+    table = read(text([["a", "b", "c"], *rows], rng.choice(",;\t")))
+    assert table.cells.to_numpy().tolist() == rows
+    assert table.frame["c"].tolist() == pytest.approx([float(row[2]) for row in rows], rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"\n\n", "is empty"),
+        (b"a,b\n", "no rows"),
+        (random.Random(0).randbytes(4001), "not text"),
+        (gzip.compress(CLEAN.encode())[:-30], "truncated gzip"),
+        (b"PK\x03\x04 and no more", "not a workbook"),
+        (b"PAR1 and no more", "damaged Parquet"),
+        (b'[{"a": 1, "b": 2}]', "JSON"),
+        (b"1," * 100_001 + b"1\n", "the limit is"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_without_a_table_is_refused(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_only_local_files_are_read(tmp_path):
+    with pytest.raises(InputError, match="is a folder"):
+        read_table(tmp_path)
+    with pytest.raises(InputError, match="does not exist"):
+        read_table(tmp_path / "absent.csv")
+    (tmp_path / "data.csv").write_text(CLEAN)
+    with pytest.raises(InputError, match="Only local files"):
+        read_table((tmp_path / "data.csv").as_uri())
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    assert values(read_table("-")) == TRUTH
+
+
+def test_encodings(read):
+    content = "город;цена\n" + "Москва;1\nНижний Новгород;2\nСанкт-Петербург;3\n" * 9
+    pd.testing.assert_frame_equal(read(content.encode("cp1251")).frame, read(content).frame)
+    assert list(read("é,b\n1,2\n".encode("cp437"), encoding="cp437").frame) == ["é", "b"]
+    with pytest.raises(InputError, match="--encoding"):
+        read(content.encode("cp1251"), encoding="utf-8")
