@@ -14,12 +14,9 @@ import charset_normalizer
 from nearkin.errors import InputError
 
 STDIN = "-"
-# What spreadsheets and databases save. The rarer code pages only add wrong guesses.
-_ENCODINGS = [
-    *("ascii", "utf_8", "utf_16", "utf_32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
-]
+# Tables hold too little prose to tell many code pages apart. With more to choose from, plain
+# UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
 
 
 class _Rejoined(io.RawIOBase):
