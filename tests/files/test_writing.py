@@ -58,7 +58,9 @@ def test_chunks_stream_into_any_format_even_over_their_input(save, small_pieces,
 
 def test_a_workbook_has_numbers_as_numbers_and_formulas_as_text(read, tmp_path):
     path = write(tmp_path / "out.xlsx", read(TYPED), {"=p": [1, 2]})
-    assert CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python() == [
+    assert CalamineWorkbook.from_path(path).get_sheet_by_index(
+        0, load_merged_cells=False
+    ).to_python() == [
         ["code", "amount", "day", "word", "=p"],
         ["007", 1.5, datetime.date(2024, 1, 31), "=1+1", 1],
         ["012", "n/a", "", "<r>x</r>", 2],

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -29,10 +30,11 @@ def sheet_as_csv(stream: IO[bytes], wanted: str | None, origin: Origin) -> tuple
 
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
+        load = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
         names = book.sheet_names
         if wanted is None:
             shown = [s.name for s in book.sheets_metadata if s.visible == s.visible.Visible]
-            names = [name for name in shown if book.get_sheet_by_name(name).height] or names[:1]
+            names = [name for name in shown if load(name).height] or names[:1]
         else:
             numbered = [name for at, name in enumerate(names, 1) if str(at) == wanted]
             names = [name for name in names if fold(name) == fold(wanted)] or numbered
@@ -40,7 +42,7 @@ def sheet_as_csv(stream: IO[bytes], wanted: str | None, origin: Origin) -> tuple
             raise InputError(
                 f"{origin.source} has no sheet {wanted!r}. It has {listed(book.sheet_names, 20)}."
             )
-        sheet = book.get_sheet_by_name(names[0])
+        sheet = load(names[0])
         rows: list[Any] = [[]] * (sheet.start or (0, 0))[0] + sheet.to_python()
     except calamine.CalamineError as error:
         raise InputError(

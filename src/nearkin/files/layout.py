@@ -12,6 +12,7 @@ from nearkin.errors import InputError
 from nearkin.files import dates, numbers
 from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
+from nearkin.limits import check_columns
 
 csv.field_size_limit(2**31 - 1)
 
@@ -156,10 +157,11 @@ def _is_header(row: Row, below: list[Row], columns: list[Row], valued: list[int]
     # In a column of labels that repeat, the name is the one cell that does not.
     copies = below.count(row)
     headers = copies if valued or 10 * copies < len(below) else 0  # the header, repeated
+    worded = set(range(len(columns))).difference(valued)
     repeats = [
         sum(other[position : position + 1] == [cell] for other in below) > headers
         for position, (cell, column) in enumerate(zip(row, columns, strict=False))
-        if cell and position not in valued and 2 * len(set(column)) <= len(column) + 2
+        if cell and position in worded and 2 * len(set(column)) <= len(column) + 2
     ]
     if not valued:
         return 2 * sum(repeats) < len(repeats) or not any(repeats)
@@ -227,6 +229,7 @@ def find_layout(text: str, source: str, options: ReadOptions, expected: Expected
     if not any(map(any, rows)):
         raise InputError(f"{source} is empty" + (f" after line {skipped}." if skipped else "."))
 
+    check_columns(max(map(len, rows)))
     columns = by_column(rows)
     valued = value_columns(columns)
     width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]

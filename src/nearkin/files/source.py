@@ -16,6 +16,7 @@ from nearkin.errors import InputError
 STDIN = "-"
 # Tables hold too little prose to tell many code pages apart. With more to choose from, plain
 # UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
+# A threshold of 0.1 refuses a doubtful code page rather than prefer it to valid UTF-8.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
 
 
@@ -70,11 +71,12 @@ def open_text(stream: IO[bytes], source: str, encoding: str | None, look: int) -
             end = max(head.rfind(b"\n"), head.rfind(b"\r"))
             head = head[: end + end % 2]  # whole lines, and whole UTF-16 units
         match = charset_normalizer.from_bytes(
-            head, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+            head, threshold=0.1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
         ).best()
         if match is None:
             raise InputError(
-                f"{source} is not text, a workbook or Parquet. If it is text, give its --encoding."
+                f"{source} is not text in an encoding that can be told, nor a workbook or Parquet. "
+                "If it is text, give its --encoding, such as cp1252, cp1251 or cp932."
             )
         encoding = match.encoding
     try:
