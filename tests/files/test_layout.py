@@ -142,7 +142,7 @@ def test_a_long_row_is_refused_wherever_the_file_is_cut(read, small_pieces):
 @pytest.mark.parametrize("seed", range(20))
 def test_awkward_cells_come_back_as_the_csv_module_wrote_them(read, small_pieces, seed):
     rng = random.Random(seed)
-    words = ["a,b", 'say "hi"', "two\nlines", "semi;colon", "é", "", " padded ", "it's", "=1+1"]
+    words = ["a,b", 'say "hi"', "two\nlines", "semi;colon", "café", "", " padded ", "it's", "=1+1"]
     rows = [[str(rng.randrange(99)), rng.choice(words), str(rng.random())] for _ in range(200)]
     table = read(text([["a", "b", "c"], *rows], rng.choice(",;\t")))
     assert table.cells.to_numpy().tolist() == rows

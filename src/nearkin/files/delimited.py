@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -124,14 +124,14 @@ class Parser:
         """Group the pieces' rows into chunks of at least `size`, or into one for None."""
         if size is None:
             with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-                parts = list(pool.map(self.parse, pieces))
-            yield TextRows(self, parts)
+                rows = TextRows(self, list(pool.map(self.parse, pieces)), pool.map)
+            yield rows
             return
         parts = []
         for piece, frame in map(self.parse, pieces):
             # Adding the last piece to its neighbour keeps a footer from becoming a chunk.
-            rows, held = sum(len(f) for _, f in parts), sum(len(p.data) for p, _ in parts)
-            if rows and not piece.last and (rows >= size or held >= _CHUNK_BYTES):
+            count, held = sum(len(f) for _, f in parts), sum(len(p.data) for p, _ in parts)
+            if count and not piece.last and (count >= size or held >= _CHUNK_BYTES):
                 yield TextRows(self, parts)
                 parts = []
             parts.append((piece, frame))
@@ -139,20 +139,24 @@ class Parser:
 
 
 class TextRows(Rows):
-    def __init__(self, parser: Parser, parts: list[tuple[Piece, pd.DataFrame]]) -> None:
+    def __init__(
+        self, parser: Parser, parts: list[tuple[Piece, pd.DataFrame]], each: Callable = map
+    ) -> None:
         self.parser, self.origin = parser, parser.origin
         self.pieces = [piece for piece, frame in parts if len(frame)]
-        self.columns: dict[int, Any] = {}
-        frames = [frame for _, frame in parts if len(frame)]
-        for position in range(parser.layout.width if frames else 0):
-            columns = [frame[position] for frame in frames]
-            if parser.text_types.get(position) == "category":
-                self.columns[position] = pd.Series(union_categoricals(columns))
-            elif position in parser.text_types:
-                self.columns[position] = pd.concat(columns, ignore_index=True)
-            elif all(column.dtype.kind in "if" for column in columns):
-                self.columns[position] = np.concatenate([c.to_numpy() for c in columns])
+        frames = [[column for _, column in frame.items()] for _, frame in parts if len(frame)]
+        self.columns = dict(enumerate(each(self._join, enumerate(zip(*frames, strict=True)))))
         self.notes = [*self._note_skipped([piece for piece, _ in parts]), *self._note_short()]
+
+    def _join(self, column: tuple[int, Sequence[pd.Series]]) -> Any:
+        position, parts = column
+        if self.parser.text_types.get(position) == "category":
+            return pd.Series(union_categoricals(parts))
+        if position in self.parser.text_types:
+            return pd.concat(parts, ignore_index=True)
+        if all(part.dtype.kind in "if" for part in parts):
+            return np.concatenate([part.to_numpy() for part in parts])
+        return None
 
     def parsed(self, position: int) -> NDArray[np.generic] | None:
         return None if position in self.parser.text_types else self.columns.get(position)

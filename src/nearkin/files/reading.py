@@ -27,7 +27,7 @@ from nearkin.storage.atomic import StrPath
 
 CHUNK_ROWS = 50_000
 _HEAD = 1 << 16  # characters that show the layout, unless that is too few lines
-_PIECE = 1 << 21  # characters parsed at a time
+_PIECE = 1 << 23  # characters parsed at a time
 _DEFAULTS = ReadOptions()
 
 
@@ -60,7 +60,7 @@ def read_chunks(
 
 
 def _piece_size(rows: int | None, width: int) -> int:
-    size = _PIECE if rows is None else min(_PIECE // 2, max(rows * 40, _HEAD))
+    size = _PIECE if rows is None else min(_PIECE // 4, max(rows * 40, _HEAD))
     return max(size, width * 2000)  # pandas pays for each column of each piece
 
 
@@ -105,8 +105,7 @@ class _Reading:
                 self.options = replace(self.options, separator=",")
                 yield from self._text_chunks(io.StringIO(sheet), size, is_sheet=True)
             else:
-                look = -1 if size is None else 4 * _PIECE
-                text = open_text(stream, origin.source, self.options.encoding, look)
+                text = open_text(stream, origin.source, self.options.encoding)
                 origin.encoding = text.encoding
                 if not self.options.encoding and not text.encoding.startswith(("utf", "ascii")):
                     self.notes.append(

@@ -14,10 +14,10 @@ import charset_normalizer
 from nearkin.errors import InputError
 
 STDIN = "-"
+_LOOK = 1 << 23  # bytes that show the encoding
 # Tables hold too little prose to tell many code pages apart. With more to choose from, plain
 # UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
-# A threshold of 0.1 refuses a doubtful code page rather than prefer it to valid UTF-8.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
 
 
 class _Rejoined(io.RawIOBase):
@@ -34,9 +34,9 @@ class _Rejoined(io.RawIOBase):
 
 
 def peek(stream: IO[bytes], size: int) -> tuple[bytes, IO[bytes]]:
-    """The first `size` bytes (all, for -1), and a stream that still starts with them."""
+    """The first `size` bytes, and a stream that still starts with them."""
     head = stream.read(size)
-    if size < 0 or len(head) < size:
+    if len(head) < size:
         return head, io.BytesIO(head)
     if isinstance(stream, io.BufferedReader) and stream.seekable():
         stream.seek(-len(head), io.SEEK_CUR)
@@ -63,15 +63,17 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from None
 
 
-def open_text(stream: IO[bytes], source: str, encoding: str | None, look: int) -> io.TextIOWrapper:
-    """Decode the stream as `encoding`, or as the one that its first `look` bytes (-1: all) show."""
+def open_text(stream: IO[bytes], source: str, encoding: str | None) -> io.TextIOWrapper:
+    """Decode the stream as `encoding`, or as the one that its first bytes show."""
     if encoding is None:
-        head, stream = peek(stream, look)
-        if len(head) == look:
+        head, stream = peek(stream, _LOOK)
+        choices = ["ascii", *_ENCODINGS]
+        if len(head) == _LOOK:
             end = max(head.rfind(b"\n"), head.rfind(b"\r"))
             head = head[: end + end % 2]  # whole lines, and whole UTF-16 units
+            choices = _ENCODINGS  # the start of a file cannot show that all of it is ASCII
         match = charset_normalizer.from_bytes(
-            head, threshold=0.1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+            head, cp_isolation=choices, preemptive_behaviour=False
         ).best()
         if match is None:
             raise InputError(
