@@ -1,0 +1,155 @@
+"""The classic way from cells to points: each column scaled and weighted on its own."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.errors import InputError
+from nearkin.kernels.embed import scale_cells
+from nearkin.limits import check_columns
+from nearkin.schema.schema import Schema
+from nearkin.storage.records import Floats, Ints, finite, require, within
+
+SCALES = ("standard", "minmax", "robust", None)
+FLAGGED_SHARE = 0.02  # a column with more missing cells gets a 0/1 feature for them
+MISSING_LEVEL = 2.0**31 - 1  # a code that no real level has
+NUMBER, CODE, FLAG, INDICATOR = range(4)
+FARTHEST = 1e300  # leaves room for differences and their sums
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """One entry a feature: (cell - offset) / spread × its column's weight.
+
+    A CODE passes its cell on, and differs from another by the weight or not at all. A FLAG marks
+    a missing cell, and an INDICATOR the level in its offset. A constant column has spread 0, and
+    is left out of the points.
+    """
+
+    column: Ints
+    form: Ints
+    offset: Floats
+    spread: Floats
+    centre: Floats  # stands in for a missing cell
+    weights: Floats  # one an input column
+
+    def __post_init__(self) -> None:
+        arrays = self.form, self.offset, self.spread, self.centre
+        require(all(array.shape == self.column.shape for array in arrays), "scaling")
+        require(self.column.ndim == self.weights.ndim == 1, "scaling")
+        require(finite(*arrays, self.weights) and (self.weights >= 0).all(), "scaling")
+        require(within(self.column, len(self.weights)) and within(self.form, 4), "scaling")
+
+    @classmethod
+    def fit(cls, schema: Schema, cells: np.ndarray, scale: str | None) -> "Scaling":
+        features: list[tuple[float, ...]] = []
+        for j, is_category in enumerate(schema.is_category):
+            values = cells[:, j].astype(np.float64)
+            missing = np.isnan(values)
+            if is_category:
+                values[missing] = MISSING_LEVEL
+                features.append((j, CODE, 0, float(np.ptp(values) > 0), MISSING_LEVEL))
+                continue
+            features.append(
+                (j, NUMBER, *measure(values[~missing] if missing.any() else values, scale))
+            )
+            if FLAGGED_SHARE < np.count_nonzero(missing) / len(values) < 1:
+                features.append((j, FLAG, 0, 1, 0))
+        return cls._of(features, np.ones(len(schema.columns)))
+
+    @classmethod
+    def _of(cls, features: list[tuple[float, ...]], weights: np.ndarray) -> "Scaling":
+        column, form, offset, spread, centre = (
+            np.array(features, np.float64).reshape(-1, 5).T.copy()
+        )
+        return cls(column.astype(np.int64), form.astype(np.int64), offset, spread, centre, weights)
+
+    def weighted(self, weights: np.ndarray) -> "Scaling":
+        return replace(self, weights=np.asarray(weights, np.float64))
+
+    def as_codes(self) -> "Scaling":
+        """Treat numbers as levels too, which are equal or not."""
+        return replace(self, form=np.where(self.form == NUMBER, CODE, self.form))
+
+    def as_indicators(self, schema: Schema) -> "Scaling":
+        """Replace each code with a feature for each level, any two levels being 1 apart."""
+        features: list[tuple[float, ...]] = []
+        for j, form, *rest in zip(
+            self.column, self.form, self.offset, self.spread, self.centre, strict=True
+        ):
+            if form != CODE:
+                features.append((j, form, *rest))
+            elif rest[1]:
+                levels = range(len(schema.columns[j].levels))
+                features += [(j, INDICATOR, level, 2**0.5, 0) for level in levels]
+                features.append((j, FLAG, 0, 2**0.5, 0))
+        check_columns(len(features))
+        return self._of(features, self.weights)
+
+    def revived(self, later: "Scaling") -> "Scaling":
+        """These scales, but with the later ones for columns that were constant."""
+        own, new = self.form != FLAG, later.form != FLAG
+        fields = {name: getattr(self, name).copy() for name in ("offset", "spread", "centre")}
+        for name, values in fields.items():
+            values[own] = np.where(self.spread[own] == 0, getattr(later, name)[new], values[own])
+        return replace(self, **fields)
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The features that the points hold."""
+        return np.flatnonzero((self.spread != 0) & (self.weights[self.column] > 0))
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The input column behind each of the points' coordinates."""
+        return self.column[self.used]
+
+    @cached_property
+    def mismatch(self) -> np.ndarray | None:
+        is_code = self.form[self.used] == CODE
+        return is_code * self.weights[self.sources] if is_code.any() else None
+
+    def __call__(self, cells: np.ndarray) -> np.ndarray:
+        """The points of these cells. With no feature in use, all rows are the same point."""
+        if not len(self.used):
+            return np.zeros((len(cells), 1))
+        points = np.empty((len(cells), len(self.used)))
+        if not scale_cells(cells, self.sources, self._recipe, FARTHEST, points):
+            row, feature = np.argwhere(~(np.abs(points) <= FARTHEST))[0]
+            raise InputError(
+                f"The value {cells[row, self.sources[feature]]:g} is too large to measure "
+                "distances with."
+            )
+        return points
+
+    @cached_property
+    def _recipe(self) -> np.ndarray:
+        """Rows of offset, gain, the coordinate of a missing cell, and the level to indicate."""
+        form, offset, centre = self.form[self.used], self.offset[self.used], self.centre[self.used]
+        unit = self.weights[self.sources] / self.spread[self.used]
+        gain = np.choose(form, [unit, 1, 0, unit])
+        if_missing = np.choose(form, [(centre - offset) * unit, centre, unit, 0])
+        level = np.where(form == INDICATOR, offset, np.nan)
+        return np.array([np.where(form == NUMBER, offset, 0), gain, if_missing, level])
+
+
+def measure(values: np.ndarray, scale: str | None) -> tuple[float, float, float]:
+    """The offset, spread and centre of a column's observed numbers."""
+    if not len(values):
+        return 0, 0, 0
+    low, high = values.min(), values.max()
+    if high - low < np.finfo(float).tiny:
+        return 0, 0, low
+    # A power of two rescales exactly, and keeps the squares from overflowing or vanishing.
+    unit = np.ldexp(1.0, np.frexp(max(-low, high))[1] - 1)
+    shrunk = values / unit
+    mean = shrunk.mean() * unit
+    if scale is None:
+        return 0, 1, mean
+    if scale == "minmax":
+        return low, high - low, mean
+    if scale == "standard":
+        return mean, shrunk.std() * unit, mean
+    first, median, third = np.quantile(values, [0.25, 0.5, 0.75])
+    return median, third - first or shrunk.std() * unit, median

@@ -1,0 +1,111 @@
+"""One view of whatever table the caller passes: an array, lists, or a frame of any library."""
+
+import sys
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.errors import InputError
+from nearkin.limits import check_columns
+
+REAL_KINDS = "fiub"
+
+
+class Source:
+    """A table's shape, its column names if it has any, and its columns as pandas series."""
+
+    names: list[str] | None = None
+    matrix: np.ndarray | None = None  # set for arrays of numbers, which need no work by column
+
+    def __init__(self, table: Any) -> None:
+        if type(table) is dict:  # a sparse matrix can be a subclass
+            table = pd.DataFrame(table)
+        if isinstance(table, pd.DataFrame):
+            self.names = list(map(str, table.columns.tolist()))
+        elif not isinstance(table, np.ndarray) and (frame := _other_frame(table)) is not None:
+            table, self.names = frame, frame.columns
+        else:
+            table = _array(table)
+            if table.dtype.kind in REAL_KINDS:
+                self.matrix = table
+        self._table = table
+        self.rows, self.width = table.shape
+        check_columns(self.width)
+
+    def column(self, position: int) -> pd.Series:
+        if isinstance(self._table, pd.DataFrame):
+            return self._table.iloc[:, position]
+        if isinstance(self._table, np.ndarray):
+            values = self._table[:, position]
+            return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
+        return _as_pandas(self._table[:, position])
+
+    def numbers(self, positions: list[int]) -> np.ndarray | None:
+        """These columns as one array, if all hold plain numbers: far quicker than one by one."""
+        every = positions == list(range(self.width))
+        if self.matrix is not None:
+            return self.matrix if every else self.matrix[:, positions]
+        if isinstance(self._table, pd.DataFrame):
+            dtypes = self._table.dtypes.tolist()
+            if all(isinstance(dtypes[j], np.dtype) and dtypes[j].kind in "fiu" for j in positions):
+                return (self._table if every else self._table.take(positions, axis=1)).to_numpy()
+        return None
+
+    def positions(self, wanted: list[str]) -> list[int]:
+        """Where each of these named columns stands."""
+        assert self.names is not None
+        counts = Counter(self.names)
+        if absent := [name for name in wanted if name not in counts]:
+            raise InputError(f"The table lacks these columns: {', '.join(map(repr, absent))}.")
+        if repeated := [name for name in wanted if counts[name] > 1]:
+            raise InputError(f"Two columns are both named {repeated[0]!r}. Rename one of them.")
+        position = {name: j for j, name in enumerate(self.names)}
+        return [position[name] for name in wanted]
+
+
+def _array(table: Any) -> np.ndarray:
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse and not isinstance(table, np.ndarray) and sparse.issparse(table):
+        raise TypeError("nearkin needs a dense table, not a sparse matrix. Use X.toarray().")
+    if isinstance(table, np.ma.MaskedArray):
+        table = np.where(table.mask, np.nan, table.data)
+    try:
+        array = np.asarray(table)
+    except ValueError as error:
+        raise InputError("The rows of the table are not all of one length.") from error
+    if array.dtype.kind == "U" and isinstance(table, list | tuple):
+        array = np.array(table, dtype=object)  # numbers beside text stay numbers
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected a 2D array or a frame, got a {array.ndim}D array. Reshape your data with "
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    return array
+
+
+def _other_frame(table: Any) -> Any:
+    if isinstance(table, list | tuple):
+        return None
+    import narwhals as nw
+
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("The frame is lazy. Call its collect() or compute() first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _as_pandas(series: Any) -> pd.Series:
+    """Convert through NumPy, because the frame's own conversion needs pyarrow."""
+    import narwhals as nw
+
+    if series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        text = series.cast(nw.String)
+        levels = text.drop_nulls().unique().to_list()
+        numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
+        codes = numbered.fill_null(-1).to_numpy() if levels else np.full(len(series), -1)
+        return pd.Series(pd.Categorical.from_codes(codes, levels))
+    column = pd.Series(series.to_numpy(), copy=False)
+    zone = getattr(series.dtype, "time_zone", None)
+    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column
