@@ -1,0 +1,141 @@
+"""From the nearest sites to ranks, where tied rows are pooled and left-out rows are gone.
+
+Sharing the ranks' weights among tied rows is the same as giving each rank its tie's mean target.
+"""
+
+import numpy as np
+
+from nearkin.kernels.compile import inline, kernel
+
+TIE = 1e-9  # relative; for distances, decisions and scores alike
+
+# Sums over some rows of one class: of their weights, and of what they add to their slot of the
+# output. A regression has one slot, and sums the squares of its centred targets too.
+ENTRY = np.dtype(
+    [("slot", "i4"), ("rows", "i4"), ("mass", "f8"), ("value", "f8"), ("square", "f8")], align=True
+)
+# A site's ranges in the members and in the totals.
+SITE = np.dtype(
+    [("first", "i8"), ("last", "i8"), ("first_total", "i8"), ("last_total", "i8")], align=True
+)
+# A rank's tie: its mean mass, its range in the entries, and its range in the sites found.
+RANK = np.dtype(
+    [("distance", "f8"), ("mass", "f8")]
+    + [(name, "i4") for name in ("rows", "first", "last", "first_found", "last_found")],
+    align=True,
+)
+
+
+@kernel
+def collect(
+    ledger: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    found: np.ndarray,  # (queries, width)
+    distances: np.ndarray,  # (queries, width)
+    left_out: np.ndarray,  # (queries,) the group that may not vote, or -1
+    slots: int,
+    ranks: np.ndarray,  # (queries, k + 1)
+    entries: np.ndarray,  # room for k + 2 × slots a query
+) -> int:
+    """Fill each query's ranks, and count the queries whose last tie may go on past `found`.
+
+    The extra rank holds only the first distance beyond the others: infinity if there is none, and
+    NaN if the search was too narrow to tell.
+    """
+    sites, totals, members, member_groups = ledger
+    k, width = ranks.shape[1] - 1, found.shape[1]
+    entry_of = np.empty(slots, np.int64)
+    entry_of[:] = -1
+    used = unfinished = 0
+    for query in range(len(found)):
+        rank = rows = first_found = 0
+        first, leader, beyond = used, 0.0, np.inf if width == len(sites) else np.nan
+        for at in range(width + 1):
+            if rows and (at == width or distances[query, at] > leader * (1 + TIE)):
+                used, mass = _average(entries, first, used, rows, entry_of)
+                for _ in range(min(rows, k - rank)):
+                    _fill(ranks[query, rank], leader, mass, rows, first, used, first_found, at)
+                    rank += 1
+                first, rows = used, 0
+            if at == width:
+                break
+            site = sites[found[query, at]]
+            skip_from, skip_to = _group_range(member_groups, site, left_out[query])
+            present = site.last - site.first - (skip_to - skip_from)
+            if not present:
+                continue
+            if rank == k:
+                beyond = distances[query, at]
+                break
+            if not rows:
+                leader, first_found = distances[query, at], at
+            rows += present
+            for total in range(site.first_total, site.last_total):
+                used = _add(entries, used, entry_of, totals[total], 1)
+            for member in range(skip_from, skip_to):
+                used = _add(entries, used, entry_of, members[member], -1)
+        for spare in range(rank, k + 1):
+            _fill(ranks[query, spare], beyond, 0.0, 0, 0, 0, 0, 0)
+        unfinished += np.isnan(beyond)
+    return unfinished
+
+
+@inline
+def _group_range(groups: np.ndarray, site: np.record, group: int) -> tuple[int, int]:
+    """The site's members that belong to the group. A site keeps them in order of group."""
+    if group < 0:
+        return 0, 0
+    low, high = site.first, site.last
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if groups[middle] < group else (low, middle)
+    while high < site.last and groups[high] == group:
+        high += 1
+    return low, high
+
+
+@inline
+def _add(entries: np.ndarray, used: int, entry_of: np.ndarray, part: np.record, sign: int) -> int:
+    if entry_of[part.slot] < 0:
+        entries[used] = part
+        entry_of[part.slot] = used
+        return used + 1
+    entry = entries[entry_of[part.slot]]
+    entry.rows += sign * part.rows
+    entry.mass += sign * part.mass
+    entry.value += sign * part.value
+    entry.square += sign * part.square
+    return used
+
+
+@inline
+def _average(
+    entries: np.ndarray, first: int, last: int, rows: int, entry_of: np.ndarray
+) -> tuple[int, float]:
+    """Turn a tie's sums into means, dropping classes that were wholly left out."""
+    kept, mass, share = first, 0.0, 1 / rows
+    for at in range(first, last):
+        entry = entries[at]
+        entry_of[entry.slot] = -1
+        if entry.rows:
+            mass += entry.mass * share
+            entry.value *= share
+            entry.square *= share
+            if kept < at:
+                entries[kept] = entry
+            kept += 1
+    return kept, mass
+
+
+@inline
+def _fill(
+    rank: np.record,
+    distance: float,
+    mass: float,
+    rows: int,
+    first: int,
+    last: int,
+    first_found: int,
+    last_found: int,
+) -> None:
+    rank.distance, rank.mass, rank.rows = distance, mass, rows
+    rank.first, rank.last, rank.first_found, rank.last_found = first, last, first_found, last_found

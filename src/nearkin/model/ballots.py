@@ -1,0 +1,108 @@
+"""Each query's k ranks, from a search that is widened until the last tie is whole."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from nearkin.kernels.ballots import ENTRY, RANK, collect
+from nearkin.model.sites import Sites
+from nearkin.search.threads import run_chunks
+
+BATCH_CELLS = 1 << 21  # neighbours held at once
+BLOCK_CELLS = 1 << 15  # neighbours that one thread works through at a time
+NANOSECONDS_PER_CELL = 20
+
+Result = TypeVar("Result")
+
+
+class Finder(Protocol):
+    def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Ballots(NamedTuple):
+    queries: np.ndarray  # positions among the points asked about
+    ranks: np.ndarray  # (queries, k + 1), as `collect` fills them
+    entries: np.ndarray
+    found: np.ndarray  # (queries, width) sites
+    distances: np.ndarray  # (queries, width)
+
+
+def map_ballots(
+    visit: Callable[[Ballots], Result],
+    finder: Finder,
+    sites: Sites,
+    points: np.ndarray,
+    k: int,
+    left_out: np.ndarray | None = None,
+    n_jobs: int | None = None,
+) -> list[Result]:
+    """Call `visit` on blocks that hold each point once. `left_out` gives a group for each.
+
+    Neither the blocks nor the order of the results depend on the number of threads.
+    """
+    width = k + 1 if left_out is None else k + 2
+    groups = np.full(len(points), -1) if left_out is None else left_out
+    results: list[Result] = []
+    pending = np.arange(len(points))
+    while len(pending):
+        width = min(width, len(sites))
+        step = max(1, BATCH_CELLS // width)
+        unfinished = []
+        for start in range(0, len(pending), step):
+            queries = pending[start : start + step]
+            distances, found = finder.query(
+                points if len(queries) == len(points) else points[queries], width
+            )
+            blocks = _visit_blocks(visit, sites, queries, found, distances, groups, k, n_jobs)
+            results += [result for visited, _ in blocks for result in visited]
+            unfinished += [rest for _, rest in blocks if rest is not None]
+        if not unfinished:
+            break
+        pending, width = np.concatenate(unfinished), 2 * width + 16
+    return results
+
+
+def _visit_blocks(
+    visit: Callable[[Ballots], Result],
+    sites: Sites,
+    queries: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+    groups: np.ndarray,
+    k: int,
+    n_jobs: int | None,
+) -> list[tuple[list[Result], np.ndarray | None]]:
+    size = max(1, BLOCK_CELLS // max(k + 2 * sites.slots, found.shape[1]))
+    if len(queries) <= size:
+        return [_visit_block(visit, sites, queries, found, distances, groups, k)]
+    blocks = {}
+
+    def work(start: int, stop: int) -> None:
+        for first in range(start, stop, size):
+            at = slice(first, first + size)
+            blocks[first] = _visit_block(
+                visit, sites, queries[at], found[at], distances[at], groups, k
+            )
+
+    run_chunks(work, len(queries), NANOSECONDS_PER_CELL * found.shape[1], n_jobs, grain=size)
+    return [blocks[first] for first in sorted(blocks)]
+
+
+def _visit_block(
+    visit: Callable[[Ballots], Result],
+    sites: Sites,
+    queries: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+    groups: np.ndarray,
+    k: int,
+) -> tuple[list[Result], np.ndarray | None]:
+    """The result for the finished queries, if any, and the queries that need a wider search."""
+    ranks = np.empty((len(queries), k + 1), RANK)
+    entries = np.empty(len(queries) * (k + 2 * sites.slots), ENTRY)
+    if not collect(sites.ledger, found, distances, groups[queries], sites.slots, ranks, entries):
+        return [visit(Ballots(queries, ranks, entries, found, distances))], None
+    done = ~np.isnan(ranks["distance"][:, k])
+    ballots = Ballots(queries[done], ranks[done], entries, found[done], distances[done])
+    return [visit(ballots)] if done.any() else [], queries[~done]

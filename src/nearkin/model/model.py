@@ -1,0 +1,136 @@
+"""A fitted model: arrays and plain values, and everything that can be asked of them."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.errors import InputError
+from nearkin.limits import check_result_size
+from nearkin.model.decision import Decision
+from nearkin.model.explanation import explanation
+from nearkin.model.poll import Poll
+from nearkin.model.space import Engine, Space
+from nearkin.model.training import LEFT_OUT_ROWS, Training
+from nearkin.model.vote import Classic
+from nearkin.model.yardstick import Yardstick
+from nearkin.schema.schema import Schema
+from nearkin.storage.records import require, within
+
+
+@dataclass
+class Model:
+    """Methods that take `cells` want the result of `schema.encode`."""
+
+    schema: Schema
+    training: Training
+    predictor: Classic
+    decision: Decision | None  # None for a regression
+    engine: Engine
+    yardstick: Yardstick | None = None  # a classic model measures it when first asked
+    about: dict[str, Any] = field(default_factory=dict)  # JSON values, for whoever fitted it
+
+    def check(self) -> None:
+        """Refuse parts that do not fit together, as those of a damaged file may not."""
+        training = self.training
+        training.check_values()
+        require(training.cells.shape[1] == len(self.schema.columns), "columns")
+        require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
+        require(self.decision or not self.yardstick or self.yardstick.misses, "intervals")
+        for j in np.flatnonzero(self.schema.is_category):
+            codes = training.cells[:, j]
+            require(within(codes[~np.isnan(codes)], len(self.schema.columns[j].levels)), "levels")
+        self.predictor.check(self.schema, training)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Search structures are laid out for one CPU, and are quick to build again.
+        return {f.name: getattr(self, f.name) for f in fields(self)}
+
+    @property
+    def is_classic(self) -> bool:
+        return isinstance(self.predictor, Classic)
+
+    @cached_property
+    def spaces(self) -> list[Space]:
+        return self.predictor.spaces(self.schema, self.training, self.engine)
+
+    def poll(self, cells: np.ndarray) -> Poll:
+        check_result_size(len(cells), self.training.slots)
+        return self.predictor.poll(self.spaces, cells)
+
+    def poll_left_out(self, rows: np.ndarray | slice = slice(None)) -> Poll:
+        """Poll training rows, each without its own group."""
+        if not isinstance(self.predictor, Classic):
+            raise InputError("Only the classic estimators predict their own rows. Pass a table.")
+        self.require_other_rows()
+        return self.predictor.poll(
+            self.spaces, self.training.cells[rows], self.training.groups[rows]
+        )
+
+    def require_other_rows(self) -> None:
+        if not self.training.can_leave_out:
+            raise InputError("Leaving out needs other rows, but training had 1 sample or 1 group.")
+
+    def predict(self, cells: np.ndarray | None) -> np.ndarray:
+        """Labels or values. Without cells, those of the training rows when left out."""
+        if cells is not None:
+            return self.conclude(self.poll(cells))
+        poll, training = self.poll_left_out(), self.training
+        if self.decision is None:
+            return self.conclude(poll)
+        own = np.where(training.weights > 0, training.targets, -1).astype(np.int64)
+        return self.decision.choose(poll.outputs, poll.nearest, own)
+
+    def conclude(self, poll: Poll) -> np.ndarray:
+        """The labels or values that a poll comes to."""
+        if self.decision is None:
+            return poll.outputs[:, 0]
+        return self.decision.choose(poll.outputs, poll.nearest)
+
+    def interval(self, poll: Poll, coverage: float) -> np.ndarray:
+        if self.decision is not None:
+            raise InputError("Intervals are for regressions, and this model predicts classes.")
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise InputError(f"The coverage must be above 0 and below 1, not {coverage!r}.")
+        return self._measured().interval(poll, coverage)
+
+    def novelty(self, poll: Poll) -> np.ndarray:
+        return self._measured().novelty(poll)
+
+    def explain(self, cells: np.ndarray) -> pd.DataFrame:
+        shares = self.predictor.shares(self.spaces, cells)
+        return explanation(self.schema, self.training, self.decision, self.spaces[0].sites, shares)
+
+    def neighbors(self, cells: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The k nearest rows. Without cells, those of each training row but itself."""
+        training, space, own = self.training, self.spaces[0], cells is None
+        queries = training.cells if cells is None else cells
+        if k > (others := len(space.sites.members) - own):
+            raise InputError(f"n_neighbors = {k} is more than the {others} rows to choose from.")
+        check_result_size(len(queries), k)
+        found = space.nearest_rows(training, queries, k + own)
+        return without_self(*found) if own else found
+
+    def importances(self) -> np.ndarray:
+        """Each input column's share of the distance; equal shares if none has any."""
+        weights = self.predictor.importances(self.training)
+        return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
+
+    def _measured(self) -> Yardstick:
+        if self.yardstick is None:
+            training = self.training
+            rows, importance = training.sample(LEFT_OUT_ROWS)
+            values = None if self.decision else training.targets[rows]
+            self.yardstick = Yardstick.of(
+                self.poll_left_out(rows), importance / training.weights[rows], values
+            )
+        return self.yardstick
+
+
+def without_self(distances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    keep = rows != np.arange(len(rows))[:, None]
+    keep[keep.all(axis=1), -1] = False
+    return distances[keep].reshape(len(rows), -1), rows[keep].reshape(len(rows), -1)

@@ -1,0 +1,62 @@
+"""What training rows look like when left out, to measure a query's novelty and interval by."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.kernels.ballots import TIE
+from nearkin.model.poll import Poll
+from nearkin.storage.records import Floats, finite, require
+
+
+@dataclass(frozen=True)
+class Distribution:
+    values: Floats  # ascending
+    below: Floats  # the share of rows before each value, and a final 1
+
+    def __post_init__(self) -> None:
+        require(self.values.ndim == 1 and len(self.values) and finite(self.below), "distribution")
+        require(self.below.shape == (len(self.values) + 1,), "distribution")
+
+    @classmethod
+    def of(cls, values: np.ndarray, importance: np.ndarray) -> "Distribution":
+        order = np.argsort(values, kind="stable")
+        below = np.r_[0.0, np.cumsum(importance[order])]
+        return cls(values[order], below / below[-1])
+
+    def share_below(self, values: np.ndarray) -> np.ndarray:
+        return self.below[np.searchsorted(self.values, values / (1 + TIE))]
+
+    def covering(self, share: float) -> float:
+        """The value that a new draw stays within with this probability."""
+        count = len(self.values)
+        at = int(np.searchsorted(self.below[1:], share * (count + 1) / count - TIE))
+        return float(self.values[min(at, count - 1)])
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    reach: Distribution
+    misses: Distribution | None  # a regression's errors, in units of spread + floor
+    floor: float
+
+    @classmethod
+    def of(
+        cls, poll: Poll, importance: np.ndarray, values: np.ndarray | None = None
+    ) -> "Yardstick":
+        """From a poll of left-out rows and, for a regression, their true values."""
+        reach = Distribution.of(poll.reach, importance)
+        if values is None:
+            return cls(reach, None, 0.0)
+        misses = np.abs(poll.outputs[:, 0] - values)
+        # Neighbours that happen to agree must not give an interval of no width.
+        floor = max(0.5 * np.average(misses, weights=importance), np.finfo(float).tiny)
+        return cls(reach, Distribution.of(misses / (poll.spread + floor), importance), float(floor))
+
+    def novelty(self, poll: Poll) -> np.ndarray:
+        return self.reach.share_below(poll.reach)
+
+    def interval(self, poll: Poll, coverage: float) -> np.ndarray:
+        assert self.misses is not None
+        half = self.misses.covering(coverage) * (poll.spread + self.floor)
+        return poll.outputs + half[:, None] * [-1, 1]
