@@ -1,1 +1,39 @@
-"""k-nearest-neighbours for tables."""
+"""k-nearest-neighbours for tables: self-tuning, exact, and explained by real rows."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nearkin.errors import InputError, ModelFileError
+
+if TYPE_CHECKING:
+    from nearkin.estimators.classic import KNNClassifier, KNNRegressor
+    from nearkin.estimators.loading import load
+    from nearkin.search.index import NeighborIndex
+
+# Imported on first use, so that the command line starts without scikit-learn or Numba.
+_HOMES = {
+    "KNNClassifier": "estimators.classic",
+    "KNNRegressor": "estimators.classic",
+    "NeighborIndex": "search.index",
+    "load": "estimators.loading",
+}
+__all__ = [
+    "InputError",
+    "KNNClassifier",
+    "KNNRegressor",
+    "ModelFileError",
+    "NeighborIndex",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("nearkin")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nearkin' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nearkin.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,69 @@
+"""Model files. Reading one needs no scikit-learn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.errors import InputError, ModelFileError
+from nearkin.learn.classic import Tuning
+from nearkin.model.model import Model
+from nearkin.storage.archive import read_archive, write_archive
+from nearkin.storage.atomic import StrPath
+from nearkin.storage.records import from_state, require, to_state
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    kind: str  # the name of the estimator class
+    model: Model
+    parameters: dict[str, Any]
+    tuning: Tuning | None
+
+    def write(self, path: StrPath) -> None:
+        state = {
+            "model": to_state(self.model),
+            "parameters": {name: _plain(value) for name, value in self.parameters.items()},
+            "tuning": to_state(self.tuning),
+        }
+        write_archive(path, self.kind, state)
+
+    @classmethod
+    def read(cls, path: StrPath) -> "SavedModel":
+        with read_archive(path) as (kind, state):
+            if kind == "NeighborIndex":
+                raise ModelFileError(f"{path} holds a NeighborIndex, which makes no predictions.")
+            return cls.restore(kind, state)
+
+    @classmethod
+    def restore(cls, kind: str, state: Any) -> "SavedModel":
+        model = from_state(Model, state["model"])
+        model.check()
+        family = "KNN" if model.is_classic else "AutoKNN"
+        require(kind == family + ("Classifier" if model.decision else "Regressor"), "kind of model")
+        parameters = {name: _original(value) for name, value in state["parameters"].items()}
+        tuning = None if state["tuning"] is None else from_state(Tuning, state["tuning"])
+        return cls(kind, model, parameters, tuning)
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as JSON can hold it. Mappings become pairs, as their keys need not be text."""
+    if callable(value):
+        raise InputError(
+            "A model with a weights function cannot be saved, because model files hold no code. "
+            "Use named weights, or pickle the estimator."
+        )
+    if isinstance(value, Mapping) or (hasattr(value, "items") and np.ndim(value) == 1):
+        return {"pairs": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    if np.iterable(value) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _original(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {tuple(key) if isinstance(key, list) else key: item for key, item in value["pairs"]}

@@ -1,0 +1,75 @@
+"""Appends rows to a classic model, in time that does not grow with the rows it has."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearkin.errors import InputError
+from nearkin.learn.problem import Problem, Task
+from nearkin.model.model import Model
+from nearkin.model.training import Training
+from nearkin.model.vote import Classic
+from nearkin.schema.scaling import Scaling
+from nearkin.schema.schema import Schema
+from nearkin.storage.growth import appended
+
+
+def append_rows(
+    model: Model,
+    task: Task,
+    scale: str | None,
+    schema: Schema,
+    cells: np.ndarray,
+    target: Any,
+    sample_weight: Any,
+    classes: Any,
+) -> Model:
+    """The model with these rows too. It takes over the search structures of the old one."""
+    if not len(cells):
+        return model
+    if isinstance(task.class_weight, str):
+        raise InputError(
+            "partial_fit cannot keep classes balanced. Give `class_weight` as a mapping."
+        )
+    old, predictor = model.training, model.predictor
+    assert isinstance(predictor, Classic)
+    if model.decision:
+        classes = np.r_[
+            model.decision.classes, model.decision.classes[:0] if classes is None else classes
+        ]
+    batch = Problem.pose(task, schema, cells, target, sample_weight, classes=classes)
+    new, decision = batch.training, batch.decision
+    if decision and model.decision:
+        moved = np.searchsorted(decision.classes, model.decision.classes)
+        if new.classes > old.classes:
+            old = replace(old, targets=moved[old.targets.astype(np.int64)].astype(np.float64))
+        decision.sizes[moved] += model.decision.sizes
+    new = replace(new, groups=new.groups + len(old.cells))
+    names = "cells", "targets", "weights", "groups"
+    grown = {name: appended(getattr(old, name), getattr(new, name)) for name in names}
+    training = Training(**grown, classes=new.classes)
+
+    if _wakes_a_constant_column(predictor.scaling, cells, training):
+        later = Scaling.fit(
+            schema, training.voting_cells, "minmax" if predictor.metric == "gower" else scale
+        )
+        predictor = replace(predictor, scaling=predictor.scaling.revived(later))
+    extended = Model(schema, training, predictor, decision, model.engine, about=model.about)
+
+    same_points = predictor is model.predictor and (
+        predictor.metric != "cosine" or schema == model.schema
+    )
+    spaces = vars(model).pop("spaces", None)
+    if spaces and same_points and new.classes == old.classes and spaces[0].add(new, len(old.cells)):
+        extended.spaces = spaces
+    return extended
+
+
+def _wakes_a_constant_column(scaling: Scaling, cells: np.ndarray, training: Training) -> bool:
+    constant = scaling.column[scaling.spread == 0]
+    if not len(constant):
+        return False
+    first = training.cells[0 if training.weights[0] else training.voters[0], constant]
+    seen = cells[:, constant]
+    return bool(((seen != first) & ~(np.isnan(seen) & np.isnan(first))).any())

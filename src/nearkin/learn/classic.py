@@ -1,0 +1,94 @@
+"""Fits a classic model: scales, feature weights, and the vote that leave-one-out prefers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearkin.errors import InputError
+from nearkin.learn.grid import Grid, Scorer
+from nearkin.learn.problem import Problem
+from nearkin.learn.settings import Settings
+from nearkin.model.model import Model
+from nearkin.model.space import Metric, Space
+from nearkin.model.vote import Classic, Vote
+from nearkin.schema.scaling import Scaling
+from nearkin.storage.records import Floats, Ints, require
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The score of the chosen candidate, and a line for every candidate."""
+
+    score: float
+    metric: np.ndarray
+    weights: np.ndarray
+    q: Floats  # NaN unless the weights are geometric
+    n_neighbors: Ints
+    scores: Floats
+
+    def __post_init__(self) -> None:
+        lines = self.metric, self.weights, self.q, self.n_neighbors
+        require(all(line.shape == (len(self.scores),) for line in lines), "leave-one-out results")
+
+
+def fit_classic(problem: Problem, settings: Settings) -> tuple[Model, Tuning | None]:
+    """The model, and the scores behind it if there was anything to choose."""
+    schema, training = problem.schema, problem.training
+    voters = len(training.voters)
+    if settings.ks and settings.ks[-1] > voters:
+        raise InputError(
+            f"n_neighbors = {settings.ks[-1]} is more than the {voters} rows that can vote "
+            f"(n_samples = {voters})."
+        )
+
+    def model_of(scaling: Scaling, metric: Metric, vote: Vote) -> Model:
+        predictor = Classic(scaling, metric, settings.p if metric == "minkowski" else None, vote)
+        return Model(schema, training, predictor, problem.decision, settings.engine)
+
+    if not settings.leaves_a_choice or not training.can_leave_out:
+        metric = settings.metrics[0]
+        vote = Vote(settings.ks[0] if settings.ks else 1, *settings.weightings[0])
+        return model_of(fit_scaling(problem, settings, metric), metric, vote), None
+
+    scorer = Scorer.of(problem, settings)
+    grids, models, scores = [], [], []
+    for metric in settings.metrics:
+        scaling = fit_scaling(problem, settings, metric)
+        space = Space.classic(schema, training, scaling, metric, settings.p, settings.engine)
+        grids.append(scorer.grid(scorer.sweep_of(space)))
+        vote, score = scorer.best_vote(grids[-1])
+        models.append(model_of(scaling, metric, vote))
+        scores.append(score)
+    best = scorer.best(np.array(scores))
+    if best == len(models) - 1:
+        models[best].spaces = [space]
+    return models[best], _tuning(scores[best], settings, grids)
+
+
+def score_classic(model: Model, settings: Settings) -> Tuning:
+    """The leave-one-out score of a model as it stands."""
+    assert isinstance(model.predictor, Classic)
+    metric, vote = model.predictor.metric, model.predictor.vote
+    settings = replace(
+        settings, ks=[vote.k], weightings=[(vote.weighting, vote.q)], metrics=[metric]
+    )
+    model.require_other_rows()
+    scorer = Scorer.of(Problem(model.schema, model.training, model.decision), settings)
+    grid = scorer.grid(scorer.sweep_of(model.spaces[0]))
+    return _tuning(float(grid.scores[0, 0]), settings, [grid])
+
+
+def fit_scaling(problem: Problem, settings: Settings, metric: Metric) -> Scaling:
+    scale = "minmax" if metric == "gower" else settings.scale
+    scaling = Scaling.fit(problem.schema, problem.training.voting_cells, scale)
+    return scaling.weighted(settings.given_weights(problem.schema))
+
+
+def _tuning(score: float, settings: Settings, grids: list[Grid]) -> Tuning:
+    names = np.array([getattr(w, "__name__", str(w)) for w, _ in settings.weightings])
+    qs = np.array([q if w == "geometric" else np.nan for w, q in settings.weightings])
+    parts = []
+    for metric, grid in zip(settings.metrics, grids, strict=True):
+        w, at = np.nonzero(~np.isnan(grid.scores))
+        parts.append((np.full(len(w), metric), names[w], qs[w], grid.ks[at], grid.scores[w, at]))
+    return Tuning(score, *map(np.concatenate, zip(*parts, strict=True)))
