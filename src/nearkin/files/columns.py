@@ -57,7 +57,7 @@ class Cells:
         self.codes, self.texts = np.append(codes, -1)[self.codes], distinct.tolist()
 
     def counts(self) -> NDArray[np.int64]:
-        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.texts))
+        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.texts) + 1)[1:]
 
     def spread(self, values: NDArray[Any], gap: object) -> NDArray[Any]:
         """From a value for each distinct cell to one for each row."""
@@ -129,8 +129,11 @@ class Typist:
 
     def _describe(self, values: Any, position: int) -> None:
         column, origin = self._column, self.origin
-        gaps = np.asarray(pd.isna(values))
-        column.missing = int(np.count_nonzero(gaps))
+        total = values.sum(dtype=float) if column.kind == "number" else np.nan
+        if np.isnan(total):
+            gaps = np.asarray(pd.isna(values))
+            column.missing = int(np.count_nonzero(gaps))
+            total = np.where(gaps, 0, values).sum(dtype=float) if column.kind == "number" else 0
         if self.kinds.get(column.name) == "ignored":
             column.reason = "not used by the model" if self.expected else "asked for"
         elif not self.expected and column.name not in self.keep:
@@ -144,7 +147,12 @@ class Typist:
         if column.reason:
             column.kind = "ignored"
         elif column.kind == "number" and column.missing < len(values):
-            column.mean = float((values[~gaps] if column.missing else values).mean(dtype=float))
+            column.mean = float(total / (len(values) - column.missing))
+            if column.name not in self.kinds and dates.may_be_serials(column.name, values):
+                self._note(
+                    f"Column {quoted(column.name)} is read as numbers. "
+                    "If they are a spreadsheet's dates, or yyyymmdd, give --date."
+                )
 
     def _guess(self, cells: Cells) -> Kind:
         counts = cells.counts()

@@ -44,6 +44,14 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
 
 
+def may_be_serials(name: str, values: NDArray[np.float64]) -> bool:
+    """Whether a column of numbers has the name and the range of dates that lost their format."""
+    if not re.search(r"date|datum|fecha|дата|when|day$", name, re.IGNORECASE):
+        return False
+    low, high = np.nanmin(values), np.nanmax(values)
+    return bool(20_000 < low <= high < 70_000 or 19_000_000 < low <= high < 21_000_000)
+
+
 def evident_day_first(cells: Iterable[str]) -> bool | None:
     """Whether the day comes first, going by the cells with a part above 12."""
     votes = 0

@@ -15,7 +15,7 @@ from pandas.api.types import union_categoricals
 from nearkin.errors import InputError
 from nearkin.files import numbers
 from nearkin.files.labels import MISSING_WORDS, fold_name, quoted
-from nearkin.files.layout import Layout, is_word
+from nearkin.files.layout import Layout, is_word, split_lines
 from nearkin.files.options import WHITESPACE
 from nearkin.files.pieces import Piece, Sieve
 from nearkin.files.rows import Origin, Rows
@@ -88,8 +88,8 @@ class Parser:
 
     def _starts_well(self, piece: Piece) -> bool:
         """pandas refuses a row with too many cells unless it is the first, which it cuts short."""
-        line = piece.data[: piece.data.find(b"\n")].decode()
-        return [len(row) for _, row in self.layout.dialect.split([line])] == [self.layout.width]
+        line = split_lines(piece.data[: piece.data.find(b"\n") + 1].decode())
+        return [len(row) for _, row in self.layout.dialect.split(line)] == [self.layout.width]
 
     def _is_clean(self, piece: Piece, frame: pd.DataFrame) -> bool:
         """Whether every line is certainly a full row of data."""
@@ -118,6 +118,9 @@ class Parser:
     def _gaps(column: pd.Series) -> NDArray[np.bool_]:
         if column.dtype.kind in "iuf":
             return np.isnan(column.to_numpy())
+        if column.dtype == "category":
+            blank = np.flatnonzero(column.cat.categories.isin(["", " "]))
+            return np.isin(column.cat.codes.to_numpy(), [-1, *blank])
         return column.isin(["", " ", np.nan]).to_numpy()
 
     def chunks(self, pieces: Iterable[Piece], size: int | None) -> Iterator["TextRows"]:
@@ -127,7 +130,7 @@ class Parser:
                 rows = TextRows(self, list(pool.map(self.parse, pieces)), pool.map)
             yield rows
             return
-        parts = []
+        parts: list[tuple[Piece, pd.DataFrame]] = []
         for piece, frame in map(self.parse, pieces):
             # Adding the last piece to its neighbour keeps a footer from becoming a chunk.
             count, held = sum(len(f) for _, f in parts), sum(len(p.data) for p, _ in parts)
@@ -181,7 +184,7 @@ class TextRows(Rows):
             return None
         lines: list[bytes] = []
         for piece in self.pieces:
-            lines += piece.data.split(b"\n")[:-1]
+            lines += piece.data.splitlines()
         return lines if len(lines) == len(self.lines()) else None
 
     def _note_skipped(self, pieces: list[Piece]) -> Iterator[str]:

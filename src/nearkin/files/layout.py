@@ -69,7 +69,7 @@ class Layout:
 
 
 def split_lines(text: str) -> list[str]:
-    return io.StringIO(text, newline="\n").readlines()  # str.splitlines also splits at form feeds
+    return io.StringIO(text, newline=None).readlines()  # str.splitlines also splits at form feeds
 
 
 def is_value(cell: str) -> bool:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +21,7 @@ from nearkin.files.layout import (
     value_columns,
 )
 from nearkin.files.options import WHITESPACE
+from nearkin.files.source import Text
 
 _TAIL = 1 << 15  # the end of a file is cut off and sifted for a footer
 _TOTAL = re.compile(
@@ -54,27 +54,13 @@ def count(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def read_lines(text: TextIO, size: int, source: str) -> str:
-    """About `size` characters, up to the end of a line."""
-    try:
-        lines = text.read(size) + text.readline()
-    except UnicodeError as error:
-        near = ""
-        if isinstance(error, UnicodeDecodeError):
-            near = f" near {error.object[max(error.start - 15, 0) : error.end + 15]!r}"
-        raise InputError(
-            f"{source} is not {text.encoding} text{near}. Give its --encoding, such as cp1252."
-        ) from None
-    return lines.replace("\0", "")
-
-
-def cut(head: str, text: TextIO, size: int, layout: Layout, source: str) -> Iterator[Piece]:
+def cut(head: str, text: Text, size: int, layout: Layout) -> Iterator[Piece]:
     """The pieces of `head` followed by the rest of `text`."""
     quote = layout.dialect.quote
     line = layout.start + 1
     data = "".join(split_lines(head)[layout.start :]).encode()
     while True:
-        more = read_lines(text, size, source).encode()
+        more = text.read(size)
         if len(more) < _TAIL:
             data, more = data + more, b""
         # A quoted cell may hold line breaks, so a piece ends only after an even number of quotes.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import pandas as pd
 
@@ -16,11 +16,11 @@ from nearkin.files import dates, formats, labels, numbers
 from nearkin.files.columns import Column, Typist
 from nearkin.files.delimited import Parser, skipped_note
 from nearkin.files.labels import MISSING_WORDS, find_name, listed, quoted
-from nearkin.files.layout import Layout, find_layout
+from nearkin.files.layout import Layout, find_layout, split_lines
 from nearkin.files.options import Expected, ReadOptions
-from nearkin.files.pieces import cut, read_lines
+from nearkin.files.pieces import cut
 from nearkin.files.rows import Origin, Rows
-from nearkin.files.source import STDIN, open_bytes, open_text, peek
+from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
 from nearkin.limits import check_columns
 from nearkin.storage.atomic import StrPath
@@ -103,9 +103,11 @@ class _Reading:
                 sheet, self.notes = formats.sheet_as_csv(stream, self.options.sheet, origin)
                 origin.line_word, origin.extras = "row", "its formatting, formulas and other sheets"
                 self.options = replace(self.options, separator=",")
-                yield from self._text_chunks(io.StringIO(sheet), size, is_sheet=True)
+                yield from self._text_chunks(
+                    Text(io.BytesIO(sheet.encode()), origin.source, "utf-8"), size, is_sheet=True
+                )
             else:
-                text = open_text(stream, origin.source, self.options.encoding)
+                text = Text(stream, origin.source, self.options.encoding)
                 origin.encoding = text.encoding
                 if not self.options.encoding and not text.encoding.startswith(("utf", "ascii")):
                     self.notes.append(
@@ -113,9 +115,7 @@ class _Reading:
                     )
                 yield from self._text_chunks(text, size)
 
-    def _text_chunks(
-        self, text: TextIO, size: int | None, is_sheet: bool = False
-    ) -> Iterator[Rows]:
+    def _text_chunks(self, text: Text, size: int | None, is_sheet: bool = False) -> Iterator[Rows]:
         origin = self.origin
         head = self._head(text)
         if formats.ARFF_START.match(head):
@@ -151,16 +151,16 @@ class _Reading:
         }
         parser = Parser(layout, origin, as_text, self.missing)
         piece = _piece_size(size, layout.width)
-        yield from parser.chunks(cut(head, text, piece, layout, origin.source), size)
+        yield from parser.chunks(cut(head, text, piece, layout), size)
 
-    def _head(self, text: TextIO) -> str:
+    def _head(self, text: Text) -> str:
         source, wanted = self.origin.source, (self.options.skip_lines or 0) + 30
-        head = read_lines(text, _HEAD, source)
-        while head.count("\n") < wanted and (more := read_lines(text, len(head), source)):
-            head += more
-            check_columns(max(head.count(mark, 0, head.find("\n")) for mark in ",;\t"))
-        if head.startswith("\ufeff"):
-            self.origin.encoding += "_sig" if self.origin.encoding == "utf_8" else ""
+        data = text.read(_HEAD)
+        while data.count(b"\n") < wanted and (more := text.read(len(data))):
+            data += more
+        head = "".join(split_lines(data.decode()))
+        if head.startswith("\ufeff") and self.origin.encoding == "utf-8":
+            self.origin.encoding = "utf-8-sig"
         if re.match(r"\s*(<(\?xml|!doctype|html)|\[?\s*\{\s*\"|%PDF)", head, re.IGNORECASE):
             raise InputError(f"{source} is HTML, XML, JSON or PDF. Save its table as CSV.")
         return head.removeprefix("\ufeff")

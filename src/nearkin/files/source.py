@@ -1,5 +1,6 @@
 """From a path or standard input to bytes, and from bytes to text."""
 
+import codecs
 import gzip
 import io
 import sys
@@ -14,7 +15,7 @@ import charset_normalizer
 from nearkin.errors import InputError
 
 STDIN = "-"
-_LOOK = 1 << 23  # bytes that show the encoding
+_LOOK = 1 << 22  # bytes that show the encoding
 # Tables hold too little prose to tell many code pages apart. With more to choose from, plain
 # UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
@@ -63,10 +64,21 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from None
 
 
-def open_text(stream: IO[bytes], source: str, encoding: str | None) -> io.TextIOWrapper:
-    """Decode the stream as `encoding`, or as the one that its first bytes show."""
-    if encoding is None:
-        head, stream = peek(stream, _LOOK)
+class Text:
+    """Hands out a stream's lines in UTF-8, whatever its own encoding."""
+
+    def __init__(self, stream: IO[bytes], source: str, encoding: str | None = None) -> None:
+        head, self._bytes = peek(stream, _LOOK)
+        self.source = source
+        try:
+            self.encoding = codecs.lookup(encoding or self._detect(head)).name
+            # UTF-8 is passed on undecoded, unless its lines end as on an old Mac.
+            as_is = self.encoding in ("utf-8", "ascii") and b"\n" in head
+            self._text = None if as_is else io.TextIOWrapper(self._bytes, self.encoding)
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from None
+
+    def _detect(self, head: bytes) -> str:
         choices = ["ascii", *_ENCODINGS]
         if len(head) == _LOOK:
             end = max(head.rfind(b"\n"), head.rfind(b"\r"))
@@ -77,11 +89,26 @@ def open_text(stream: IO[bytes], source: str, encoding: str | None) -> io.TextIO
         ).best()
         if match is None:
             raise InputError(
-                f"{source} is not text in an encoding that can be told, nor a workbook or Parquet. "
-                "If it is text, give its --encoding, such as cp1252, cp1251 or cp932."
+                f"{self.source} is not text in an encoding that can be told, nor a workbook or "
+                "Parquet. If it is text, give its --encoding, such as cp1252, cp1251 or cp932."
             )
-        encoding = match.encoding
-    try:
-        return io.TextIOWrapper(stream, encoding)
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from None
+        return match.encoding
+
+    def read(self, size: int) -> bytes:
+        """About `size` bytes, up to the end of a line, without the NULs that pad some exports."""
+        try:
+            if self._text:
+                data = (self._text.read(size) + self._text.readline()).encode()
+            else:
+                data = self._bytes.read(size) + self._bytes.readline()
+                if not data.isascii():
+                    data.decode(self.encoding)
+        except UnicodeError as error:
+            near = ""
+            if isinstance(error, UnicodeDecodeError):
+                near = f" near {error.object[max(error.start - 15, 0) : error.end + 15]!r}"
+            raise InputError(
+                f"{self.source} is not {self.encoding} text{near}. "
+                "Give its --encoding, such as cp1252."
+            ) from None
+        return data.replace(b"\0", b"") if b"\0" in data else data

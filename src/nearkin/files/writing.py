@@ -56,7 +56,7 @@ class TextOutput(Output):
         return text.getvalue().encode()
 
     def _put(self, data: bytes) -> None:
-        if self.encoding in ("utf-8", "utf_8", "ascii"):
+        if self.encoding in ("utf-8", "ascii"):
             self.stream.write(data)
             return
         self.text = self.text or io.TextIOWrapper(self.stream, self.encoding, write_through=True)
