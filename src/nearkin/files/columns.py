@@ -17,6 +17,7 @@ from nearkin.files.rows import Origin, Rows
 
 _GLANCE = 400  # distinct cells that decide a column's kind; all of them are then held to it
 _FEW = 12  # distinct numbers that could as well be codes
+_EXCUSES = {"unknown", "missing", "none", "error", "nil", "tbd", "nd", "not available", "??"}
 _PADDED_CODE = re.compile(r"0\d\d+")
 
 
@@ -179,7 +180,18 @@ class Typist:
         measured = len(digits) > _FEW or not all(text.lstrip("-").isdecimal() for text in digits)
         lone_word = weights[~numeric].sum() == 1 and share > 0.5
         few_words = (~numeric).sum() <= max(3, len(digits) / 10) and len(digits) >= (~numeric).sum()
-        if share >= 0.9 or lone_word or (measured and few_words):
+        words = {
+            labels.fold(text) for text, number in zip(texts, numeric, strict=True) if not number
+        }
+        fractions = sum(not text.lstrip("-").isdecimal() for text in digits) > _FEW
+        excuses = len(digits) > 1 and words <= _EXCUSES
+        if (
+            share >= 0.9
+            or lone_word
+            or excuses
+            or (measured and few_words)
+            or (fractions and share > 0.5)
+        ):
             return "number"
         if share >= 0.3 or sum(numbers.split_unit(t)[1] != numbers.NO_UNIT for t in texts) > _FEW:
             row, word = cells.first(np.isin(np.arange(len(counts)), glance[~numeric]))

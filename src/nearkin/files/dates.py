@@ -87,6 +87,8 @@ def _convert(cells: NDArray[np.object_], spelling: str) -> Dates:
 
 def parse(cells: Sequence[str], day_first: bool) -> tuple[Dates, str]:
     """The moment of each cell, in UTC if it has a zone, or NaT; and the first cell's format."""
+    if "Sept" in "".join(cells[:1000]):  # strptime knows only Sep and September
+        cells = [re.sub(r"Sept\b", "Sep", cell) for cell in cells]
     texts = np.array(cells, dtype=object)
     values = np.full(len(texts), np.datetime64("NaT", "us"))
     left, spellings = np.arange(len(texts)), []

@@ -14,8 +14,9 @@ from pandas.api.types import union_categoricals
 
 from nearkin.errors import InputError
 from nearkin.files import numbers
+from nearkin.files.cells import is_word
 from nearkin.files.labels import MISSING_WORDS, fold_name, quoted
-from nearkin.files.layout import Layout, is_word, split_lines
+from nearkin.files.layout import Layout, split_lines
 from nearkin.files.options import WHITESPACE
 from nearkin.files.pieces import Piece, Sieve
 from nearkin.files.rows import Origin, Rows
@@ -206,7 +207,7 @@ class TextRows(Rows):
         parser, last = self.parser, self.parser.layout.width - 1
         empty = int((self.text([last])[0] == "").sum())
         rows = len(self.lines())
-        if not (parser.trims_rows or empty == rows > 1 or empty == len(short) > 2):
+        if not (parser.trims_rows or empty == rows > 1 or empty == len(short) > 1):
             raise parser.sieve.ragged(*short[0])
         parser.trims_rows = True
         yield (

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from nearkin.errors import InputError, import_extra
 from nearkin.files import dates, numbers
+from nearkin.files.cells import by_column
 from nearkin.files.labels import distinct_names, fold, listed, quoted
-from nearkin.files.layout import Dialect, Layout, by_column, split_lines
+from nearkin.files.layout import Dialect, Layout, split_lines
 from nearkin.files.rows import Origin, Rows
 
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -34,7 +35,10 @@ def sheet_as_csv(stream: IO[bytes], wanted: str | None, origin: Origin) -> tuple
         names = book.sheet_names
         if wanted is None:
             shown = [s.name for s in book.sheets_metadata if s.visible == s.visible.Visible]
-            names = [name for name in shown if load(name).height] or names[:1]
+            sizes = {name: load(name).height * load(name).width for name in shown}
+            # The first sheet holds the table, unless it is a mere cover page.
+            names = [name for name in shown if sizes[name]] or names[:1]
+            names.sort(key=lambda name: 10 * sizes.get(name, 0) < max(sizes.values(), default=0))
         else:
             numbered = [name for at, name in enumerate(names, 1) if str(at) == wanted]
             names = [name for name in names if fold(name) == fold(wanted)] or numbered

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 _ROW_NAME = re.compile(r"(unnamed: 0|index|idx|row(.?(names?|num(ber)?))?|n[or]\.?|#|№|__index.*)")
 _ID_WORDS = {"id", "uuid", "guid", "identifier", "key", "nr", "rowid", "userid"}
 _CODE_WORDS = {"number", "no", "num", "code", "serial"}
+# Measurements that are often taken at 1, 2, 3, ...
+_STEP_WORDS = {"x", "t", "time", "hour", "day", "week", "month", "year", "age", "dose", "depth"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ENOUGH_ROWS = 10  # in fewer, all-distinct cells are no sign of anything
 
@@ -35,7 +37,8 @@ def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: 
     if len(known) < 3 or (known % 1).any():
         return ""
     if counts and (np.diff(known) == 1).all():
-        return "row numbers" if named or coded or (len(known) >= 20 and width > 2) else ""
+        by_sight = len(known) >= 20 and width > 2 and _last_word(name) not in _STEP_WORDS
+        return "row numbers" if named or coded or by_sight else ""
     if named or (coded and known.min() >= 10_000):
         return "identifiers" if len(np.unique(known)) >= 0.9 * len(known) else ""
     return ""

@@ -34,7 +34,9 @@ NO_UNIT: Unit = ("", "")
 
 
 def normalise(cell: str) -> str:
-    """Turn full-width digits, no-break spaces and the true minus sign into their ASCII forms."""
+    """Turn full-width digits, no-break spaces and other minus signs into their ASCII forms."""
+    if cell.startswith("(") and cell.endswith(")"):  # as accountants write a loss
+        cell = "-" + cell[1:-1]
     return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
 
 

@@ -1,5 +1,6 @@
 """Cuts delimited text into pieces, and makes sure that each line of a piece is a row of data."""
 
+import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,17 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.errors import InputError
+from nearkin.files.cells import Row, filled, is_value, is_word, reach, value_columns
 from nearkin.files.labels import fold_name, quoted
-from nearkin.files.layout import (
-    Layout,
-    Row,
-    filled,
-    is_value,
-    is_word,
-    reach,
-    split_lines,
-    value_columns,
-)
+from nearkin.files.layout import Layout, split_lines
 from nearkin.files.options import WHITESPACE
 from nearkin.files.source import Text
 
@@ -145,14 +138,19 @@ class Sieve:
         dialect = self.layout.dialect
         closed = len(list(dialect.split([*lines, "\n"]))) == 2
         # An unclosed quote runs on to the next one, and takes whole rows with it.
-        rows_inside = len(lines) > 1 < self.layout.width and all(
-            text.count(dialect.separator) >= self.layout.width - 1 for text in lines
-        )
-        if not closed or (rows_inside and dialect.separator != WHITESPACE):
+        inside = [cell.strip() for cell in lines[-1].split(dialect.separator)]
+        took_rows = len(lines) > 1 and len(inside) == self.layout.width > 1
+        if not closed or (took_rows and (self._has_values(inside) or not self._is_strict(lines))):
             raise InputError(
                 f"{self.source}, line {line}: a quote ({dialect.quote}) is not closed in "
                 f"{quoted(lines[0].strip())}. Close it, or remove it."
             )
+
+    def _is_strict(self, lines: list[str]) -> bool:
+        try:
+            return bool(list(self.layout.dialect.split(lines, strict=True)))
+        except csv.Error:
+            return False
 
     def _is_title(self, rows: list[Row], index: int) -> bool:
         """Whether a row is a line of text between two parts of the table."""
@@ -195,7 +193,9 @@ class Sieve:
         if self._has_values(cells):
             return apart and 2 * len(cells) <= width
         if len(cells) != width and (self._valued or len(cells) == 1):
-            return True
+            return (
+                apart or len(cells) == 1 or ":" in first or bool(_REMARK.match(" ".join(cells[:2])))
+            )
         if filled(cells) > 1:
             return False
         misplaced = cells.index(first) in self._valued and width > 2
@@ -206,8 +206,11 @@ class Sieve:
         if len(words) != 1 or len(above) < 2 or not self._valued:
             return False
         at, word = words[0]
-        is_level = any(row[at : at + 1] == [word] for row in above)
-        return bool(_TOTAL.fullmatch(word.rstrip(":. "))) and not is_level
+        if any(row[at : at + 1] == [word] for row in above):
+            return False
+        if word.lower().rstrip(":") in ("average", "mean"):  # these are common labels too
+            return not any(above[-1]) or self._is_total(above[-1], above[:-1])
+        return bool(_TOTAL.fullmatch(word.rstrip(":. ")))
 
     def _fit(self, row: Row, piece: Piece, start: int) -> str:
         dialect, width = self.layout.dialect, self.layout.width

@@ -246,6 +246,7 @@ class _Reading:
         marks = (column.decimal for column in columns if column.decimal)
         return {
             "columns": self.origin.names,
+            "header": self.origin.header is not None,
             "separator": self.origin.separator,
             "decimal": self.origin.decimal or next(marks, None),
             "missing": sorted(self.missing),

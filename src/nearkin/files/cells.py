@@ -1,0 +1,41 @@
+"""Small questions about rows of text cells, asked while looking for a table in a file."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from nearkin.files import dates, numbers
+from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS
+
+Row = list[str]
+
+
+def is_value(cell: str) -> bool:
+    """Whether the cell is a number or a date, as opposed to a word."""
+    return numbers.is_number(numbers.split_unit(cell)[0]) or dates.is_date(cell)
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING_WORDS and cell not in MISSING_MARKS and not is_value(cell)
+
+
+def value_columns(columns: Sequence[Row]) -> list[int]:
+    """The positions of the columns that hold mostly numbers or dates."""
+    return [
+        position
+        for position, cells in enumerate(columns)
+        if cells and 2 * sum(map(is_value, cells[-25:])) >= len(cells[-25:])
+    ]
+
+
+def by_column(rows: Sequence[Row]) -> list[Row]:
+    columns = zip_longest(*rows, fillvalue="")
+    return [[cell for cell in column if cell not in MISSING_WORDS] for column in columns]
+
+
+def filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def reach(row: Row) -> int:
+    """The length of the row without its trailing empty cells."""
+    return next((end for end in range(len(row), 0, -1) if row[end - 1]), 0)

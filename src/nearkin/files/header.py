@@ -1,0 +1,186 @@
+"""Finds the row of column names among a file's first rows, if it has one."""
+
+from itertools import pairwise
+
+from nearkin.files import numbers
+from nearkin.files.cells import Row, by_column, filled, is_value, is_word, reach, value_columns
+from nearkin.files.labels import fold_name
+from nearkin.files.options import Expected, ReadOptions
+
+MOST_TITLE_LINES = 60
+
+
+def locate(
+    rows: list[Row], width: int, options: ReadOptions, expected: Expected | None
+) -> tuple[int | None, int]:
+    """The positions of the header, or None, and of the first row of data."""
+    sample = _Sample(rows, width)
+    used = [index for index, row in enumerate(rows) if any(row)]
+    first = used[0]
+    if options.skip_lines is None:
+        first = next((index for index in used if not sample.is_title(rows[index])), first)
+    at = _known_header(rows, expected) if expected else None
+    if at is None:
+        at = sample.header()
+        if expected and at is not None and not sample.valued and _holds_levels(rows[at], expected):
+            at = None
+    if options.skip_lines is not None and at not in (None, first):
+        at = first
+    if options.header is not None:
+        at = None if not options.header else first if at is None else at
+    if at is None:
+        return None, first
+    return at, at + 1 + (at + 2 < len(rows) and sample.is_units(rows[at + 1]))
+
+
+def fit_header(header: Row, data: list[Row]) -> Row:
+    """Give the header one cell for each column that the rows use."""
+    lengths = {len(row) for row in data}
+    if header[0] == "#" and len(header) not in lengths and len(header) - 1 in lengths:
+        return header[1:]  # NumPy saves its header as a comment
+    if len(data) > 2 and lengths == {len(header) + 1} and any(row[-1] for row in data):
+        firsts = {row[0] for row in data}
+        if len(firsts) == len(data) and all(c.isdecimal() or is_word(c) for c in firsts):
+            return ["", *header]  # R leaves the column of row names out of the header
+    return header[: max(reach(row[: len(header)]) for row in (header, *data))]
+
+
+def _known_header(rows: list[Row], expected: Expected) -> int | None:
+    """The row that holds most of a model's column names."""
+    wanted = {fold_name(name) for name in expected.kinds if not is_value(name)}
+    matches = [len(wanted.intersection(map(fold_name, row))) for row in rows[:MOST_TITLE_LINES]]
+    if 2 * max(matches) >= len(wanted) > 0:
+        return matches.index(max(matches))
+    # Names that are numbers count only if the row is the training file's header, whole.
+    names = list(expected.conventions.get("columns", ()))
+    others = [name for name in names if name != expected.target]
+    first = next(index for index, row in enumerate(rows) if any(row))
+    return first if expected.conventions.get("header") and rows[first] in (names, others) else None
+
+
+def _holds_levels(row: Row, expected: Expected) -> bool:
+    levels = {fold_name(level) for known in expected.levels.values() for level in known}
+    return any(fold_name(cell) in levels for cell in row)
+
+
+def _counts_up(row: Row) -> bool:
+    """Whether the row's numbers are names such as 0, 1, 2 or 1990, 1995, 2000."""
+    cells = [cell for cell in row if is_value(cell)]
+    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in cells):
+        return False
+    steps = {int(after) - int(before) for before, after in pairwise(cells)}
+    if all(1900 <= int(cell) <= 2100 for cell in cells):
+        return min(steps) > 0
+    return len(cells) > 2 and steps == {1} and int(cells[0]) <= 1
+
+
+class _Sample:
+    def __init__(self, rows: list[Row], width: int) -> None:
+        self.rows, self.width = rows, width
+        self.columns = by_column(rows)
+        self.valued = value_columns(self.columns)
+        # The columns of labels that repeat, where a name is the one cell that does not.
+        self.labelled = [
+            position
+            for position in sorted(set(range(len(self.columns))).difference(self.valued))
+            if 2 * len(set(self.columns[position])) <= len(self.columns[position]) + 2
+        ]
+
+    def header(self) -> int | None:
+        """The best row of names above the data: past blank lines, of the right length, fullest."""
+        rows = self.rows
+        usual = sorted(map(filled, rows))[len(rows) * 3 // 4]
+        best, rank, paragraph, data = None, (0, False, 0), 0, 0
+        for index, row in enumerate(rows[:MOST_TITLE_LINES]):
+            if not any(row):
+                paragraph, data = paragraph + 1, 0  # what looked like data were export details
+            elif 2 * filled(row) <= usual - (usual < 4) or (best is not None and row == rows[best]):
+                continue
+            elif not data and self._may_replace(best, index) and self._is_names(index):
+                contender = (paragraph, len(row) == self.width, len(set(row) - {""}))
+                if best is None or contender > rank:
+                    best, rank = index, contender
+            elif len(row) > 0.7 * self.width and (filled(row) > 0.7 * usual or is_value(row[0])):
+                data += 1
+                if data > 3:
+                    break
+        return best
+
+    def _may_replace(self, best: int | None, index: int) -> bool:
+        """Whether a row is fit to be tried as the header, if an earlier one already is."""
+        if best is None:
+            return True
+        if not self.valued:
+            return filled(self.rows[best]) < 0.7 * self.width or len(self.rows[best]) != self.width
+        row, below = self.rows[index], self.rows[index + 1 : index + 4]
+        are_names = not any(map(is_value, self._in_valued(row))) or _counts_up(row)
+        return are_names and not self._looks_like_units(row) and any(map(self._in_valued, below))
+
+    def _in_valued(self, row: Row) -> Row:
+        return [row[at] for at in self.valued if at < len(row) and row[at]]
+
+    def _is_names(self, index: int) -> bool:
+        """Whether a row is unlike the ones below it, in the way that column names are."""
+        row, below = self.rows[index], self.rows[index + 1 :]
+        copies = below.count(row)
+        headers = 1 + (copies if self.valued or 10 * copies < len(below) else 0)
+        repeats = [
+            self.columns[at].count(row[at]) > headers
+            for at in self.labelled
+            if at < len(row) and row[at]
+        ]
+        are_new = 2 * sum(repeats) < len(repeats) or not any(repeats)
+        if not self.valued:
+            return are_new
+        cells = {at: row[at] for at in self.valued if at < len(row) and row[at]}
+        words = sum(
+            is_word(cell) or self._has_odd_unit(cell, self.columns[at])
+            for at, cell in cells.items()
+        )
+        if words and 2 * words >= len(cells):
+            return words > 1 or are_new
+        if any(repeats) or not below:
+            return False
+        if _counts_up(row):
+            # Among small whole numbers, a row of 1, 2, 3 is data like any other.
+            familiar = all(self.columns[at].count(cell) > 1 for at, cell in cells.items())
+            return not familiar and not any(map(_counts_up, below[:5]))
+        return bool(repeats) and (words > 0 or self._is_scale(cells))
+
+    @staticmethod
+    def _has_odd_unit(cell: str, column: Row) -> bool:
+        """Whether the cell is a name such as 5m or 2nd, above plain numbers."""
+        return numbers.split_unit(cell)[1] not in (
+            numbers.NO_UNIT,
+            numbers.split_unit(column[-1])[1],
+        )
+
+    def _is_scale(self, cells: dict[int, str]) -> bool:
+        """Whether the cells rise, as wavelengths do, and all lie above their columns' values."""
+        names = numbers.parse(list(cells.values()), ".")
+        if len(names) < 3 or len(self.rows) < 10 or not (names[1:] > names[:-1]).all():
+            return False
+        return all(
+            (numbers.parse(self.columns[at][-50:], ".") >= name).sum() <= 1
+            for at, name in zip(cells, names, strict=True)
+        )
+
+    def is_title(self, row: Row) -> bool:
+        """Whether a row at the top of a file is text about the table."""
+        if row[0].startswith("#") and len(row) != self.width:
+            return True
+        sparse = filled(row) == 1 < self.width - 1 or 2 * len(row) <= self.width
+        return sparse and is_word(row[0])
+
+    def _looks_like_units(self, row: Row) -> bool:
+        return any(cell[0] in "([%°" for cell in self._in_valued(row)[:50])
+
+    def is_units(self, row: Row) -> bool:
+        """Whether the row under the header gives the columns' units."""
+        cells = self._in_valued(row)
+        if not cells or any(map(is_value, row)):
+            return False
+        words = list(filter(is_word, cells))
+        if not words:
+            return set(row) == {"-"}
+        return len(words) > 1 or words[0][0] in "([%°" or 2 * filled(row) <= len(row)
