@@ -20,12 +20,13 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba.core import config, serialize
+from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 
 from nearkin import progress
+from nearkin.kernels.target import BUILD_SETTINGS
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -70,7 +71,7 @@ class KernelCache(NullCache):
         progress.listener().compiling(self._name)
         return None
 
-    def save_overload(self, signature: Any, compiled: CompileResult) -> None:
+    def save_overload(self, signature: Any, compiled: Any) -> None:
         path = self._path(signature, compiled.codegen)
         if path is None or compiled.library.has_dynamic_globals:
             return
@@ -87,7 +88,7 @@ class KernelCache(NullCache):
         folder = cache_folder()
         if folder is None:
             return None
-        build = f"{signature} {codegen.magic_tuple()} {config.BOUNDSCHECK} {config.OPT}"
+        build = f"{signature} {codegen.magic_tuple()} {BUILD_SETTINGS}"
         return folder / f"{self._name}-{hashlib.sha256(build.encode()).hexdigest()[:16]}"
 
 

@@ -4,9 +4,10 @@ Only functions in this folder may use these decorators: the cache is keyed by it
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 import numba
+from numba import types
 
 from nearkin.kernels.cache import KernelCache
 
@@ -29,14 +30,82 @@ def fast_kernel(function: Compiled) -> Compiled:
 def inline(function: Compiled) -> Compiled:
     """Compile a helper for kernels only, with strict arithmetic, and merge it into its callers."""
     # LLVM does the merging: Numba's own inliner takes several times as long to compile.
-    return _compiled(function, fastmath=False, forceinline=True, no_cpython_wrapper=True)
+    return _helper(function, forceinline=True)
 
 
-def _cached(function: Compiled, **options: Any) -> Compiled:
-    dispatcher: Any = _compiled(function, **options)
+def routine(function: Compiled) -> Compiled:
+    """As `inline`, for a helper that is too long to copy into every caller."""
+    return _helper(function)
+
+
+class TypedKernel:
+    """As `kernel`, but compiled for the types that its annotations name (see spans.py).
+
+    Its arguments are not inspected on each call, and no dtype or flag compiles it again.
+    """
+
+    def __init__(self, function: Compiled) -> None:
+        self._dispatcher = _cached(function, fastmath=False)
+        self._types = _argument_types(function)
+        self._compiled: Compiled | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            self._compiled = self._dispatcher.compile(self._types)
+        return self._compiled(*arguments)
+
+
+class Plugin:
+    """A function that kernels call by address, with `primitives.call`. It returns an integer.
+
+    So a kernel is compiled once whatever it is given to call, and an unused plugin never is.
+    """
+
+    def __init__(self, function: Compiled) -> None:
+        self._dispatcher = _cached(function, fastmath=False, no_cpython_wrapper=True)
+        self._types = _argument_types(function)
+        self._addresses: dict[int, int] = {}
+
+    def address(self, variant: int) -> int:
+        """Compile a copy whose first argument is the constant `variant`, and say where it is."""
+        if variant not in self._addresses:
+            signature = (types.literal(variant), *self._types[1:])
+            self._dispatcher.compile(signature)
+            compiled = self._dispatcher.overloads[signature]
+            name = compiled.fndesc.llvm_func_name
+            self._addresses[variant] = compiled.library.get_pointer_to_function(name)
+        return self._addresses[variant]
+
+
+def _argument_types(function: Compiled) -> tuple[Any, ...]:
+    hints = function.__annotations__
+    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+
+
+def _numba_type(hint: Any) -> Any:
+    if get_origin(hint) is Annotated:
+        return get_args(hint)[1]
+    if issubclass(hint, tuple):
+        return types.BaseTuple.from_types(_argument_types(hint), hint)
+    return {int: types.int64, float: types.float64, bool: types.boolean}[hint]
+
+
+def _helper(function: Compiled, **options: Any) -> Any:
+    dispatcher = _compiled(function, fastmath=False, no_cpython_wrapper=True, **options)
+    specialise = dispatcher.get_call_template
+    # Left alone, Numba compiles a copy for each constant that a caller passes.
+    dispatcher.get_call_template = lambda arguments, keywords: specialise(
+        tuple(map(types.unliteral, arguments)), keywords
+    )
+    return dispatcher
+
+
+def _cached(function: Compiled, **options: Any) -> Any:
+    dispatcher = _compiled(function, **options)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
-def _compiled(function: Compiled, **options: Any) -> Compiled:
-    return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+def _compiled(function: Compiled, **options: Any) -> Any:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)

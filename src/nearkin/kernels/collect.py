@@ -1,0 +1,77 @@
+"""What all the searches share: the queries, the lists of rows found so far, and the results."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.compile import TypedKernel, inline
+from nearkin.kernels.distances import Space
+from nearkin.kernels.primitives import call
+from nearkin.kernels.ranking import keep_within, trim, trimmed_size, write_sorted
+from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part
+
+BLOCK = 256  # rows measured at a time
+
+
+class Batch(NamedTuple):
+    queries: Reals
+    embedded: Reals  # the queries in the coordinates that are screened
+    radii: Doubles  # for each query, a distance past which rows are not wanted; may be empty
+    k: int
+    distances: Doubles  # (queries, k), padded with inf
+    rows: Longs  # (queries, k), padded with -1
+
+
+class Found(NamedTuple):
+    """Working memory for the rows that have been measured and may still be among the best."""
+
+    query: Doubles
+    distances: Doubles
+    rows: Ints
+    spare: Doubles
+    spare_rows: Ints
+
+
+@inline
+def first_radius(batch: Batch, query: int) -> float:
+    return batch.radii[query] if len(batch.radii) else np.inf
+
+
+@inline
+def read_row(table: Reals, row: int, into: Doubles) -> None:
+    for j in range(len(into)):
+        into[j] = table[row * len(into) + j]
+
+
+@inline
+def admit(space: Space, found: Found, held: int, count: int, radius: float) -> int:
+    """Measure the `count` rows that follow those held, and hold the ones within the radius."""
+    rows, distances = part(found.rows, held, count), part(found.distances, held, count)
+    call(space.measure, space, found.query, rows, distances)
+    return keep_within(found.distances, found.rows, held, held + count, radius)
+
+
+@inline
+def write_result(batch: Batch, query: int, found: Found, held: int) -> None:
+    distances = part(batch.distances, query * batch.k, batch.k)
+    rows = part(batch.rows, query * batch.k, batch.k)
+    write_sorted(found.distances, found.rows, held, found.spare, found.spare_rows, distances, rows)
+
+
+@TypedKernel
+def search_every_row(space: Space, rows: Ints, batch: Batch, queries: Ints, found: Found) -> None:
+    """Measure each of the rows, which needs nothing built."""
+    k = batch.k
+    for i in range(len(queries)):
+        query = queries[i]
+        read_row(batch.queries, query, found.query)
+        held, radius = 0, first_radius(batch, query)
+        for start in range(0, len(rows), BLOCK):
+            last = start + BLOCK >= len(rows)
+            count = len(rows) - start if last else BLOCK
+            for j in range(count):
+                found.rows[held + j] = rows[start + j]
+            held = admit(space, found, held, count, radius)
+            if held > trimmed_size(k) * (2 - last):
+                held, radius = trim(found.distances, found.rows, held, k, k, found.spare)
+        write_result(batch, query, found, held)

@@ -1,0 +1,183 @@
+"""The distances that decide: plain float64 on the differences, with the same bits on every CPU."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.compile import Plugin, TypedKernel, inline, routine
+from nearkin.kernels.spans import Doubles, Ints, Reals, part, prefetch
+from nearkin.kernels.vectors import absolute, full, greatest, load, maximum, total, where
+
+# The first three are also the norms that screens and trees work in.
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED = range(8)
+
+# Outside this range, a sum of powers may have lost terms to underflow or overflow.
+SAFE_LOW, SAFE_HIGH = 1e-290, 1e305
+ROWS_AHEAD = 4
+
+
+class Space(NamedTuple):
+    """The stored rows, and how to measure a distance to them."""
+
+    points: Reals
+    columns: int
+    mismatch: Doubles  # for each column, what differing codes count as, or 0; empty if all are 0
+    p: float
+    metric: int
+    measure: int  # the address of `measure` for that metric
+
+
+@Plugin
+def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Doubles) -> int:
+    """Write the distance from the query to each of the rows. Rows with none get NaN."""
+    columns, count = space.columns, len(rows)
+    for i in range(count):
+        row = part(space.points, rows[i] * columns, columns)
+        later = rows[i + ROWS_AHEAD if i + ROWS_AHEAD < count else i]
+        upcoming = part(space.points, later * columns, columns)
+        prefetch(upcoming, 0)
+        prefetch(upcoming, columns - 1)
+        # The metric is a constant here, so only its own branch is compiled.
+        if metric == COSINE:
+            distances[i] = _cosine(row, query, space.mismatch, upcoming)
+        elif metric == HAVERSINE:
+            distances[i] = _haversine(row, query)
+        elif metric == MINKOWSKI:
+            distances[i] = _minkowski(row, query, space.mismatch, space.p)
+        elif metric == MASKED:
+            distances[i] = _masked(row, query, space.mismatch, upcoming)
+        elif metric == EUCLIDEAN:
+            squared = _fold(EUCLIDEAN, row, query, space.mismatch, upcoming, 1.0)
+            if squared >= SAFE_LOW and squared <= SAFE_HIGH:
+                distances[i] = math.sqrt(squared)
+            else:
+                distances[i] = _rescaled_euclidean(row, query, space.mismatch, squared)
+        elif metric == HAMMING:
+            distances[i] = _fold(MANHATTAN, row, query, space.mismatch, upcoming, 1.0) / columns
+        else:
+            distances[i] = _fold(metric, row, query, space.mismatch, upcoming, 1.0)
+    return count
+
+
+@inline
+def screen_distance(space: Space, distance: float) -> float:
+    """A distance in the units of the norm that screens for it: never less than that norm gives."""
+    if space.metric == COSINE:
+        return math.sqrt(2 * distance)
+    return distance * space.columns if space.metric == HAMMING else distance
+
+
+@inline
+def accumulate(norm: int, sums: Any, differences: Any) -> Any:
+    """Add one more column to sums in a norm, for vectors or numbers. Euclidean ones are squared."""
+    if norm == EUCLIDEAN:
+        return sums + differences * differences
+    if norm == MANHATTAN:
+        return sums + absolute(differences)
+    if norm == MASKED:
+        return sums + maximum(differences * differences, 0.0)
+    return maximum(absolute(differences), sums)
+
+
+@inline
+def _difference(row: Reals, query: Doubles, mismatch: Doubles, j: int) -> float:
+    difference = row[j] - query[j]
+    if len(mismatch) and mismatch[j] > 0 and absolute(difference) > 0:
+        return mismatch[j]
+    return difference
+
+
+@inline
+def _fold(
+    norm: int, row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals, factor: float
+) -> float:
+    """Eight running sums, then the columns left over: the order in which NumPy adds short rows."""
+    whole = len(row) & ~7
+    result = 0.0
+    if whole:
+        sums = full(0.0, 8)
+        for j in range(0, whole, 8):
+            prefetch(upcoming, j)
+            differences = load(row, j, 8) - load(query, j, 8)
+            if len(mismatch):
+                costs = load(mismatch, j, 8)
+                differences = where((costs > 0) & (differences != 0), costs, differences)
+            sums = accumulate(norm, sums, differences * factor)
+        result = greatest(sums) if norm == CHEBYSHEV else total(sums)
+    for j in range(whole, whole + (len(row) & 7)):
+        result = accumulate(norm, result, _difference(row, query, mismatch, j) * factor)
+    return result
+
+
+@routine
+def _rescaled_euclidean(row: Reals, query: Doubles, mismatch: Doubles, squared: float) -> float:
+    factor = 2.0**600 if squared < 1 else 2.0**-600  # exact, and brings every square into range
+    return math.sqrt(_fold(EUCLIDEAN, row, query, mismatch, row, factor)) / factor
+
+
+@inline
+def _minkowski(row: Reals, query: Doubles, mismatch: Doubles, p: float) -> float:
+    unit = 1.0
+    for _ in range(2):
+        powers = largest = 0.0
+        for j in range(len(row)):
+            difference = absolute(_difference(row, query, mismatch, j))
+            largest = maximum(largest, difference)
+            powers += (difference / unit) ** p
+        if largest == 0 or largest == np.inf:
+            return largest
+        if powers >= SAFE_LOW and powers <= SAFE_HIGH:
+            break
+        unit = largest
+    return unit * powers ** (1 / p)
+
+
+@inline
+def _cosine(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> float:
+    """Rows and queries have length 1, or are zero."""
+    product = _dot(row, query, upcoming)
+    if product > 0.75:  # subtracting from 1 would cancel the digits that tell near rows apart
+        return _fold(EUCLIDEAN, row, query, mismatch, row, 1.0) / 2
+    return 1 - maximum(product, -1.0)
+
+
+@TypedKernel
+def normalise(rows: Doubles, columns: int) -> None:
+    """Scale each row that is not zero to length 1, in place."""
+    for start in range(0, len(rows), columns):
+        row = part(rows, start, columns)
+        length = math.sqrt(_dot(row, row, row))
+        for j in range(columns if length else 0):
+            row[j] /= length
+
+
+@inline
+def _dot(row: Reals, query: Doubles, upcoming: Reals) -> float:
+    whole = len(row) & ~7
+    sums = full(0.0, 8)
+    for j in range(0, whole, 8):
+        prefetch(upcoming, j)
+        sums += load(row, j, 8) * load(query, j, 8)
+    product = total(sums)
+    for j in range(whole, len(row)):
+        product += row[j] * query[j]
+    return product
+
+
+@inline
+def _haversine(row: Reals, query: Doubles) -> float:
+    north, east = math.sin((row[0] - query[0]) / 2), math.sin((row[1] - query[1]) / 2)
+    half_chord_squared = north * north + math.cos(row[0]) * math.cos(query[0]) * east * east
+    if half_chord_squared >= 1:
+        return math.pi
+    return 2 * math.asin(math.sqrt(maximum(half_chord_squared, 0.0)))
+
+
+@inline
+def _masked(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> float:
+    """Euclidean distance over the columns that both have, scaled up to all the columns."""
+    shared = 0
+    for j in range(len(row)):
+        shared += absolute(row[j] - query[j]) >= 0
+    return math.sqrt(len(row) / shared * _fold(MASKED, row, query, mismatch, upcoming, 1.0))

@@ -1,0 +1,131 @@
+"""Rounds rows onto a grid and packs them into 32-bit words, for the scan to screen.
+
+A word holds four 8-bit coordinates, two 16-bit ones, or one float32. A row is its words of
+numbers, then a word for each category code, then (if cells may be missing) a bit for each column
+that it has. docs/search.md derives the bounds that go with each form.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.compile import TypedKernel, inline, routine
+from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, accumulate
+from nearkin.kernels.spans import Doubles, Ints, Reals
+from nearkin.kernels.target import REGISTER_BYTES, REGISTERS
+from nearkin.kernels.vectors import (
+    convert,
+    full,
+    gather,
+    greatest,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    square_root,
+    store,
+    where,
+)
+
+# A tile of sums, TILE queries by PANEL rows, takes up three quarters of the registers.
+TILE = 6
+PANEL = REGISTERS // 8 * REGISTER_BYTES // 4
+EIGHT = 8  # rows encoded at once, and so the distance between the words of one query
+ROUNDER = 1.5 * 2**52  # adding this leaves no bits for a fraction
+
+
+class Grid(NamedTuple):
+    norm: int
+    parts: int  # coordinates in a word: 4, 2 or 1
+    columns: int
+    numbers: Ints  # the columns that hold numbers
+    codes: Ints  # the columns that hold category codes
+    centre: Doubles  # of each of `numbers`
+    scale: float  # grid steps in one unit
+    levels: float  # coordinates are clipped this many steps from the centre
+    number_words: int
+    words: int
+
+
+@TypedKernel
+def pack(
+    grid: Grid, points: Reals, rows: Ints, panels: Ints, bases: Ints, first: int, last: int
+) -> float:
+    """Fill the panels from `first` to `last`, and return the farthest that rounding moved a row."""
+    farthest = 0.0
+    for at in range(first * PANEL, last * PANEL, EIGHT):
+        start = (at & -PANEL) * grid.words + (at & PANEL - 1)
+        base, moved = encode(grid, points, load(rows, at, EIGHT), panels, start, PANEL, False)
+        store(bases, at, base)
+        farthest = maximum(farthest, greatest(moved))
+    return farthest
+
+
+@routine
+def encode(
+    grid: Grid, table: Reals, rows: Any, words: Ints, at: int, stride: int, queries: bool
+) -> Any:
+    """Write the words of eight rows, `stride` apart.
+
+    Returns each row's own term in a score, and a bound on how far rounding moved it.
+    """
+    starts = convert(rows, np.int64) * grid.columns
+    # Bytes are multiplied as unsigned (a row) by signed (a query), and compared as unsigned.
+    sign = -1.0 if queries and grid.norm == EUCLIDEAN else 1.0
+    bias = 128.0 if grid.parts == 4 and sign > 0 else 0.0
+    width = 32 // grid.parts
+    sums = squares = moved = full(0.0, EIGHT)
+    for w in range(grid.number_words):
+        word = full(np.int32(0), EIGHT)
+        for j in range(w * grid.parts, minimum((w + 1) * grid.parts, len(grid.numbers))):
+            x = (gather(table, grid.numbers[j], starts) - grid.centre[j]) * grid.scale
+            x = minimum(grid.levels, maximum(-grid.levels, x))  # NaN stays
+            if grid.parts == 1:
+                word = reinterpret(convert(x, np.float32), np.int32)
+                moved = accumulate(grid.norm, moved, x)
+            else:
+                rounded = x + ROUNDER - ROUNDER
+                sums += rounded
+                squares += rounded * rounded
+                moved = accumulate(grid.norm, moved, x - rounded)
+                part = convert(rounded * sign + bias, np.int32) & (1 << width) - 1
+                word |= part << (j - w * grid.parts) * width
+        store(words, at + w * stride, word)
+    for j in range(len(grid.codes)):
+        code = convert(gather(table, grid.codes[j], starts), np.float32)
+        store(words, at + (grid.number_words + j) * stride, reinterpret(code, np.int32))
+    first = grid.number_words + len(grid.codes)
+    for w in range(grid.words - first):
+        store(words, at + (first + w) * stride, _presence(grid, table, starts, 32 * w))
+
+    if grid.norm != MANHATTAN and grid.norm != CHEBYSHEV:
+        moved = square_root(moved)
+    base = full(np.int32(0), EIGHT)
+    if grid.parts == 1:
+        moved *= 2.0**-23 if queries else 0.0  # the query's bound covers the rows near it too
+    elif grid.norm == EUCLIDEAN:
+        base = convert(squares * 0.5, np.int32)
+        if queries and grid.parts == 4:
+            base += convert(sums * 128, np.int32)
+    elif grid.norm == MANHATTAN:
+        base = convert(sums * -1 - bias * len(grid.numbers), np.int32)
+    return base, moved
+
+
+@inline
+def _presence(grid: Grid, table: Reals, starts: Any, first: int) -> Any:
+    word = full(np.int32(0), EIGHT)
+    for j in range(first, minimum(first + 32, grid.columns)):
+        x = gather(table, j, starts)
+        word = where(x == x, word | 1 << j - first, word)
+    return word
+
+
+@inline
+def score_limit(grid: Grid, reach: float, base: int) -> int:
+    """The highest score that a row within `reach` grid steps of the query can have."""
+    if grid.norm == EUCLIDEAN or grid.norm == MASKED:
+        reach *= reach if grid.parts == 1 else reach / 2
+    if grid.parts == 1:  # floats that are not negative have the order of their bits
+        return int(reinterpret(np.float32(reach), np.int32)) + 1
+    return int(minimum(reach - base + 1, 2.0**31 - 2))

@@ -1,0 +1,226 @@
+"""Searches the tree: nearest child first, skipping the boxes that lie beyond the k-th row so far.
+
+A score is the float64 norm of the differences, squared if it is Euclidean.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.collect import Batch, Found, admit, first_radius, read_row, write_result
+from nearkin.kernels.compile import TypedKernel, inline
+from nearkin.kernels.distances import (
+    EUCLIDEAN,
+    SAFE_HIGH,
+    SAFE_LOW,
+    Space,
+    accumulate,
+    screen_distance,
+)
+from nearkin.kernels.instructions import append
+from nearkin.kernels.primitives import call, lowest_bit
+from nearkin.kernels.ranking import LANES, cutoff, keep_within, trim, trimmed_size
+from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, Shorts, part
+from nearkin.kernels.tree_build import FAN, LEAF, Tree
+from nearkin.kernels.vectors import (
+    bits,
+    convert,
+    full,
+    lane_numbers,
+    least,
+    load,
+    maximum,
+    reinterpret,
+    square_root,
+    store,
+    where,
+)
+
+WIDENING = 1 + 4e-9  # far more than two orders of summing can differ by
+VISITED = 2**63 - 1
+PLACES = 8192
+
+
+class Scoring(NamedTuple):
+    """How the tree's scores relate to the metric's distances."""
+
+    norm: int
+    stretch: float  # a row at some distance has a norm of at most stretch × distance
+    floor: float  # added to every bound on a score, for rounding near zero
+    ranks_alike: bool  # whether scores put rows in the order of their distances, up to rounding
+    is_distance: bool  # whether the norm is the distance, to the last bit
+
+
+class Trail(NamedTuple):
+    """Working memory for one query's walk."""
+
+    query: Doubles  # embedded
+    nodes: Longs  # from the root down
+    keys: Longs  # for each of those, its children's scores with the child in the last three bits
+    scores: Doubles  # of the rows that may be among the best
+    rows: Ints
+
+
+@TypedKernel
+def search_tree(
+    space: Space,
+    tree: Tree,
+    scoring: Scoring,
+    batch: Batch,
+    queries: Ints,
+    trail: Trail,
+    found: Found,
+) -> tuple[int, int]:
+    """Returns how many nodes and leaves were scored, and how many rows were measured."""
+    k, norm = batch.k, scoring.norm
+    visits = measured = 0
+    for i in range(len(queries)):
+        query = queries[i]
+        read_row(batch.embedded, query, trail.query)
+        radius = first_radius(batch, query)
+        bound = _bound(space, scoring, radius)
+        node = depth = waiting = held = 0
+        crowded = k
+        while depth >= 0:
+            if node >= 0:
+                trail.nodes[depth] = node
+                store(trail.keys, depth * FAN, _child_keys(norm, tree, node, trail.query))
+                visits += 1
+            keys = load(trail.keys, depth * FAN, FAN)
+            node = -1
+            if bits(keys <= reinterpret(bound, np.int64) | 7):
+                nearest = least(keys)
+                store(trail.keys, depth * FAN, where(keys == nearest, VISITED, keys))
+                parent, child = trail.nodes[depth], nearest & 7
+                if tree.children[parent * FAN + child]:
+                    node = tree.children[parent * FAN + child]
+                    depth += 1
+                    continue
+                waiting = _score_leaf(norm, tree, parent * (FAN + 1) + child, trail, waiting, bound)
+                visits += 1
+                if waiting < crowded:
+                    continue
+            else:
+                depth -= 1
+                if depth >= 0:
+                    continue
+            # The list is crowded, or the walk has ended.
+            if scoring.ranks_alike and waiting >= (k if depth >= 0 else trimmed_size(k)):
+                kth = cutoff(trail.scores, waiting, k, (k >> 2) + 1, found.spare)
+                bound = min(bound, kth * WIDENING + scoring.floor)
+                waiting = keep_within(trail.scores, trail.rows, 0, waiting, bound)
+            crowded = waiting + (k >> 1) + 2
+            if depth < 0 or not scoring.ranks_alike or waiting > 2 * trimmed_size(k):
+                measured += 0 if scoring.is_distance else waiting
+                held = _settle(space, scoring, batch, query, trail, waiting, found, held, radius)
+                waiting, crowded = 0, (k >> 1) + 2
+                if held >= (k if depth >= 0 else trimmed_size(k) + LANES):
+                    held, radius = trim(found.distances, found.rows, held, k, k, found.spare)
+                    bound = min(bound, _bound(space, scoring, radius))
+        write_result(batch, query, found, held)
+    return visits, measured
+
+
+@inline
+def _bound(space: Space, scoring: Scoring, radius: float) -> float:
+    reach = scoring.stretch * screen_distance(space, radius)
+    return (reach * reach if scoring.norm == EUCLIDEAN else reach) * WIDENING + scoring.floor
+
+
+@inline
+def _add_column(norm: int, tree: Tree, column: int, sums: Any, gaps: Any) -> Any:
+    if len(tree.mismatch) and tree.mismatch[column] > 0:
+        gaps = where(gaps != 0, tree.mismatch[column], gaps)
+    return accumulate(norm & 3, sums, gaps)
+
+
+@inline
+def _child_keys(norm: int, tree: Tree, node: int, query: Doubles) -> Any:
+    sums = full(0.0, FAN)
+    for j in range(tree.columns):
+        at = (node * tree.columns + j) * 2 * FAN
+        below = load(tree.boxes, at, FAN) - query[j]
+        above = full(query[j], FAN) - load(tree.boxes, at + FAN, FAN)
+        sums = _add_column(norm, tree, j, sums, maximum(maximum(below, above), 0.0))
+    keys = reinterpret(sums, np.int64) & ~7 | convert(lane_numbers(FAN), np.int64)
+    at = node * (FAN + 1)
+    return where(load(tree.cuts, at, FAN) < load(tree.cuts, at + 1, FAN), keys, VISITED)
+
+
+@inline
+def _score_leaf(norm: int, tree: Tree, cut: int, trail: Trail, waiting: int, bound: float) -> int:
+    start = tree.cuts[cut]
+    sums = full(0.0, LEAF)
+    for j in range(tree.columns):
+        gaps = load(tree.values, j * tree.stride + start, LEAF) - trail.query[j]
+        sums = _add_column(norm, tree, j, sums, gaps)
+    within = (sums <= bound) & (lane_numbers(LEAF) < tree.cuts[cut + 1] - start)
+    append(trail.rows, waiting, load(tree.rows, start, LEAF), within)
+    return append(trail.scores, waiting, sums, within)
+
+
+@inline
+def _settle(
+    space: Space,
+    scoring: Scoring,
+    batch: Batch,
+    query: int,
+    trail: Trail,
+    waiting: int,
+    found: Found,
+    held: int,
+    radius: float,
+) -> int:
+    """Give the waiting rows their distances, and hold the ones within the radius."""
+    read_row(batch.queries, query, found.query)
+    for i in range(0, waiting, LANES):
+        store(found.rows, held + i, load(trail.rows, i, LANES))
+    if not scoring.is_distance:
+        return admit(space, found, held, waiting, radius)
+    for i in range(0, waiting, LANES):
+        scores = load(trail.scores, i, LANES)
+        unsafe = 0
+        if scoring.norm == EUCLIDEAN:
+            listed = lane_numbers(LANES) < waiting - i
+            unsafe = bits(((scores < SAFE_LOW) | (scores > SAFE_HIGH)) & listed)
+            scores = square_root(scores)
+        store(found.distances, held + i, scores)
+        while unsafe:
+            at = held + i + lowest_bit(unsafe)
+            unsafe &= unsafe - 1
+            call(
+                space.measure,
+                space,
+                found.query,
+                part(found.rows, at, 1),
+                part(found.distances, at, 1),
+            )
+    return keep_within(found.distances, found.rows, held, held + waiting, radius)
+
+
+@TypedKernel
+def locate(tree: Tree, norm: int, queries: Reals, places: Shorts, query: Doubles) -> None:
+    """Find where each query belongs in the tree's order of rows, on a scale of PLACES."""
+    scale = PLACES / len(tree.rows)
+    for i in range(len(places)):
+        read_row(queries, i, query)
+        node = 0
+        while True:
+            child = least(_child_keys(norm, tree, node, query)) & 7
+            cut = node * (FAN + 1) + child
+            node = tree.children[node * FAN + child]
+            if tree.cuts[cut + 1] - tree.cuts[cut] <= FAN * LEAF:
+                break
+        places[i] = int(tree.cuts[cut] * scale)
+
+
+@TypedKernel
+def sort_by_place(places: Shorts, order: Ints, counts: Ints) -> None:
+    for i in range(len(places)):
+        counts[places[i]] += 1
+    before = 0
+    for place in range(PLACES):
+        counts[place], before = before, before + counts[place]
+    for i in range(len(places)):
+        order[counts[places[i]]] = i
+        counts[places[i]] += 1

@@ -1,0 +1,91 @@
+"""What every way of searching offers, and the simplest one: measure every row."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nearkin.kernels.collect import BLOCK, Batch, Found, search_every_row
+from nearkin.kernels.ranking import RUN, SPARE_LANES
+from nearkin.search.metrics import Geometry
+from nearkin.search.threads import run_chunks
+
+Memory = TypeVar("Memory")
+LONGEST_KEPT_LIST = 20_000
+
+
+class Method(ABC):
+    """An exact search over a geometry's rows. Costs are nanoseconds on one thread."""
+
+    def __init__(self, geometry: Geometry, n_jobs: int | None) -> None:
+        self.geometry, self.n_jobs = geometry, n_jobs
+
+    @abstractmethod
+    def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
+        """Write the results for the batch's queries at the given positions.
+
+        `cost` is a guess at what one takes. Returns what one took, judging by the work counted.
+        """
+
+
+class EveryRow(Method):
+    def __init__(self, geometry: Geometry, n_jobs: int | None) -> None:
+        super().__init__(geometry, n_jobs)
+        self._rows = geometry.rows_at(np.arange(geometry.count, dtype=np.int32))
+
+    @staticmethod
+    def cost(geometry: Geometry, k: int) -> float:
+        return geometry.count * geometry.measuring_cost() + 100 + 25 * k
+
+    def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
+        space, length = self.geometry.space, list_length(batch.k, self.geometry.count)
+
+        def work(start: int, stop: int) -> None:
+            found = per_thread(found_lists, space.columns, length, 1)
+            search_every_row(space, self._rows, batch, queries[start:stop], found)
+
+        run_chunks(work, len(queries), cost, self.n_jobs)
+        return self.cost(self.geometry, batch.k)
+
+
+def list_length(k: int, count: int) -> int:
+    """Room for the rows that any search holds at once for one query."""
+    return min(6 * k + 1100, count) + BLOCK + SPARE_LANES
+
+
+def found_lists(columns: int, length: int, queries: int) -> Found:
+    spare = length + RUN + SPARE_LANES
+    return Found(
+        np.empty(columns),
+        np.empty(queries * length),
+        np.empty(queries * length, np.int32),
+        np.empty(spare),
+        np.empty(spare, np.int32),
+    )
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.memory: dict[Any, tuple[tuple[int, ...], Any]] = {}
+
+
+_kept = _Kept()
+
+
+def per_thread(allocate: Callable[..., Memory], *sizes: int) -> Memory:
+    """`allocate(*sizes)`, reused while this thread asks for the same: it costs a query's time."""
+    last_sizes, memory = _kept.memory.get(allocate, ((), None))
+    if last_sizes != sizes:
+        memory = allocate(*sizes)
+        if max(sizes) <= LONGEST_KEPT_LIST:
+            _kept.memory[allocate] = sizes, memory
+    return memory
+
+
+def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector load spans two."""
+    raw = np.empty(size + 16, dtype)
+    start = -raw.__array_interface__["data"][0] % 64 // raw.itemsize
+    return raw[start : start + size]

@@ -1,0 +1,118 @@
+"""The names of the metrics, and how each is searched through one of three norms."""
+
+import copy
+import math
+from collections.abc import Collection
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nearkin.errors import InputError
+from nearkin.kernels import distances
+from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, Space
+
+METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine")
+_NAMED_POWERS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
+NOTHING = np.empty(0)
+
+
+def check_metric(metric: Any, p: Any, known: Collection[str] = METRICS) -> None:
+    """Refuse an unknown metric, and a power that is not valid or that the metric would ignore."""
+    if not isinstance(metric, str) or metric not in known:
+        raise InputError(f"metric must be one of {', '.join(map(repr, known))}, not {metric!r}.")
+    if p is None:
+        return
+    if isinstance(p, bool) or not isinstance(p, Real) or not float(p) >= 1:
+        raise InputError(f"p must be a number of at least 1, not {p!r}.")
+    if metric not in ("minkowski", _NAMED_POWERS.get(float(p))):
+        raise InputError(f"p={p} has no effect with metric={metric!r}. Use metric='minkowski'.")
+
+
+class Geometry:
+    """Some rows under a metric.
+
+    `space` measures distances. To rule rows out, a search works on `embedded` in `norm`, where two
+    rows lie no farther apart than `stretch` × their `screen_distance` + `slack`.
+    """
+
+    def __init__(
+        self, points: np.ndarray, metric: str, p: float | None, mismatch: np.ndarray | None
+    ) -> None:
+        self.count, columns = points.shape
+        self._rows: np.ndarray | None = None
+        p = 2.0 if p is None else float(p)
+        self.metric = _NAMED_POWERS.get(p, metric) if metric == "minkowski" else metric
+        if metric == "hamming":
+            mismatch = np.ones(columns)
+        elif mismatch is None or not mismatch.any():
+            mismatch = NOTHING
+        elif metric in ("cosine", "haversine"):
+            raise InputError(f"The {metric} metric cannot compare categories.")
+        self.mismatch = np.ascontiguousarray(mismatch, np.float64)
+        self.points, self.embedded = self.prepare(points)
+
+        code = getattr(distances, self.metric.upper())
+        self.space = Space(
+            self.points, columns, self.mismatch, p, code, distances.measure.address(code)
+        )
+        self.norm, self.stretch, self.slack = EUCLIDEAN, 1.0, 0.0
+        self.ranks_alike = True  # whether the norm puts rows in the order of their distances
+        if code in (MANHATTAN, distances.HAMMING):
+            self.norm = MANHATTAN
+        elif code == CHEBYSHEV:
+            self.norm = CHEBYSHEV
+        elif code == MASKED:
+            self.norm, self.stretch = MASKED, columns**-0.5
+        elif code == distances.MINKOWSKI:
+            self.norm, power = _closest_norm(p)
+            self.stretch, self.ranks_alike = columns ** max(0, 1 / power - 1 / p), False
+        elif code == distances.HAVERSINE:
+            self.slack = 1e-14
+        elif code == distances.COSINE:
+            self.ranks_alike = bool(self.points.any(axis=1).all())
+        # Whether a column-by-column sum in the norm is the distance, to the last bit.
+        self.is_distance = code == self.norm and (columns < 8 or code == CHEBYSHEV)
+
+    def prepare(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows or queries as they are measured, and as they are embedded."""
+        if self.metric == "cosine":
+            rows = _unit_length(rows)
+        return rows, _on_sphere(rows) if self.metric == "haversine" else rows
+
+    def only(self, rows: np.ndarray) -> "Geometry":
+        """The same, but with only these rows to search. They keep their numbers."""
+        narrowed = copy.copy(self)
+        narrowed._rows, narrowed.count = rows, len(rows)
+        return narrowed
+
+    def rows_at(self, places: np.ndarray) -> np.ndarray:
+        """The numbers of some of the `count` rows to search."""
+        return places if self._rows is None else self._rows[places]
+
+    def measuring_cost(self) -> float:
+        """Nanoseconds to measure one row that is in the cache."""
+        each = {"minkowski": 15.0, "haversine": 20.0, "masked": 0.3}.get(self.metric, 0.08)
+        return 2.0 + each * self.space.columns
+
+
+def _closest_norm(p: float) -> tuple[int, float]:
+    if p < 1.4:
+        return MANHATTAN, 1
+    return (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
+
+
+def _unit_length(rows: np.ndarray) -> np.ndarray:
+    # Scaling by the largest value first keeps the squares in range.
+    largest = np.maximum(rows.max(axis=1), -rows.min(axis=1)).astype(np.float64)[:, None]
+    unit = rows / np.where(largest > 0, largest, 1)
+    distances.normalise(unit, unit.shape[1])
+    return unit
+
+
+def _on_sphere(places: np.ndarray) -> np.ndarray:
+    latitude, longitude = places.T.astype(np.float64)
+    radius = np.cos(latitude)
+    return np.column_stack(
+        [radius * np.cos(longitude), radius * np.sin(longitude), np.sin(latitude)]
+    )

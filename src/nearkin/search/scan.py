@@ -1,0 +1,151 @@
+"""Search by screening every row on a grid, for rows with many dimensions."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from nearkin.kernels.collect import Batch
+from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
+from nearkin.kernels.grid import EIGHT, PANEL, TILE
+from nearkin.kernels.scan import GAVE_UP, GUESSED_SHORT, Group, Stages, scan
+from nearkin.kernels.sweep import Log
+from nearkin.kernels.target import REGISTER_BYTES, VNNI
+from nearkin.search.method import (
+    EveryRow,
+    Method,
+    aligned_empty,
+    found_lists,
+    list_length,
+    per_thread,
+)
+from nearkin.search.metrics import Geometry
+from nearkin.search.screen import build_screen, word_counts
+from nearkin.search.threads import run_chunks
+
+BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
+LONGEST_BLOCK = 128  # panels
+LARGEST_GROUP = 16 * TILE
+GROWTH = 8  # from one stage to the next
+RISK = 0.002  # that a stage guesses too short a radius
+
+# Nanoseconds for one word of one row, with 64-byte registers.
+_WORD_COSTS = {EUCLIDEAN: 0.009, MANHATTAN: 0.011, CHEBYSHEV: 0.016, MASKED: 0.018}
+
+
+class Scan(Method):
+    """`parts` is the number of coordinates in a word: 4 is the quickest, and 1 the most precise."""
+
+    def __init__(self, geometry: Geometry, n_jobs: int | None, parts: int) -> None:
+        super().__init__(geometry, n_jobs)
+        self._parts = parts
+        self._screen = build_screen(geometry, parts, n_jobs)
+        self._finer: Scan | None = None
+        self._given_up = 0
+
+    @staticmethod
+    def forms(geometry: Geometry) -> tuple[int, ...]:
+        """The values of `parts` that this CPU has for the geometry, coarsest first."""
+        if geometry.norm == MASKED:
+            return (1,)
+        if geometry.norm == CHEBYSHEV or not VNNI or geometry.metric == "hamming":
+            return 2, 1
+        return 4, 2, 1
+
+    @staticmethod
+    def building_cost(geometry: Geometry) -> float:
+        return 60_000 + geometry.count * (5 + 0.7 * geometry.embedded.shape[1])
+
+    @staticmethod
+    def cost(geometry: Geometry, k: int, parts: int, measured: float) -> float:
+        """Of a query that measures so many rows."""
+        numbers, others = word_counts(geometry, parts)
+        slower = 1.6 if parts == 1 and geometry.norm == MANHATTAN else 1
+        each = 0.02 + _WORD_COSTS[geometry.norm] * slower * numbers + 0.014 * others
+        from_memory = 2 if geometry.points.nbytes > 8e6 else 1
+        measuring = measured * (8 + from_memory * geometry.measuring_cost())
+        return geometry.count * each * 64 / REGISTER_BYTES + 500 + 12 * k + measuring
+
+    def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
+        measured, marked = self._pass_over(batch, queries, cost, RISK)
+        cost = self.cost(self.geometry, batch.k, self._parts, measured / len(queries))
+        if not marked:
+            return cost
+        again = queries[batch.rows[queries, 0] == GUESSED_SHORT]
+        self._pass_over(batch, again, cost, 0)
+        lost = queries[batch.rows[queries, 0] == GAVE_UP]
+        return cost + self._search_finer(batch, lost) * len(lost) / len(queries)
+
+    def _pass_over(
+        self, batch: Batch, queries: np.ndarray, cost: float, risk: float
+    ) -> tuple[int, int]:
+        space, screen, k = self.geometry.space, self._screen, batch.k
+        length, words = list_length(k, self.geometry.count), screen.grid.words
+        stages = _stages(self.geometry.count, words, k, risk, self._parts > 1)
+        size = min(LARGEST_GROUP, len(queries) + TILE - 1, TILE + 200_000 // length) // TILE * TILE
+        counts = [(0, 0)]
+
+        def work(start: int, stop: int) -> None:
+            group = per_thread(_group, size, length, min(4 * k + 1024, length - PANEL), words)
+            found = per_thread(found_lists, space.columns, length, size)
+            counts.append(scan(space, screen, stages, batch, queries[start:stop], group, found))
+
+        run_chunks(work, len(queries), cost, self.n_jobs, grain=min(size, 4 * TILE))
+        measured, marked = map(sum, zip(*counts, strict=True))
+        return measured, marked
+
+    def _search_finer(self, batch: Batch, queries: np.ndarray) -> float:
+        """Serve the queries for which the grid is too coarse, such as those that lie outside it."""
+        if not len(queries):
+            return 0.0
+        geometry = self.geometry
+        cost = EveryRow.cost(geometry, batch.k)
+        self._given_up += len(queries)
+        if self._finer is None:
+            if self._given_up * cost < 2 * self.building_cost(geometry):
+                EveryRow(geometry, self.n_jobs).search(batch, queries, cost)
+                return self.cost(geometry, batch.k, 1, batch.k)  # what it would come to
+            self._finer = Scan(geometry, self.n_jobs, 1)
+        return self._finer.search(batch, queries, cost / 4)
+
+
+@lru_cache(maxsize=64)
+def _stages(count: int, words: int, k: int, risk: float, impatient: bool) -> Stages:
+    ends = [-(-count // PANEL)]
+    while ends[0] * PANEL > 64 * GROWTH:
+        ends.insert(0, -(-ends[0] // GROWTH))
+    ranks = [_safe_rank(k, end * PANEL / count, risk) for end in ends[:-1]] + [k]
+    block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // (4 * PANEL * words)))
+    patience = count // 16 + 4 * k + 1024 if impatient else count
+    return Stages(np.array(ends), np.array(ranks), block, patience)
+
+
+def _safe_rank(k: int, share: float, risk: float) -> int:
+    """A rank that, in a sample of this share of the rows, is seldom among the k - 1 nearest."""
+    if k * share > 100:
+        return min(k, int(k * share + 4 * math.sqrt(k * share))) if risk else k
+    rank, chance = 1, (1 - share) ** (k - 1)  # that the sample has just rank - 1 of them
+    beyond = 1 - chance
+    while rank < k and (beyond > risk or not risk):
+        chance *= (k - rank) / rank * share / (1 - share)
+        rank, beyond = rank + 1, beyond - chance
+    return rank
+
+
+def _group(size: int, length: int, room: int, words: int) -> Group:
+    entries = TILE * LONGEST_BLOCK
+    return Group(
+        stride=length,
+        room=room,
+        scores=np.empty(size * length, np.int32),
+        places=np.empty(size * length, np.int32),
+        waiting=np.empty(size, np.int64),
+        held=np.empty(size, np.int64),
+        measured=np.empty(size, np.int64),
+        radii=np.empty(size),
+        slacks=np.empty(size + EIGHT),
+        bases=np.empty(size + EIGHT, np.int32),
+        limits=np.empty(size + EIGHT, np.int32),
+        tiles=np.empty(size // TILE * words * EIGHT, np.int32),
+        log=Log(aligned_empty(entries * PANEL, np.int32), np.empty(entries, np.int32)),
+    )

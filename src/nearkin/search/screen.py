@@ -1,0 +1,129 @@
+"""Chooses the grid that a scan rounds rows onto, and packs the rows.
+
+Whatever grid is chosen, the bounds hold. A poor choice only lets more rows through.
+"""
+
+import math
+
+import numpy as np
+
+from nearkin.kernels.copying import scatter
+from nearkin.kernels.distances import EUCLIDEAN, MANHATTAN, MASKED
+from nearkin.kernels.grid import PANEL, Grid, pack
+from nearkin.kernels.scan import Screen
+from nearkin.kernels.sweep import Panels, form_of, sweep
+from nearkin.search.method import aligned_empty
+from nearkin.search.metrics import Geometry
+from nearkin.search.threads import run_chunks
+
+SAMPLE = 256
+FLOAT_LEVELS = 1e15  # keeps sums of squares within float32
+
+
+def word_counts(geometry: Geometry, parts: int) -> tuple[int, int]:
+    """How many of a row's words hold numbers, and how many hold anything else."""
+    columns, codes = geometry.embedded.shape[1], int(np.count_nonzero(geometry.mismatch))
+    presence = -(-columns // 32) if geometry.norm == MASKED else 0
+    return -(-(columns - codes) // parts), codes + presence
+
+
+def scattered(total: int, count: int) -> np.ndarray:
+    """`count` steps around range(total), in an order whose every start is spread evenly."""
+    step = int(total * (math.sqrt(5) - 1) / 2)
+    while math.gcd(step, total) != 1:
+        step += 1
+    order = np.empty(count, np.int32)
+    scatter(order, step, total)
+    return order
+
+
+def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> Screen:
+    count, points = geometry.count, geometry.embedded
+    panel_count = -(-count // PANEL)
+    order = geometry.rows_at(scattered(count, panel_count * PANEL))  # the padding repeats rows
+    grid = _grid(geometry, points[order[: min(SAMPLE, count)]], parts)
+    words = aligned_empty(len(order) * grid.words, np.int32)
+    panels = Panels(words, aligned_empty(len(order), np.int32), _penalties(geometry, grid))
+    moved = []
+
+    def work(first: int, last: int) -> None:
+        moved.append(pack(grid, points, order, words, panels.bases, first, last))
+
+    run_chunks(work, panel_count, PANEL * (4 + 0.6 * grid.columns), n_jobs)
+    return Screen(
+        grid,
+        panels,
+        order,
+        count,
+        stretch=geometry.stretch * grid.scale,
+        # The last term is for float64's rounding on the way to the grid, or float32's underflow.
+        slack=geometry.slack * grid.scale + max(moved) + (1e-18 if parts == 1 else 1e-4),
+        widening=1 + ((grid.columns + 8) * 2.0**-23 if parts == 1 else 1e-9),
+        sweep=sweep.address(form_of(grid)),
+    )
+
+
+def _grid(geometry: Geometry, sample: np.ndarray, parts: int) -> Grid:
+    columns = sample.shape[1]
+    is_code = geometry.mismatch > 0 if len(geometry.mismatch) else np.zeros(columns, bool)
+    numbers, codes = np.flatnonzero(~is_code), np.flatnonzero(is_code)
+    centre, half_width = _box(sample.T[numbers], parts)
+    largest_mismatch = float(geometry.mismatch.max(initial=0))
+
+    widest = _widest_levels(geometry.norm, columns)
+    levels = FLOAT_LEVELS if parts == 1 else widest if parts == 2 else min(127, widest)
+    if parts == 1:
+        step = max(half_width, largest_mismatch)
+    else:
+        step = max(half_width / levels, largest_mismatch / (2 * widest))
+    scale = 1 / min(max(step, 1e-290), 1e290) if step else 1.0
+    number_words, others = word_counts(geometry, parts)
+    return Grid(
+        geometry.norm,
+        parts,
+        columns,
+        numbers.astype(np.int32),
+        codes.astype(np.int32),
+        centre,
+        scale,
+        float(levels),
+        number_words,
+        number_words + others,
+    )
+
+
+def _widest_levels(norm: int, columns: int) -> int:
+    """How far from the centre coordinates may lie without a score leaving 32 bits."""
+    if norm == EUCLIDEAN:
+        return int(23_000 / math.sqrt(columns))
+    return min(16_383, 250_000_000 // columns) if norm == MANHATTAN else 16_383
+
+
+def _box(sample: np.ndarray, parts: int) -> tuple[np.ndarray, float]:
+    """The centre of each column (a row of `sample`), and a half-width that holds most values."""
+    sample.sort(axis=1)
+    known = sample.shape[1] - np.isnan(sample).sum(axis=1, keepdims=True)
+    places = ((known - 1) * np.array([0, 0.01, 0.5, 0.99, 1]) + 0.5).astype(np.intp)
+    # Halves, so that neither a sum nor a difference can overflow.
+    halves = np.take_along_axis(sample, places, axis=1).astype(np.float64) / 2
+    halves[np.isnan(halves)] = 0
+    lowest, low, median, high, highest = halves.T
+    most, everything = float((high - low).max(initial=0)), float((highest - lowest).max(initial=0))
+    most = most or everything
+    if parts == 1:
+        return 2 * median, most
+    if parts == 4 and everything > 1.3 * most:
+        return low + high, 1.3 * most
+    # Sixteen bits can afford room for the rows that the sample missed.
+    if everything > 16 * most:
+        return low + high, 16 * most
+    return lowest + highest, everything * (1.05 if parts == 4 else 2)
+
+
+def _penalties(geometry: Geometry, grid: Grid) -> np.ndarray:
+    steps = np.minimum(geometry.mismatch[grid.codes] * grid.scale, FLOAT_LEVELS)
+    if grid.parts > 1:
+        steps = np.minimum(steps, 2 * _widest_levels(grid.norm, grid.columns))
+    if grid.norm in (EUCLIDEAN, MASKED):
+        steps = steps**2 / (1 if grid.parts == 1 else 2)
+    return steps.astype(np.float32).view(np.int32) if grid.parts == 1 else steps.astype(np.int32)

@@ -1,0 +1,103 @@
+"""A fixed set of rows, and the plans for searching it."""
+
+import math
+
+import numpy as np
+
+from nearkin.kernels.collect import Batch
+from nearkin.kernels.twins import add_twins, link_twins
+from nearkin.search.method import EveryRow, found_lists, list_length, per_thread
+from nearkin.search.metrics import NOTHING, Geometry
+from nearkin.search.planner import PROBES, Plan, Planner
+from nearkin.search.scan import Scan
+from nearkin.search.screen import scattered
+from nearkin.search.threads import run_chunks
+
+MANY_TWINS = 8  # for the average row, from which on it pays to search only distinct rows
+
+
+class Segment:
+    """Builds nothing until the queries so far would have paid for it.
+
+    Threads may search it at once. At worst, two of them build the same structure.
+    """
+
+    def __init__(self, geometry: Geometry, algorithm: str, n_jobs: int | None) -> None:
+        self.geometry, self._algorithm, self._n_jobs = geometry, algorithm, n_jobs
+        self._queries = 0
+        self._searched: Geometry | None = None  # all rows, or only the distinct ones
+        self._following: np.ndarray | None = None  # in that case, each row's next twin
+        # By the size of k: a plan, and the number of queries at which to think again.
+        self._plans: dict[int, tuple[Plan, int]] = {}
+
+    def search(
+        self,
+        queries: np.ndarray,
+        radii: np.ndarray,
+        distances: np.ndarray,
+        rows: np.ndarray,
+    ) -> None:
+        """Fill the results with each query's nearest rows, within its radius if there are any."""
+        count, k = rows.shape
+        batch = Batch(*self.geometry.prepare(queries), radii, k, distances, rows)
+        self._queries += count
+        size = k.bit_length() * (-1 if len(radii) else 1)
+        plan, expiry = self._plans.get(size, (None, 0))
+        if plan is None or self._queries >= expiry:
+            plan = self._plan(batch)
+            self._plans[size] = plan, 4 * self._queries
+        plan.method.search(batch, np.arange(count, dtype=np.int32), plan.cost)
+        if plan.method.geometry.count < self.geometry.count:
+            self._add_twins(batch)
+
+    def _plan(self, batch: Batch) -> Plan:
+        geometry = self.geometry
+        if self._searched is None:
+            cost = EveryRow.cost(geometry, batch.k)
+            cheap = self._queries * cost < 2 * Scan.building_cost(geometry)
+            if cheap and self._algorithm != "kd_tree":
+                return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
+            self._searched = self._distinct() if self._has_many_twins() else geometry
+        built = {plan.name: plan.method for plan, _ in list(self._plans.values())}
+        planner = Planner(self._searched, self._algorithm, self._n_jobs, built)
+        return planner.plan(self._probes(batch), self._queries)
+
+    def _probes(self, batch: Batch) -> Batch:
+        """A few of the batch's queries, or some stored rows if it has too few to judge by."""
+        queries, embedded, radii = batch.queries, batch.embedded, batch.radii
+        if len(queries) < PROBES // 4:
+            queries, embedded = self.geometry.points, self.geometry.embedded
+            radii = np.full(len(queries), radii.max()) if len(radii) else NOTHING
+        chosen = scattered(len(queries), min(len(queries), PROBES))
+        shape = len(chosen), batch.k
+        radii = radii[chosen] if len(radii) else NOTHING
+        results = np.empty(shape), np.empty(shape, np.int64)
+        return Batch(queries[chosen], embedded[chosen], radii, batch.k, *results)
+
+    def _has_many_twins(self) -> bool:
+        points = self.geometry.points
+        size = min(len(points), 4 * math.isqrt(len(points)))
+        _, following = _link(points[scattered(len(points), size)])
+        repeats = int(np.count_nonzero(following >= 0))
+        return 2 * repeats * len(points) >= MANY_TWINS * size**2
+
+    def _distinct(self) -> Geometry:
+        slots, self._following = _link(self.geometry.points)
+        return self.geometry.only(np.sort(slots[slots >= 0]))
+
+    def _add_twins(self, batch: Batch) -> None:
+        following, length = self._following, list_length(batch.k, self.geometry.count)
+
+        def work(start: int, stop: int) -> None:
+            add_twins(following, batch, start, stop, per_thread(found_lists, 0, length, 1))
+
+        run_chunks(work, len(batch.rows), 40 + 10 * batch.k, self._n_jobs)
+
+
+def _link(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count, columns = points.shape
+    slots, following = np.full(2 * count, -1, np.int32), np.empty(count, np.int32)
+    step = 1 + 10_000_000 // (columns + 10)  # short calls let Ctrl-C through
+    for stop in range(count, 0, -step):
+        link_twins(points, columns, slots, following, max(0, stop - step), stop)
+    return slots, following

@@ -1,0 +1,156 @@
+"""Every way of searching, forced in turn, against the oracle. test_builds.py repeats this file."""
+
+import naive_search
+import numpy as np
+import pytest
+from awkward_points import KINDS, points_and_queries
+
+from nearkin.kernels.collect import Batch
+from nearkin.search import scan
+from nearkin.search.method import EveryRow
+from nearkin.search.metrics import NOTHING, Geometry
+from nearkin.search.scan import Scan
+from nearkin.search.tree import KdTree
+
+NORMS = ["euclidean", "manhattan", "chebyshev"]
+
+
+def every_method(geometry):
+    yield EveryRow(geometry, 1)
+    if geometry.metric != "masked":
+        yield KdTree(geometry, 1)
+    for parts in Scan.forms(geometry):
+        yield Scan(geometry, 1, parts)
+
+
+def search(method, queries, k, radii=NOTHING):
+    shape = len(queries), k
+    results = np.empty(shape), np.empty(shape, np.int64)
+    batch = Batch(*method.geometry.prepare(queries), radii, k, *results)
+    method.search(batch, np.arange(len(queries), dtype=np.int32), 0)
+    return results
+
+
+def assert_exact(points, queries, ks, metric, mismatch=None):
+    distances, rows = naive_search.nearest(
+        points, queries, max(ks), metric=metric, mismatch=mismatch
+    )
+    for method in every_method(Geometry(points, metric, None, mismatch)):
+        for k in ks:
+            found = search(method, queries, k)
+            np.testing.assert_array_equal(found[1], rows[:, :k], err_msg=f"{method}, k={k}")
+            np.testing.assert_array_equal(found[0], distances[:, :k], err_msg=f"{method}, k={k}")
+
+
+@pytest.mark.parametrize("metric", NORMS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_awkward_data(kind, metric):
+    for rows, columns in [(4500, 3), (2500, 21)]:
+        assert_exact(*points_and_queries(kind, rows, columns), (1, 10, 65), metric)
+
+
+@pytest.mark.parametrize("metric", [*NORMS, "hamming"])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_shapes_types_and_categories(seed, metric):
+    rng = np.random.default_rng(seed)
+    rows, columns = int(rng.choice([1, 2, 33, 64, 65, 700, 3000])), int(rng.integers(1, 70))
+    kind = str(rng.choice(["normal", "ties", "heavy tails", "offset", "unequal spread"]))
+    points, queries = points_and_queries(kind, rows, columns, int(rng.integers(1, 15)), seed)
+    mismatch = None
+    if seed % 2 and metric != "hamming":
+        mismatch = (rng.random(columns) < seed / 11) * 10.0 ** rng.uniform(-2, 2, columns)
+        codes, levels = mismatch > 0, int(rng.choice([2, 10, 5000]))
+        points[:, codes] = rng.integers(levels, size=(rows, codes.sum()))
+        queries[:, codes] = rng.integers(-1, levels, size=(len(queries), codes.sum()))
+    points = points.astype(rng.choice(["f4", "f8"]))
+    queries = queries.astype(rng.choice(["f4", "f8"]))
+    assert_exact(points, queries, (1, int(rng.integers(rows)) + 1, rows), metric, mismatch)
+
+
+@pytest.mark.parametrize("metric", NORMS)
+def test_queries_far_outside_the_rows(metric):
+    points, queries = points_and_queries("normal", 3000, 12, queries=60)
+    assert_exact(points, queries * np.logspace(0, 40, 60)[:, None], (5,), metric)
+
+
+@pytest.mark.parametrize("metric", NORMS)
+def test_rows_that_all_round_toward_the_query(metric):
+    # Corners of the box put every rounding error and every sum at its extreme.
+    rng = np.random.default_rng(0)
+    table = rng.choice([-1.0, 1.0], size=(2020, 120)) * (1 - 0.008 * rng.random((2020, 1)))
+    assert_exact(table[:2000], np.vstack([table[2000:], -table[:5]]), (3, 2000), metric)
+
+
+@pytest.mark.parametrize("metric", NORMS)
+@pytest.mark.parametrize("kind", ["normal", "ties", "tight clusters", "offset"])
+def test_a_radius_includes_its_boundary(kind, metric):
+    points, queries = points_and_queries(kind, 2000, 6)
+    distances, rows = naive_search.nearest(points, queries, 30, metric=metric)
+    radii = distances[:, 7].copy()
+    inside = distances <= radii[:, None]
+    for method in every_method(Geometry(points, metric, None, None)):
+        found = search(method, queries, 30, radii)
+        np.testing.assert_array_equal(found[1], np.where(inside, rows, -1))
+        np.testing.assert_array_equal(found[0], np.where(inside, distances, np.inf))
+
+
+def test_a_guess_that_falls_short_is_searched_again(monkeypatch):
+    monkeypatch.setattr(scan, "RISK", 0.95)
+    assert_exact(*points_and_queries("normal", 6000, 10, queries=50), (40,), "euclidean")
+
+
+@pytest.mark.parametrize(
+    ("metric", "p"),
+    [("minkowski", 1.2), ("minkowski", 1.7), ("minkowski", 3), ("minkowski", 40), ("cosine", None)],
+)
+@pytest.mark.parametrize("kind", ["normal", "heavy tails", "tiny", "huge", "ties"])
+def test_metrics_that_are_screened_by_another_norm(kind, metric, p):
+    for columns in (3, 11):
+        points, queries = points_and_queries(kind, 1500, columns)
+        if kind == "heavy tails":
+            points[5] = queries[3] = 0
+        assert_close_to_oracle(points, queries, 12, metric, p)
+
+
+@pytest.mark.parametrize("spread", [1, 1e-7])
+def test_haversine(spread):
+    places = np.random.default_rng(0).uniform(-1, 1, (2020, 2)) * [np.pi / 2, np.pi] * spread
+    places[:2] = [np.pi / 2, 0], [0, np.pi]
+    for k in (4, 2000):
+        assert_close_to_oracle(places[:2000], places[1995:], k, "haversine", None)
+
+
+def assert_close_to_oracle(points, queries, k, metric, p):
+    """The oracle rounds these metrics in its own way, but all methods must agree to the bit."""
+    expected, _ = naive_search.nearest(points, queries, k, metric=metric, p=p)
+    first, *others = (
+        search(m, queries, k) for m in every_method(Geometry(points, metric, p, None))
+    )
+    tolerance = {"rtol": 1e-11, "atol": 1e-15 * (metric == "cosine")}
+    np.testing.assert_allclose(first[0], expected, **tolerance)
+    for query, distances, rows in zip(queries, *first, strict=True):
+        actual = naive_search.distances_to(points[rows], query, metric, p)
+        np.testing.assert_allclose(distances, actual, **tolerance)
+        assert len(set(rows)) == k
+    for other in others:
+        np.testing.assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("kind", ["normal", "ties", "offset", "outliers", "tight clusters"])
+@pytest.mark.parametrize("columns", [2, 9, 40])
+def test_missing_cells(kind, columns):
+    rng = np.random.default_rng(1)
+    points, queries = points_and_queries(kind, 2000, columns)
+    mismatch = np.where(np.arange(columns) % 3 == 1, 0.8, 0) if kind == "ties" else None
+    for table in (points, queries):
+        table[rng.random(table.shape) < 0.3] = np.nan
+    distances, rows = naive_search.nearest(points, queries, 9, metric="masked", mismatch=mismatch)
+    for method in every_method(Geometry(points, "masked", None, mismatch)):
+        found = search(method, queries, 9)
+        np.testing.assert_array_equal(found[1], np.where(np.isnan(distances), -1, rows))
+        np.testing.assert_array_equal(found[0], np.where(np.isnan(distances), np.inf, distances))
+
+
+def test_the_tree_stays_shallow_on_rows_that_double():
+    points = np.repeat(2.0 ** np.arange(-1000, 1000), 3)[:, None]
+    assert_exact(points, points[::301] * 1.1, (4,), "manhattan")

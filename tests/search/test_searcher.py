@@ -1,0 +1,105 @@
+import tracemalloc
+
+import naive_search
+import numpy as np
+import pytest
+from awkward_points import KINDS, points_and_queries
+
+from nearkin.search import searcher as searcher_module
+from nearkin.search.searcher import Searcher
+
+assert_equal = np.testing.assert_array_equal
+
+
+def plans(searcher):
+    return {plan.name for segment in searcher._segments for plan, _ in segment._plans.values()}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("columns", [2, 14])
+def test_results_ignore_algorithm_batch_and_threads(kind, columns):
+    points, queries = points_and_queries(kind, 3000, columns, queries=400)
+    distances, rows = Searcher(points, n_jobs=1).query(queries, 20)
+    assert_equal((distances[:30], rows[:30]), naive_search.nearest(points, queries[:30], 20))
+    for algorithm, n_jobs in [("auto", 3), ("brute", 2), ("kd_tree", 2)]:
+        searcher = Searcher(points, algorithm=algorithm, n_jobs=n_jobs)
+        for part in (slice(1), slice(1, 8), slice(None), slice(9, 10)):
+            assert_equal(searcher.query(queries[part], 20), (distances[part], rows[part]))
+
+
+@pytest.mark.parametrize("kind", ["normal", "ties", "duplicates", "constant"])
+@pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
+def test_radius(kind, algorithm):
+    points, queries = points_and_queries(kind, 2500, 4, queries=200)
+    radii = np.resize([0, 0.3, 1, 1, 2, np.inf, 0.5], len(queries))
+    distances, rows, offsets = Searcher(points, algorithm=algorithm).query_radius(queries, radii)
+    for i in range(len(queries)):
+        run = slice(offsets[i], offsets[i + 1])
+        assert_equal((distances[run], rows[run]), naive_search.within(points, queries[i], radii[i]))
+
+
+@pytest.mark.parametrize("kind", ["normal", "ties"])
+def test_adding_equals_building_afresh(kind):
+    points, queries = points_and_queries(kind, 9000, 3, queries=40)
+    points[:5000] = points[:5000].astype(np.float32)
+    searcher, count = Searcher(points[:5000].astype(np.float32)), 5000
+    for more in [0, 1, 1, 300, 2, 5, 40, 1, 3000, 1, 649]:
+        searcher.add(points[count : count + more])
+        count += more
+        assert_equal(searcher.query(queries, 70), naive_search.nearest(points[:count], queries, 70))
+        distances, rows, _ = searcher.query_radius(queries[:1], 1.0)
+        assert_equal((distances, rows), naive_search.within(points[:count], queries[0], 1.0))
+
+
+def test_adding_one_row_at_a_time_seldom_rebuilds(monkeypatch):
+    indexed, geometry = [], searcher_module.Geometry
+    monkeypatch.setattr(
+        searcher_module,
+        "Geometry",
+        lambda *given: indexed.append(len(given[0])) or geometry(*given),
+    )
+    points, queries = points_and_queries("normal", 22_000, 3, queries=1)
+    searcher = Searcher(points[:20_000])
+    for row in range(20_000, 22_000):
+        searcher.add(points[row : row + 1])
+        searcher.query(queries, 1)
+    assert sum(size >= 20_000 for size in indexed) == 1
+    assert sum(indexed) < 300 * 2000
+
+
+@pytest.mark.parametrize(
+    ("kind", "columns", "expected"),
+    [("normal", 2, "tree"), ("normal", 30, "scan"), ("low rank", 16, "tree")],
+)
+def test_the_choice_follows_the_data_and_the_load(kind, columns, expected):
+    points, queries = points_and_queries(kind, 150_000, columns, queries=6000)
+    searcher = Searcher(points)
+    searcher.query(queries[:1], 5)
+    assert plans(searcher) == {"every row"}
+    searcher.query(queries, 5)
+    assert plans(searcher).pop().startswith(expected)
+
+
+def test_no_columns_means_all_rows_tie():
+    assert_equal(Searcher(np.empty((4, 0))).query(np.empty((1, 0)), 2), [[[0, 0]], [[0, 1]]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "dtype", "queries"),
+    [
+        ("normal", (400_000, 3), "f8", 1_000_000),
+        ("normal", (100_000, 32), "f4", 3000),
+        ("heavy tails", (100_000, 32), "f4", 600),
+        ("duplicates", (100_000, 32), "f4", 3000),
+    ],
+)
+def test_memory_stays_within_one_and_a_half_times_the_data(kind, shape, dtype, queries):
+    points, queries = (t.astype(dtype) for t in points_and_queries(kind, *shape, queries=queries))
+    Searcher(points, n_jobs=2).query(queries[:3000], 2)  # compiling is not counted
+    tracemalloc.start()
+    try:
+        distances, rows = Searcher(points, n_jobs=2).query(queries, 2)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak - distances.nbytes - rows.nbytes < 1.5 * points.nbytes
