@@ -118,7 +118,8 @@ class Typist:
             else:
                 read = {"number": self._numbers, "date": self._dates, "category": self._labels}
                 values = read[column.kind](cells)
-        self._describe(values, position)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._describe(values, position)
         return column, values
 
     def _can_take(self, values: NDArray[Any], kind: str | None) -> bool:

@@ -99,6 +99,9 @@ def parquet_chunks(stream: IO[bytes], origin: Origin, size: int | None) -> Itera
         file = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         origin.header = file.schema_arrow.names
         origin.names, origin.line_word = distinct_names(origin.header), "row"
+        for name, column in zip(origin.names, file.schema_arrow, strict=True):
+            if arrow.types.is_dictionary(column.type):
+                origin.declared[name] = "category"
         first = 1
         whole = size is None or not file.metadata.num_rows
         for batch in [file.read()] if whole else file.iter_batches(size, use_threads=False):
@@ -116,16 +119,23 @@ class ArrowRows(Rows):
         column = self.batch.column(position)
         if str(column.type).startswith("decimal"):
             column = column.cast("float64", safe=False)
+        if "string" in str(column.type):
+            return None
         series = column.to_pandas(date_as_object=False)
         if series.dtype.kind == "M":
             return pd.to_datetime(series, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
         return series.to_numpy() if series.dtype.kind in "iuf" else None
 
     def text(self, positions: Sequence[int]) -> list[pd.Series]:
-        return [pd.Series(self._spell(position), dtype=object) for position in positions]
+        return [self._text(self.batch.column(position)) for position in positions]
 
-    def _spell(self, position: int) -> list[str]:
-        column = self.batch.column(position)
+    def _text(self, column: Any) -> pd.Series:
+        name = str(column.type)
+        if name.startswith(("string", "large_string", "int", "uint", "dictionary<values=string")):
+            return column.cast("large_string").fill_null("").dictionary_encode().to_pandas()
+        return pd.Series(self._spell(column), dtype=object)
+
+    def _spell(self, column: Any) -> list[str]:
         if column.type == "double":
             return numbers.spell(column.to_numpy(zero_copy_only=False).tolist())
         if column.type == "float":  # str() of a NumPy float32 is its own shortest form

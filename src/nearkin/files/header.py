@@ -131,7 +131,7 @@ class _Sample:
         ]
         are_new = 2 * sum(repeats) < len(repeats) or not any(repeats)
         if not self.valued:
-            return are_new
+            return are_new and any(map(is_word, row))
         cells = {at: row[at] for at in self.valued if at < len(row) and row[at]}
         words = sum(
             is_word(cell) or self._has_odd_unit(cell, self.columns[at])

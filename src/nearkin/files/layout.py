@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from nearkin.errors import InputError
 from nearkin.files.cells import Row, by_column, is_value, reach
 from nearkin.files.header import MOST_TITLE_LINES, fit_header, locate
+from nearkin.files.labels import fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
 from nearkin.limits import check_columns
 
@@ -82,7 +83,7 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
     """Rows of one length and cells that are numbers both speak for a separator."""
     rows = [row for _, row in dialect.split(lines) if "".join(row).strip()]
     lengths = Counter(len(row) for row in rows if len(row) > 1)
-    if not lengths or (2 * lengths.total() < len(rows) and len(rows[-1]) == 1):
+    if not lengths or (2 * lengths.total() <= len(rows) and len(rows[-1]) == 1):
         return 0
     width, alike = lengths.most_common(1)[0]
     cells = [cell.strip() for row in rows[-20:] for cell in row[:50]]
@@ -96,11 +97,19 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
     return 0 if is_prose or unsplit > 0.3 else evenness + values - 0.1
 
 
-def _find_dialect(lines: list[str]) -> Dialect:
+def _find_dialect(lines: list[str], expected: Expected | None) -> Dialect:
     lines = lines[: MOST_TITLE_LINES + 100]
-    text = "".join(lines)
-    dialects = [dialect_for(separator, text[:100_000]) for separator in _SEPARATORS]
+    text = "".join(lines)[:100_000]
+    dialects = [dialect_for(separator, text) for separator in _SEPARATORS]
     scores = [_plausibility(dialect, lines) for dialect in dialects]
+    if expected and lines:  # a row or two say little, but the model's own columns do
+        width = len(expected.conventions.get("columns", expected.kinds))
+        names = set(map(fold_name, expected.kinds))
+        for at, dialect in enumerate(dialects):
+            row = next(dialect.split(lines))[1]
+            fits = len(row) in (width, width - 1) and len(row) > 1
+            scores[at] += fits * (dialect.separator == expected.conventions.get("separator"))
+            scores[at] += 3 * names.issubset(map(fold_name, row))
     return dialects[scores.index(max(scores))] if max(scores) else dialect_for(",", text)
 
 
@@ -111,7 +120,7 @@ def find_layout(text: str, source: str, options: ReadOptions, expected: Expected
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         skipped, separator = max(skipped, 1), separator or declared[1]
     body = lines[skipped:]
-    dialect = dialect_for(separator, text[:100_000]) if separator else _find_dialect(body)
+    dialect = dialect_for(separator, text[:100_000]) if separator else _find_dialect(body, expected)
     ends, rows = [skipped], []
     for used, row in dialect.split(body):
         ends.append(skipped + used)

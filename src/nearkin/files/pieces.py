@@ -17,6 +17,7 @@ from nearkin.files.options import WHITESPACE
 from nearkin.files.source import Text
 
 _TAIL = 1 << 15  # the end of a file is cut off and sifted for a footer
+_LONGEST_CELL = 1 << 20  # of those with line breaks
 _TOTAL = re.compile(
     r"(grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|suma|итого|всего|合计|合計", re.I
 )
@@ -47,22 +48,29 @@ def count(data: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
+def _outside_quotes(data: bytes, end: int, quote: str) -> int:
+    """The last start of a line up to `end` that is not within a quoted cell."""
+    mark = quote.encode()
+    if mark not in data or not count(data[:end], quote) % 2:
+        return end
+    start = end
+    while start > max(end - _LONGEST_CELL, 0):
+        stop, start = start, data.rfind(b"\n", 0, start - 1) + 1
+        if data.count(mark, start, stop) % 2:
+            return start
+    return end  # the odd quote was a stray, as in 5" disk
+
+
 def cut(head: str, text: Text, size: int, layout: Layout) -> Iterator[Piece]:
     """The pieces of `head` followed by the rest of `text`."""
-    quote = layout.dialect.quote
     line = layout.start + 1
     data = "".join(split_lines(head)[layout.start :]).encode()
     while True:
         more = text.read(size)
         if len(more) < _TAIL:
             data, more = data + more, b""
-        # A quoted cell may hold line breaks, so a piece ends only after an even number of quotes.
         end = len(data) if more else data.rfind(b"\n", 0, max(len(data) - _TAIL, 0)) + 1
-        if quote.encode() in data and count(data[:end], quote) % 2:
-            start = data.rfind(b"\n", 0, max(data.rfind(quote.encode(), 0, end), 0)) + 1
-            while start and end - start < size // 2 and not count(data[start:end], quote) % 2:
-                start = data.rfind(b"\n", 0, start - 1) + 1
-            end = start if end - start < size // 2 else end  # or it was a stray, as in 5" disk
+        end = _outside_quotes(data, end, layout.dialect.quote)
         if end:
             piece = Piece(data[:end], first_line=line)
             piece.length = piece.count("\n")

@@ -74,6 +74,7 @@ class _Reading:
         self.trained = expected.conventions if expected else {}
         self.missing = {*map(labels.tidy, options.missing), *self.trained.get("missing", ())}
         self.notes: list[str] = []
+        self.evident: str | None = None
         self.typist: Typist | None = None
 
     def tables(self, size: int | None) -> Iterator[Table]:
@@ -135,14 +136,8 @@ class _Reading:
         else:
             origin.names = labels.distinct_names(layout.header)
         typist = self._prepare()
-        glance = [set(cells[:100]) for cells in layout.sample]
-        trained = (
-            self.trained.get("decimal")
-            if self.trained.get("separator") == origin.separator
-            else None
-        )
-        evident = numbers.evident_decimal(chain.from_iterable(glance))
-        origin.decimal = self.options.decimal or ("." if is_sheet else evident or trained)
+        origin.decimal = self._decimal(layout)
+        origin.decimal = self.options.decimal or ("." if is_sheet else origin.decimal)
         typist.file_day_first = dates.evident_day_first(chain.from_iterable(layout.sample[:200]))
         as_text = {
             position
@@ -152,6 +147,15 @@ class _Reading:
         parser = Parser(layout, origin, as_text, self.missing)
         piece = _piece_size(size, layout.width)
         yield from parser.chunks(cut(head, text, piece, layout), size)
+
+    def _decimal(self, layout: Layout) -> str | None:
+        """The mark that the first rows show; the training file's, if this one is like it."""
+        cells = {cell for column in layout.sample for cell in column[:100]}
+        self.evident = numbers.evident_decimal(cells)
+        alike = self.evident in (None, self.trained.get("evident_decimal"))
+        if alike and self.trained.get("separator") == self.origin.separator:
+            return self.trained.get("decimal")
+        return self.evident
 
     def _head(self, text: Text) -> str:
         source, wanted = self.origin.source, (self.options.skip_lines or 0) + 30
@@ -249,6 +253,7 @@ class _Reading:
             "header": self.origin.header is not None,
             "separator": self.origin.separator,
             "decimal": self.origin.decimal or next(marks, None),
+            "evident_decimal": self.evident,
             "missing": sorted(self.missing),
             "day_first": {c.name: c.day_first for c in columns if c.day_first is not None},
             "unit": {c.name: list(c.unit) for c in columns if c.unit != numbers.NO_UNIT},

@@ -1,6 +1,5 @@
 """Writes tables: a file's own cells as typed, with new columns or filled gaps."""
 
-import csv
 import gzip
 import io
 import re
@@ -32,17 +31,13 @@ class TextOutput(Output):
 
     def write(self, part: Part) -> None:
         if self.header:
-            self._put(self._join([part.names]))
+            self._put_columns([self._fields([name]) for name in part.names])
             self.header = False
-        table = part.table
-        lines = table.rows.verbatim(self.separator) if table and part.filled is None else None
-        added = [spell(values) for values in part.added]
-        if lines is None:
-            self._put(self._join(zip(*part.cells(), *added, strict=True)))
-            return
-        # The input's lines pass through, which is several times faster than spelling them again.
-        fields = [lines, *map(self._fields, added)]
-        self._put(b"\n".join(map(self.separator.encode().join, zip(*fields, strict=True))) + b"\n")
+        # Passing the input's lines through is several times faster than spelling them again.
+        table = part.table if part.filled is None else None
+        lines = table.rows.verbatim(self.separator) if table else None
+        typed = [lines] if lines else list(map(self._fields, part.cells()))
+        self._put_columns(typed + [self._fields(spell(values)) for values in part.added])
 
     def _fields(self, cells: list[str]) -> list[bytes]:
         special = re.compile(f'["\r\n{re.escape(self.separator)}]').search
@@ -50,10 +45,10 @@ class TextOutput(Output):
             cells = ['"' + c.replace('"', '""') + '"' if special(c) else c for c in cells]
         return list(map(str.encode, cells))
 
-    def _join(self, rows: Any) -> bytes:
-        text = io.StringIO()
-        csv.writer(text, delimiter=self.separator, lineterminator="\n").writerows(rows)
-        return text.getvalue().encode()
+    def _put_columns(self, columns: list[list[bytes]]) -> None:
+        lines = map(self.separator.encode().join, zip(*columns, strict=True))
+        # A row of one empty cell is quoted, or it would be taken for a blank line.
+        self._put(b"\n".join([*(line or b'""' for line in lines), b""]))
 
     def _put(self, data: bytes) -> None:
         if self.encoding in ("utf-8", "ascii"):
