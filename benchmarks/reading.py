@@ -19,6 +19,7 @@ import pandas as pd
 from nearkin.files.tables import Expected, open_writer, read_chunks, read_table
 
 BLOCK = 100_000
+LEVELS = {"x15": 3000, "x16": 100, "x17": 20, "x18": 5, "x19": 2}
 
 
 def block(shape, rng):
@@ -26,15 +27,16 @@ def block(shape, rng):
     frame = pd.DataFrame(rng.normal(size=(BLOCK, 20)) * 10).add_prefix("x")
     if shape != "full precision":
         frame = frame.round(4)
-    if shape in ("mixed", "mixed with dates"):
+    if shape in ("mixed", "mixed, dates and ids"):
         for name in frame.columns[:4]:
             frame[name] = rng.integers(0, 1000, BLOCK)
         for name in frame.columns[4:8]:
             frame[name] = frame[name].mask(rng.random(BLOCK) < 0.1)
-        for name, levels in zip(frame.columns[15:], (3000, 100, 20, 5, 2), strict=True):
+        for name, levels in LEVELS.items():
             frame[name] = rng.choice([f"level_{i}" for i in range(levels)], BLOCK)
-    if shape == "mixed with dates":
-        frame["x0"] = np.datetime64("2015-01-01") + rng.integers(0, 3000, BLOCK)
+    if shape == "mixed, dates and ids":
+        frame["x0"] = np.datetime64("2015-01-01T00:00:00") + rng.integers(0, 10**8, BLOCK)
+        frame["x1"] = [f"user-@-{row}" for row in range(BLOCK)]  # `save` numbers the blocks at @
     return frame
 
 
@@ -55,14 +57,17 @@ def save(path, shape, rows):
     if path.suffix == ".gz":
         header, body = gzip.compress(header), gzip.compress(body, 1)
     with path.open("wb") as file:
-        file.writelines([header, *[body] * (rows // BLOCK)])
+        file.write(header)
+        for copy in range(rows // BLOCK):
+            file.write(body if path.suffix == ".gz" else body.replace(b"@", b"%d" % copy))
 
 
 def stream(path):
     """What `predict` does with files: read in chunks, add a column, write."""
     kinds = {f"x{i}": "number" if i < 15 else "category" for i in range(20)}
+    levels = {name: [f"level_{i}" for i in range(n)] for name, n in LEVELS.items()}
     with open_writer(os.devnull) as writer:
-        for chunk in read_chunks(path, expected=Expected(kinds)):
+        for chunk in read_chunks(path, expected=Expected(kinds, levels)):
             writer.write(chunk, {"prediction": chunk.frame["x19"]})
 
 
@@ -75,7 +80,7 @@ def seconds(job, path):
 def measure_time(folder):
     path = folder / "table.csv"
     print("| Table | pandas.read_csv | nearkin | Ratio |\n|---|---|---|---|")
-    for shape in ("four decimals", "full precision", "mixed with dates", "mixed"):
+    for shape in ("four decimals", "full precision", "mixed, dates and ids", "mixed"):
         save(path, shape, 1_000_000)
         turns = [[seconds(job, path) for job in (pd.read_csv, read_table)] for _ in range(5)]
         peer, ours = np.min(turns, axis=0)

@@ -164,3 +164,33 @@ def test_columns_are_found_in_any_case_or_suggested(read):
         table.column("MAX")
     with pytest.raises(InputError, match="Did you mean 'Body mass'"):
         table.column("bodymas")
+
+
+@pytest.mark.parametrize(
+    ("late", "value"),
+    [("", pd.NaT), ("NA", pd.NaT), ("2 Jan 2024", pd.Timestamp("2024-01-02"))],
+)
+def test_an_odd_date_far_down_a_column_of_iso_dates(column, small_pieces, late, value):
+    day = "2024-01-31 10:30"
+    values = column([day] * 90 + [late] + [day] * 90)[0].tolist()
+    assert values == [pd.Timestamp(day)] * 90 + [value] + [pd.Timestamp(day)] * 90
+
+
+@pytest.mark.parametrize("late", ["today", "2024-13-01", "2024-01-31 and on", "2024"])
+def test_a_word_far_down_a_column_of_iso_dates(column, small_pieces, late):
+    with pytest.raises(InputError, match=f"line 92, column 'x': '{late}' is not a date"):
+        column(["2024-01-31"] * 90 + [late] + ["2024-01-31"] * 90)
+
+
+def test_labels_that_turn_numeric_far_down_keep_their_spelling(column, small_pieces):
+    cells = [f"a{i}" for i in range(400)] + ["007", "1.50", "true"] * 20 + ["007"] * 200
+    assert column(cells, category=["x"])[0].tolist() == cells
+
+
+@pytest.mark.parametrize(("levels", "kind"), [(120_000, "ignored"), (90_000, "category")])
+def test_identifiers_in_a_long_table(column, levels, kind):
+    assert column([f"k{i % levels}" for i in range(120_000)])[1].kind == kind
+
+
+def test_numbers_that_may_be_dates_are_noted(column):
+    assert "--date" in column([45322, 45400], name="Order date")[2]

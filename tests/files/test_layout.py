@@ -190,3 +190,29 @@ def test_encodings(read):
     assert list(read("é,b\n1,2\n".encode("cp437"), encoding="cp437").frame) == ["é", "b"]
     with pytest.raises(InputError, match="--encoding"):
         read(content.encode("cp1251"), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("Exported,2024\n\nx,y\n" + "1.5,2\n" * 9, "x y"),
+        ("Sales, north, 2024, draft, v2\nx,y,z\n" + "1.5,2,a\n" * 9, "x y z"),
+        ("Measurements taken in spring\n\nx y z\n" + "1.5 2 a\n" * 9, "x y z"),
+        ("# x y z\n" + "1.5 2 3\n" * 9, "x y z"),
+        ("tags\tn\n" + "1,2,3\t4\n" * 9, "tags n"),
+        ("kind,400.5,401,402\n" + "a,.1,.2,.3\n" * 9, "kind 400.5 401 402"),
+        ("5m,10m\n" + "1,2\n" * 9, "5m 10m"),
+        ("x,y\n-,-\n" + "1,2\n" * 9, "x y"),
+        ("k,x,y\n" + "a,1,2\n" * 9 + "\nAverage,1,2\n(9 rows)\n", "k x y"),
+        ("x,y,text\n" + '1,2,"a, b, c\nd, e, f"\n' * 9, "x y text"),
+    ],
+)
+def test_nine_rows_among_distractions(read, content, names):
+    table = read(content)
+    assert (list(table.frame), len(table)) == (names.split(), 9)
+
+
+@pytest.mark.parametrize("last", ["a,b", "a,b,c,4"])
+def test_a_faulty_last_row_is_no_footer(read, last):
+    with pytest.raises(InputError, match="line 11: the row has"):
+        read("k,c,x\n" + "a,b,1\n" * 9 + last)

@@ -164,3 +164,16 @@ def test_a_real_file_with_a_broken_cell(data_folder):
     frame = read_table(path, ReadOptions(missing=["14.6 9"])).frame
     assert frame.shape == (244, 14)
     assert set(frame["Classes"]) == {"fire", "not fire"}
+
+
+def test_a_flag_given_for_the_training_file_still_holds(read):
+    content = "a;b\n1,5;25.461\n"
+    conventions = read(content, decimal=".", missing=["void"]).conventions
+    expected = Expected({"a": "number", "b": "number"}, {}, conventions)
+    frame = read(content + "void;1\n", expected=expected).frame
+    assert frame.fillna(-1).to_numpy().tolist() == [[1.5, 25.461], [-1, 1]]
+
+
+def test_a_lone_column_with_spaces_in_its_name(read):
+    expected = Expected({"eye colour": "category"})
+    assert read("Eye colour\ndark blue\n", expected=expected).frame["eye colour"][0] == "dark blue"

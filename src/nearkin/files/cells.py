@@ -11,7 +11,7 @@ Row = list[str]
 
 def is_value(cell: str) -> bool:
     """Whether the cell is a number or a date, as opposed to a word."""
-    return numbers.is_number(numbers.split_unit(cell)[0]) or dates.is_date(cell)
+    return numbers.is_number(cell) or dates.is_date(cell) or numbers.split_unit(cell)[0] != cell
 
 
 def is_word(cell: str) -> bool:
@@ -20,11 +20,9 @@ def is_word(cell: str) -> bool:
 
 def value_columns(columns: Sequence[Row]) -> list[int]:
     """The positions of the columns that hold mostly numbers or dates."""
-    return [
-        position
-        for position, cells in enumerate(columns)
-        if cells and 2 * sum(map(is_value, cells[-25:])) >= len(cells[-25:])
-    ]
+    depth = 25 if len(columns) < 500 else 5
+    ends = (cells[-depth:] for cells in columns)
+    return [at for at, end in enumerate(ends) if end and 2 * sum(map(is_value, end)) >= len(end)]
 
 
 def by_column(rows: Sequence[Row]) -> list[Row]:

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from nearkin.errors import InputError
 from nearkin.files import dates, identifiers, labels, numbers
+from nearkin.files.cells import is_word
 from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, quoted
 from nearkin.files.options import Expected, Kind, ReadOptions
 from nearkin.files.rows import Origin, Rows
 
 _GLANCE = 400  # distinct cells that decide a column's kind; all of them are then held to it
+_MANY_ROWS = 100_000
 _FEW = 12  # distinct numbers that could as well be codes
 _EXCUSES = {"unknown", "missing", "none", "error", "nil", "tbd", "nd", "not available", "??"}
 _PADDED_CODE = re.compile(r"0\d\d+")
@@ -44,7 +46,7 @@ class Cells:
         if isinstance(column.dtype, pd.CategoricalDtype):
             self.codes, typed = column.cat.codes.to_numpy(), column.cat.categories
         else:
-            self.codes, typed = pd.factorize(column.to_numpy())
+            self.codes, typed = pd.factorize(column)
         self.texts: list[str] = typed.tolist()
         tidied = list(map(str.strip, self.texts))
         if not all(map(str.isascii, tidied)):
@@ -80,9 +82,6 @@ class Cells:
         categories = pd.Index(self.texts, dtype="str")
         return pd.Categorical.from_codes(self.codes, categories=categories, validate=False)
 
-    def plain(self) -> pd.Series:
-        return pd.Series(self.spread(np.array(self.texts, dtype=object), None), dtype=object)
-
 
 @dataclass
 class Typist:
@@ -106,21 +105,33 @@ class Typist:
         values: Any = rows.parsed(position)
         if values is not None and self._can_take(values, kind):
             column.kind = "date" if values.dtype.kind == "M" else "number"
+            column.date_format = self.origin.date_formats.get(position, "")
         else:
-            cells = Cells(rows.text([position])[0], self.missing)
-            column.kind = kind or self._guess(cells)  # type: ignore[assignment]
-            if not kind and name not in self.keep and column.kind == "category" and cells.texts:
-                column.reason = identifiers.among_labels(
-                    cells.texts, int(cells.counts().sum()), name
-                )
-            if column.kind == "ignored" or column.reason:
-                values = cells.plain()
-            else:
-                read = {"number": self._numbers, "date": self._dates, "category": self._labels}
-                values = read[column.kind](cells)
+            values = self._from_text(rows.text([position])[0], kind)
         with np.errstate(over="ignore", invalid="ignore"):
             self._describe(values, position)
         return column, values
+
+    def _from_text(self, text: pd.Series, kind: str | None) -> Any:
+        column = self._column
+        may_drop = not kind and column.name not in self.keep
+        if may_drop and len(text) > _MANY_ROWS and text.dtype != "category":
+            # If a tenth of the rows repeated a cell, this many would show it some forty times.
+            rows = np.random.default_rng(0).choice(len(text), int(20 * len(text) ** 0.5), False)
+            some = Cells(text.take(np.sort(rows)), self.missing)
+            if len(some.texts) == len(some.codes) and all(map(is_word, some.texts[:_GLANCE])):
+                column.reason = identifiers.among_labels(some.texts, len(some.texts), column.name)
+        if kind != "ignored" and not column.reason:
+            cells = Cells(text, self.missing)
+            column.kind = kind or self._guess(cells)  # type: ignore[assignment]
+            if may_drop and column.kind == "category" and cells.texts:
+                count = int(np.count_nonzero(cells.codes >= 0))
+                column.reason = identifiers.among_labels(cells.texts, count, column.name)
+            if not column.reason:
+                read = {"number": self._numbers, "date": self._dates, "category": self._labels}
+                return read[column.kind](cells)
+        stripped = text.astype("str").str.strip()
+        return stripped.mask(stripped.isin(self.missing))
 
     def _can_take(self, values: NDArray[Any], kind: str | None) -> bool:
         if kind not in (None, "ignored", "date" if values.dtype.kind == "M" else "number"):

@@ -19,6 +19,7 @@ _DATE = re.compile(
 )
 _NUMERIC = re.compile(_DAY_AND_MONTH + _TIME)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?", re.ASCII)
 _SERIAL = re.compile(r"\d{5}(?:\.\d+)?")
 _SERIAL_ZERO = np.datetime64("1899-12-30", "us")
 
@@ -81,6 +82,7 @@ def _format_of(cell: str, day_first: bool) -> str | None:
 
 
 def _convert(cells: NDArray[np.object_], spelling: str) -> Dates:
+    cells = np.where((cells == "now") | (cells == "today"), "", cells)  # pandas would read a clock
     moments = pd.to_datetime(cells, format=spelling, errors="coerce", utc=True, cache=False)
     return moments.tz_localize(None).as_unit("us").to_numpy()
 
@@ -110,6 +112,30 @@ def parse(cells: Sequence[str], day_first: bool) -> tuple[Dates, str]:
             values[isos] = _convert(texts[isos], "ISO8601")
         left = left[1:][np.isnat(values[left[1:]])]
     return values, spellings[0] if spellings else ""
+
+
+def iso_format(cells: set[str]) -> str | None:
+    """The format of these cells, if all are ISO dates or times of one length and without a zone."""
+    if len(set(map(len, cells))) == 1 and all(map(_PLAIN_ISO.fullmatch, cells)):
+        return _format_of(next(iter(cells)), day_first=False)
+    return None
+
+
+def parse_iso(cells: NDArray[np.bytes_], length: int) -> Dates | None:
+    """Parse such cells without making a Python string of each. None if any is of another form."""
+    cells = np.ascontiguousarray(cells, dtype=f"S{length + 1}")
+    letters = cells.view(np.uint8).reshape(-1, length + 1)
+    letters = letters[letters[:, 0] != 0]
+    shapes = np.where(letters - ord("0") < 10, 0xFF, letters)
+    if len(letters) and not (
+        _PLAIN_ISO.fullmatch(letters[0].tobytes().rstrip(b"\0").decode("latin-1"))
+        and (shapes == shapes[0]).all()
+    ):
+        return None
+    try:
+        return cells.astype("datetime64[us]")
+    except ValueError:
+        return None
 
 
 def spell(values: Dates, spelling: str = "") -> list[str]:

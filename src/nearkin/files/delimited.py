@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
 from nearkin.errors import InputError
-from nearkin.files import numbers
+from nearkin.files import dates, numbers
 from nearkin.files.cells import is_word
 from nearkin.files.labels import MISSING_WORDS, fold_name, quoted
 from nearkin.files.layout import Layout, split_lines
@@ -22,23 +22,36 @@ from nearkin.files.pieces import Piece, Sieve
 from nearkin.files.rows import Origin, Rows
 
 _MOST_THREADS = 4
+_SAMPLE_CELLS = 40_000
 _CHUNK_BYTES = 1 << 24
 
 
 class Parser:
     """Turns pieces into frames, with numbers parsed in the columns that start with plain ones."""
 
-    def __init__(self, layout: Layout, origin: Origin, as_text: set[int], missing: set[str]):
+    def __init__(self, layout: Layout, origin: Origin, kinds: dict[str, str], missing: set[str]):
         self.layout, self.origin = layout, origin
         self.sieve = Sieve(layout, origin.source)
-        self.text_types: dict[int, Any] = {}
-        for position, cells in enumerate(layout.sample[: layout.width]):
-            distinct = set(cells) - missing
-            plain = all(numbers.is_plain(cell, origin.decimal or ".") for cell in distinct)
-            if position in as_text or not plain:
-                self.text_types[position] = "category" if 2 * len(distinct) < len(cells) else object
+        self.text_types: dict[int, Any] = {}  # the columns kept as text, and how pandas holds each
+        self.stamps: dict[int, int] = {}  # the columns of ISO dates, and the length of each
+        for position, column in enumerate(layout.sample[: layout.width]):
+            cells = column[: max(_SAMPLE_CELLS // layout.width, 10)]
+            distinct, kind = set(cells) - missing, kinds.get(origin.names[position])
+            if kind not in ("category", "date") and all(
+                numbers.is_plain(cell, origin.decimal or ".") for cell in distinct
+            ):
+                continue
+            if kind in (None, "date") and not missing and (spelling := dates.iso_format(distinct)):
+                self.stamps[position], origin.date_formats[position] = len(cells[0]), spelling
+            elif 2 * len(distinct) < len(cells):
+                self.text_types[position] = "category"
+            else:  # left to itself, pandas makes strings faster than when it is asked for them
+                self.text_types[position] = None if any(map(is_word, cells[:5])) else "str"
+        self.dtypes = {at: dtype for at, dtype in self.text_types.items() if dtype}
+        self.dtypes |= {at: f"S{length + 1}" for at, length in self.stamps.items()}
         words = sorted(MISSING_WORDS | missing)
-        self.missing = {at: words for at in range(layout.width) if at not in self.text_types}
+        others = self.text_types.keys() | self.stamps.keys()
+        self.missing = {at: words for at in range(layout.width) if at not in others}
         self.trims_rows = False
 
     def read(self, piece: Piece, **settings: Any) -> pd.DataFrame:
@@ -75,16 +88,20 @@ class Parser:
 
     def _read_typed(self, piece: Piece) -> pd.DataFrame:
         decimal = self.origin.decimal or "."
-        frame = self.read(piece, dtype=self.text_types, na_values=self.missing, decimal=decimal)
-        # Where all the categories look like numbers or booleans, pandas has respelled them.
+        frame = self.read(piece, dtype=self.dtypes, na_values=self.missing, decimal=decimal)
+        # Where all the cells look like numbers or booleans, pandas has respelled them.
+        dtypes = {at: frame[at].dtype for at in self.text_types}
         respelled = [
             position
-            for position, dtype in frame.dtypes.items()
-            if dtype == "category" and dtype.categories.dtype != "str"
+            for position, dtype in dtypes.items()
+            if (dtype.categories.dtype if dtype == "category" else dtype) != "str"
         ]
         if respelled:
             cells = self.read(piece, usecols=respelled, dtype="str", na_filter=False)
-            frame[respelled] = cells.astype("category")
+            frame[respelled] = cells.astype({at: self.text_types[at] or "str" for at in respelled})
+        for position, length in self.stamps.items():
+            moments = dates.parse_iso(frame[position].to_numpy(), length)
+            frame[position] = None if moments is None else moments  # None: left for later, as text
         return frame
 
     def _starts_well(self, piece: Piece) -> bool:
@@ -99,9 +116,9 @@ class Parser:
         width = self.layout.width
         # A repeated header leaves its name in every column, and so none of them numbers.
         named = [(at, cell) for at, cell in enumerate(self.layout.header or []) if is_word(cell)]
-        if named and not any(frame[at].dtype.kind in "iuf" for at, _ in named):
+        if named and not any(frame[at].dtype.kind in "iufM" for at, _ in named):
             at, name = named[-1]
-            if fold_name(name) in map(fold_name, map(str, frame[at].unique())):
+            if at in self.stamps or fold_name(name) in map(fold_name, map(str, frame[at].unique())):
                 return False
         gaps = self._gaps(frame[width - 1])
         if not gaps.any():
@@ -117,8 +134,8 @@ class Parser:
 
     @staticmethod
     def _gaps(column: pd.Series) -> NDArray[np.bool_]:
-        if column.dtype.kind in "iuf":
-            return np.isnan(column.to_numpy())
+        if column.dtype.kind in "iufMO" and column.dtype not in ("str", "category"):
+            return column.isna().to_numpy()
         if column.dtype == "category":
             blank = np.flatnonzero(column.cat.categories.isin(["", " "]))
             return np.isin(column.cat.codes.to_numpy(), [-1, *blank])
@@ -158,7 +175,7 @@ class TextRows(Rows):
             return pd.Series(union_categoricals(parts))
         if position in self.parser.text_types:
             return pd.concat(parts, ignore_index=True)
-        if all(part.dtype.kind in "if" for part in parts):
+        if all(part.dtype.kind in "ifM" for part in parts):
             return np.concatenate([part.to_numpy() for part in parts])
         return None
 

@@ -70,6 +70,8 @@ def split_lines(text: str) -> list[str]:
 
 
 def dialect_for(separator: str, text: str) -> Dialect:
+    if '"' not in text and "'" not in text:
+        return Dialect(separator)
     edge = r"[ \t]" if separator == WHITESPACE else re.escape(separator)
     singles, doubles = (
         len(re.findall(rf"(?:^|{edge}) *{quote}[^{quote}\n]*{quote} *(?=$|{edge})", text, re.M))

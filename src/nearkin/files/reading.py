@@ -139,12 +139,7 @@ class _Reading:
         origin.decimal = self._decimal(layout)
         origin.decimal = self.options.decimal or ("." if is_sheet else origin.decimal)
         typist.file_day_first = dates.evident_day_first(chain.from_iterable(layout.sample[:200]))
-        as_text = {
-            position
-            for position, name in enumerate(origin.names)
-            if typist.kinds.get(name) in ("category", "date")
-        }
-        parser = Parser(layout, origin, as_text, self.missing)
+        parser = Parser(layout, origin, typist.kinds, self.missing)
         piece = _piece_size(size, layout.width)
         yield from parser.chunks(cut(head, text, piece, layout), size)
 

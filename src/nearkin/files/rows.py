@@ -23,6 +23,7 @@ class Origin:
     encoding: str = "utf-8"
     decimal: str | None = None  # the mark that the file's first rows show, if any
     declared: dict[str, str] = field(default_factory=dict)  # kinds that the format states
+    date_formats: dict[int, str] = field(default_factory=dict)  # of columns parsed as dates
     extras: str = ""  # what the file holds beside the table, which a rewrite would lose
     line_word: str = "line"
     row_starts: NDArray[np.int64] | None = None  # for a sheet: each row's line in its CSV form

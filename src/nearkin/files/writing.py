@@ -46,9 +46,10 @@ class TextOutput(Output):
         return list(map(str.encode, cells))
 
     def _put_columns(self, columns: list[list[bytes]]) -> None:
+        if len(columns) == 1:  # an empty cell alone would be taken for a blank line
+            columns = [[cell or b'""' for cell in columns[0]]]
         lines = map(self.separator.encode().join, zip(*columns, strict=True))
-        # A row of one empty cell is quoted, or it would be taken for a blank line.
-        self._put(b"\n".join([*(line or b'""' for line in lines), b""]))
+        self._put(b"\n".join([*lines, b""]))
 
     def _put(self, data: bytes) -> None:
         if self.encoding in ("utf-8", "ascii"):
