@@ -33,8 +33,9 @@ def collect(
     distances: np.ndarray,  # (queries, width)
     left_out: np.ndarray,  # (queries,) the group that may not vote, or -1
     slots: int,
+    pooled: bool,  # or else each site takes one rank, whatever its size and ties
     ranks: np.ndarray,  # (queries, k + 1)
-    entries: np.ndarray,  # room for k + 2 × slots a query
+    entries: np.ndarray,  # with room for every query
 ) -> int:
     """Fill each query's ranks, and count the queries whose last tie may go on past `found`.
 
@@ -50,9 +51,9 @@ def collect(
         rank = rows = first_found = 0
         first, leader, beyond = used, 0.0, np.inf if width == len(sites) else np.nan
         for at in range(width + 1):
-            if rows and (at == width or distances[query, at] > leader * (1 + TIE)):
+            if rows and (at == width or not pooled or distances[query, at] > leader * (1 + TIE)):
                 used, mass = _average(entries, first, used, rows, entry_of)
-                for _ in range(min(rows, k - rank)):
+                for _ in range(min(rows, k - rank) if pooled else 1):
                     _fill(ranks[query, rank], leader, mass, rows, first, used, first_found, at)
                     rank += 1
                 first, rows = used, 0

@@ -36,6 +36,7 @@ class _SpanModel(models.StructModel):
 Shorts = Annotated[Any, Span(types.int16)]
 Ints = Annotated[Any, Span(types.int32)]
 Longs = Annotated[Any, Span(types.int64)]
+Singles = Annotated[Any, Span(types.float32)]
 Doubles = Annotated[Any, Span(types.float64)]
 Reals = Annotated[Any, Span(types.float64, flexible=True)]
 

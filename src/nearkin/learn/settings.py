@@ -50,14 +50,10 @@ class Settings:
             f"a function or one of {WEIGHTINGS}",
         )
         metrics = candidates("metric", get_args(Metric).__contains__, f"one of {get_args(Metric)}")
-        p = parameters["p"]
-        if "minkowski" in (metrics or ()):
+        metrics, p = metrics or AUTO_METRICS, parameters["p"]
+        if "minkowski" in metrics:
             p = 2.0 if p is None else p
-        check_metric(
-            "minkowski" if "minkowski" in (metrics or ()) else (metrics or AUTO_METRICS)[0],
-            p,
-            get_args(Metric),
-        )
+        check_metric("minkowski" if "minkowski" in metrics else metrics[0], p, get_args(Metric))
         criteria = ("squared", "error") if classify else ("squared", "absolute")
         return cls(
             ks=ks and sorted(map(int, ks)),
@@ -66,7 +62,7 @@ class Settings:
                 for weighting in weightings or WEIGHTINGS
                 for q in (qs if weighting == "geometric" else [1])
             ],
-            metrics=metrics or AUTO_METRICS,
+            metrics=metrics,
             p=p and float(p),
             scale=one_of("scale", parameters["scale"], SCALES),
             feature_weights=parameters["feature_weights"],

@@ -36,9 +36,11 @@ def map_ballots(
     k: int,
     left_out: np.ndarray | None = None,
     n_jobs: int | None = None,
+    pooled: bool = True,
 ) -> list[Result]:
     """Call `visit` on blocks that hold each point once. `left_out` gives a group for each.
 
+    Unless `pooled`, the ranks are the k nearest sites, and not the k nearest rows with their ties.
     Neither the blocks nor the order of the results depend on the number of threads.
     """
     width = k + 1 if left_out is None else k + 2
@@ -54,7 +56,9 @@ def map_ballots(
             distances, found = finder.query(
                 points if len(queries) == len(points) else points[queries], width
             )
-            blocks = _visit_blocks(visit, sites, queries, found, distances, groups, k, n_jobs)
+            blocks = _visit_blocks(
+                visit, sites, queries, found, distances, groups, k, pooled, n_jobs
+            )
             results += [result for visited, _ in blocks for result in visited]
             unfinished += [rest for _, rest in blocks if rest is not None]
         if not unfinished:
@@ -71,18 +75,19 @@ def _visit_blocks(
     distances: np.ndarray,
     groups: np.ndarray,
     k: int,
+    pooled: bool,
     n_jobs: int | None,
 ) -> list[tuple[list[Result], np.ndarray | None]]:
-    size = max(1, BLOCK_CELLS // max(k + 2 * sites.slots, found.shape[1]))
+    size = max(1, BLOCK_CELLS // max(_room(sites, k, pooled), found.shape[1]))
     if len(queries) <= size:
-        return [_visit_block(visit, sites, queries, found, distances, groups, k)]
+        return [_visit_block(visit, sites, queries, found, distances, groups, k, pooled)]
     blocks = {}
 
     def work(start: int, stop: int) -> None:
         for first in range(start, stop, size):
             at = slice(first, first + size)
             blocks[first] = _visit_block(
-                visit, sites, queries[at], found[at], distances[at], groups, k
+                visit, sites, queries[at], found[at], distances[at], groups, k, pooled
             )
 
     run_chunks(work, len(queries), NANOSECONDS_PER_CELL * found.shape[1], n_jobs, grain=size)
@@ -97,12 +102,20 @@ def _visit_block(
     distances: np.ndarray,
     groups: np.ndarray,
     k: int,
+    pooled: bool,
 ) -> tuple[list[Result], np.ndarray | None]:
     """The result for the finished queries, if any, and the queries that need a wider search."""
     ranks = np.empty((len(queries), k + 1), RANK)
-    entries = np.empty(len(queries) * (k + 2 * sites.slots), ENTRY)
-    if not collect(sites.ledger, found, distances, groups[queries], sites.slots, ranks, entries):
+    entries = np.empty(len(queries) * _room(sites, k, pooled), ENTRY)
+    if not collect(
+        sites.ledger, found, distances, groups[queries], sites.slots, pooled, ranks, entries
+    ):
         return [visit(Ballots(queries, ranks, entries, found, distances))], None
     done = ~np.isnan(ranks["distance"][:, k])
     ballots = Ballots(queries[done], ranks[done], entries, found[done], distances[done])
     return [visit(ballots)] if done.any() else [], queries[~done]
+
+
+def _room(sites: Sites, k: int, pooled: bool) -> int:
+    """The most entries that one query can need."""
+    return k + 2 * sites.slots if pooled else k * sites.most_classes

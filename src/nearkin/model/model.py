@@ -111,8 +111,12 @@ class Model:
         if k > (others := len(space.sites.members) - own):
             raise InputError(f"n_neighbors = {k} is more than the {others} rows to choose from.")
         check_result_size(len(queries), k)
-        found = space.nearest_rows(training, queries, k + own)
-        return without_self(*found) if own else found
+        distances, rows = space.nearest_rows(training, queries, k + own)
+        if not own:
+            return distances, rows
+        keep = rows != np.arange(len(rows))[:, None]
+        keep[keep.all(axis=1), -1] = False  # twins crowded the row itself out
+        return distances[keep].reshape(-1, k), rows[keep].reshape(-1, k)
 
     def importances(self) -> np.ndarray:
         """Each input column's share of the distance; equal shares if none has any."""
@@ -128,9 +132,3 @@ class Model:
                 self.poll_left_out(rows), importance / training.weights[rows], values
             )
         return self.yardstick
-
-
-def without_self(distances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    keep = rows != np.arange(len(rows))[:, None]
-    keep[keep.all(axis=1), -1] = False
-    return distances[keep].reshape(len(rows), -1), rows[keep].reshape(len(rows), -1)

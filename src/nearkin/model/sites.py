@@ -1,6 +1,7 @@
 """Identical training rows collapsed into sites, so that a thousand copies cost one neighbour."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -85,6 +86,11 @@ class Sites:
     @property
     def ledger(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.spans, self.totals, self.members, self.member_groups
+
+    @cached_property
+    def most_classes(self) -> int:
+        """The most classes at any one site."""
+        return int((self.spans["last_total"] - self.spans["first_total"]).max())
 
     @property
     def examples(self) -> np.ndarray:
