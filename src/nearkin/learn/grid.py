@@ -1,7 +1,7 @@
 """Leave-one-out scores of every k and weighting, from one search."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,11 @@ class Scorer:
     def of(cls, problem: Problem, settings: Settings, size: int = LEFT_OUT_ROWS) -> "Scorer":
         return cls(problem, settings, *problem.training.sample(size))
 
+    def hasty(self) -> "Scorer":
+        """A scorer that never goes beyond its first search."""
+        ks = self.settings.ks or list(range(1, self._first_reach() + 1))
+        return replace(self, settings=replace(self.settings, ks=ks))
+
     def sweep_of(self, space: Space) -> Sweep:
         training = self.problem.training
         cells, groups = training.cells[self.rows], training.groups[self.rows]
@@ -53,8 +58,7 @@ class Scorer:
         if self.settings.ks is not None:
             ks = np.array(self.settings.ks)
             return self._score(sweep, ks, ks)
-        longest = min(LONGEST_REACH, len(self.problem.training.voters) - 1)
-        reach = min(self._first_reach(), longest)
+        reach, longest = self._first_reach(), self._longest_reach()
         while True:
             thin = np.union1d(THIN_GRID[reach > THIN_GRID], [reach])
             grid = self._score(sweep, np.arange(1, reach + 1), thin)
@@ -119,7 +123,10 @@ class Scorer:
             if rarest * len(decision.sizes) < total / 2:
                 while reach * rarest < total:
                     reach *= 2
-        return reach
+        return min(reach, self._longest_reach())
+
+    def _longest_reach(self) -> int:
+        return min(LONGEST_REACH, len(self.problem.training.voters) - 1)
 
     def _still_gaining(self, grid: Grid) -> bool:
         vote, score = self.best_vote(grid)

@@ -1,0 +1,115 @@
+"""Greedy feature selection as a scikit-learn selector."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+
+from nearkin.errors import InputError
+from nearkin.estimators.base import TableEstimator, flat_target
+from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
+from nearkin.learn.selection import select_columns
+from nearkin.schema.containers import take_columns
+from nearkin.schema.source import Source
+
+MOST_NUMBERED_CLASSES = 10
+
+
+class GreedySelector(SelectorMixin, TableEstimator):
+    """Adds one column at a time, always the one that gives the best leave-one-out score.
+
+    It keeps the columns up to the step with the lowest score. That score chose the columns, so it
+    is optimistic: judge a selection on rows that it has not seen.
+
+    Parameters
+    ----------
+    estimator : a `KNNClassifier` or `KNNRegressor`, whose settings define the score. What it leaves
+        to leave-one-out is tuned anew for every candidate. None takes the default classifier for a
+        target of text, booleans or up to 10 distinct whole numbers, and else the regressor.
+    patience : stop after this many steps without a new lowest score. None never does.
+    max_features : stop after this many steps.
+
+    Attributes
+    ----------
+    order_ : the positions of the columns, as they were added.
+    scores_ : the score after each step; lower is better.
+    steps_ : a frame with each step's column, score and tuned parameters, and whether it was kept.
+    """
+
+    def __init__(
+        self, estimator: Any = None, patience: int | None = 3, max_features: int | None = None
+    ) -> None:
+        self.estimator = estimator
+        self.patience = patience
+        self.max_features = max_features
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the columns. Rows that share a value of `groups` are left out together."""
+        for name in "patience", "max_features":
+            value = getattr(self, name)
+            whole = isinstance(value, Integral) and not isinstance(value, bool)
+            if value is not None and not (whole and value >= 1):
+                raise InputError(f"`{name}` must be None or a whole number from 1, not {value!r}.")
+        y = flat_target(y)
+        estimator = _estimator_for(y) if self.estimator is None else self.estimator
+        if not isinstance(estimator, ClassicEstimator):
+            raise InputError(
+                f"`estimator` must be nearkin's KNNClassifier or KNNRegressor, not {estimator!r}."
+            )
+        settings = estimator._settings()
+        problem = estimator._pose(X, y, sample_weight, groups)
+        self._steps, self.n_features_ = select_columns(
+            problem, settings, self.patience, self.max_features
+        )
+        self._schema = problem.schema
+        self._note_columns(problem.schema)
+        self.order_ = np.array([step.column for step in self._steps])
+        self.scores_ = np.array([step.score for step in self._steps])
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The kept columns as they are, in the order of the fitted table and in X's container."""
+        kept, source = self.get_support(indices=True), Source(X)
+        if self._schema.named and source.names is not None:
+            positions = source.positions([self._schema.names[j] for j in kept])
+        else:
+            self._schema.locate(source, type(self).__name__)
+            positions = kept.tolist()
+        return take_columns(source, positions)
+
+    @property
+    def steps_(self) -> pd.DataFrame:
+        steps = self._fitted("_steps")
+        return pd.DataFrame(
+            {
+                "column": self._schema.names[step.column],
+                "score": step.score,
+                "kept": at < self.n_features_,
+                "metric": step.metric,
+                "weights": step.vote.weighting,
+                "q": step.vote.q if step.vote.weighting == "geometric" else np.nan,
+                "n_neighbors": step.vote.k,
+            }
+            for at, step in enumerate(steps)
+        )
+
+    def _get_support_mask(self) -> np.ndarray:
+        kept = self._fitted("order_")[: self.n_features_]
+        return np.isin(np.arange(self.n_features_in_), kept)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _estimator_for(y: Any) -> ClassicEstimator:
+    values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
+    if values.dtype.kind not in "fiu" or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
+        return KNNClassifier()
+    numbered = values.nunique() <= MOST_NUMBERED_CLASSES and (values % 1 == 0).all()
+    return KNNClassifier() if numbered else KNNRegressor()
