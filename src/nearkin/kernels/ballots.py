@@ -49,7 +49,7 @@ def collect(
     used = unfinished = 0
     for query in range(len(found)):
         rank = rows = first_found = 0
-        first, leader, beyond = used, 0.0, np.inf if width == len(sites) else np.nan
+        first, leader, beyond = used, 0.0, np.inf if width >= len(sites) else np.nan
         for at in range(width + 1):
             if rows and (at == width or not pooled or distances[query, at] > leader * (1 + TIE)):
                 used, mass = _average(entries, first, used, rows, entry_of)
@@ -58,6 +58,9 @@ def collect(
                     rank += 1
                 first, rows = used, 0
             if at == width:
+                break
+            if found[query, at] < 0:  # no other site has a distance to this query
+                beyond = np.inf
                 break
             site = sites[found[query, at]]
             skip_from, skip_to = _group_range(member_groups, site, left_out[query])

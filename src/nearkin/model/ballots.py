@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 
 
 class Finder(Protocol):
+    """Gives the distances and sites of at least the k nearest, padded with inf and -1."""
+
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
 
 
@@ -26,6 +28,10 @@ class Ballots(NamedTuple):
     entries: np.ndarray
     found: np.ndarray  # (queries, width) sites
     distances: np.ndarray  # (queries, width)
+
+    def only(self, kept: np.ndarray) -> "Ballots":
+        queries, ranks, entries, found, distances = self
+        return Ballots(queries[kept], ranks[kept], entries, found[kept], distances[kept])
 
 
 def map_ballots(
@@ -112,7 +118,7 @@ def _visit_block(
     ):
         return [visit(Ballots(queries, ranks, entries, found, distances))], None
     done = ~np.isnan(ranks["distance"][:, k])
-    ballots = Ballots(queries[done], ranks[done], entries, found[done], distances[done])
+    ballots = Ballots(queries, ranks, entries, found, distances).only(done)
     return [visit(ballots)] if done.any() else [], queries[~done]
 
 

@@ -47,6 +47,8 @@ def _changed_pandas(column: pd.Series, rows: np.ndarray, values: Any) -> pd.Seri
         new = _in_zone(new, column.dt.tz).astype(dtype)
     elif dtype.kind == "m" or (dtype.kind == "f" and new.dtype.kind in "fiu"):
         new = new.astype(dtype)
+    elif dtype.kind in "iu" and new.dtype.kind == "f":
+        new = new.round()
     column = column.copy()
     try:
         column.iloc[rows] = new.array
@@ -75,6 +77,8 @@ def _changed_other(column: Any, rows: np.ndarray, values: Any) -> Any:
         new = new.dt.replace_time_zone("UTC").dt.convert_time_zone(str(zone))
     if len(rows) == len(column) and (dtype == nw.Unknown or dtype.is_float() > new.dtype.is_numeric()):
         return new
+    if dtype.is_integer() and new.dtype.is_float():
+        new = new.round()
     if dtype == nw.Enum:
         dtype = nw.Enum(list(dict.fromkeys([*dtype.categories, *plain])))
     if dtype in (nw.Enum, nw.Categorical):

@@ -1,0 +1,135 @@
+"""Imputation as a scikit-learn transformer."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn import get_config
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from nearkin.estimators.base import TableEstimator
+from nearkin.learn.imputation import fit_imputation
+from nearkin.learn.settings import Settings
+from nearkin.model.imputation import Imputation
+from nearkin.schema.containers import take_columns, with_changes
+from nearkin.schema.schema import Schema
+from nearkin.schema.source import Source
+from nearkin.schema.spelling import Spelling
+
+FIXED = {
+    "metric": "euclidean",
+    "p": None,
+    "feature_weights": None,
+    "criterion": "squared",
+    "algorithm": "auto",
+}
+
+
+class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
+    """Fills each missing cell from the nearest rows that have it.
+
+    Numbers and dates get a weighted mean, and categories a vote. Observed cells never change.
+
+    `n_neighbors`, `weights` and `q` each take one value, a list of candidates, or "auto". Each
+    column takes the candidate that best restores known cells when they are hidden.
+
+    Parameters
+    ----------
+    n_neighbors : k. "auto" covers 1 to 64.
+    weights, q : as for `KNNClassifier`.
+    scale : "standard", "minmax", "robust", or None to compare the columns in their own units.
+    categorical : further columns to treat as categories, by name or position.
+    n_jobs : threads. None is every core that the process may use.
+
+    Attributes
+    ----------
+    n_neighbors_ : each column's k; 0 for an empty or constant column, which needs no vote.
+    empty_columns_ : the names of the columns that had no value to learn from.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: Any = "auto",
+        weights: Any = "distance_squared",
+        scale: str | None = "standard",
+        *,
+        q: Any = "auto",
+        categorical: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.scale = scale
+        self.q = q
+        self.categorical = categorical
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Keep these rows as the donors, and learn the scales and each column's k."""
+        settings = Settings.parse(self.get_params() | FIXED, classify=False)
+        schema, cells = Schema.fit(X, self.categorical)
+        imputation = self._imputation = fit_imputation(schema, cells, settings)
+        source = Source(X)
+        self._spellings = [
+            Spelling.of(column, source, j, cells[:, j]) for j, column in enumerate(schema.columns)
+        ]
+        self._note_columns(schema)
+        self.n_neighbors_ = np.zeros(len(schema.columns), np.int64)
+        self.n_neighbors_[imputation.pool.scaling.sources] = [vote.k for vote in imputation.votes]
+        self.empty_columns_ = [schema.names[j] for j in np.flatnonzero(np.isnan(imputation.centres))]
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A filled copy of X, in the same container and with the same columns, dtypes and index.
+
+        It warns of cells that no row could fill. `fill` reports them instead.
+        """
+        table, (missing, filled, centred) = self._fill(X)
+        names = self._imputation.pool.schema.names
+        for trouble, counts in {
+            "had no value in fit, and stay as they are": missing - filled,
+            "have cells with no usable donor, which took the column's centre": centred,
+        }.items():
+            if counts.any():
+                listed = ", ".join(repr(names[j]) for j in np.flatnonzero(counts))
+                warnings.warn(f"These columns {trouble}: {listed}.", UserWarning, stacklevel=3)
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if (chosen or get_config()["transform_output"]) == "default":
+            return table
+        # scikit-learn is about to label the columns with the fitted names, by position.
+        source = Source(table)
+        return take_columns(source, self._imputation.pool.schema.locate(source))
+
+    def fill(self, X: Any) -> tuple[Any, pd.DataFrame]:
+        """What `transform` returns, and a report with a line for each fitted column.
+
+        The report counts the cells that were `missing`, those `filled`, and among them those
+        `centred` for want of a donor. It also has `n_neighbors`, and whether fit found it `empty`.
+        """
+        table, (missing, filled, centred) = self._fill(X)
+        counts = {"missing": missing, "filled": filled, "centred": centred}
+        facts = {"n_neighbors": self.n_neighbors_, "empty": np.isnan(self._imputation.centres)}
+        names = pd.Index(self._imputation.pool.schema.names, name="column")
+        return table, pd.DataFrame(counts | facts, names)
+
+    def _fill(self, X: Any) -> tuple[Any, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        imputation: Imputation = self._fitted("_imputation")
+        schema, source = imputation.pool.schema, Source(X)
+        cells = schema.encode(X, type(self).__name__)
+        complete, centred = imputation.fill(cells)
+        gaps = np.isnan(cells)
+        missing = gaps.sum(axis=0)
+        filled = missing * ~np.isnan(imputation.centres)
+        changes = {}
+        for j, position in enumerate(schema.locate(source)):
+            if filled[j]:
+                rows = np.flatnonzero(gaps[:, j])
+                changes[position] = rows, self._spellings[j].values(complete[rows, j])
+        return with_changes(source, changes), (missing, filled, centred)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

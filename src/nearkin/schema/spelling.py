@@ -1,0 +1,69 @@
+"""From new cells to values of the very type that their column holds."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.schema.column import Column
+from nearkin.schema.source import Source
+
+
+@dataclass(frozen=True)
+class Spelling:
+    column: Column
+    examples: list[Any]  # a value of each level, or else the lowest and the highest value
+    in_days: bool = False  # the dates have no time of day
+
+    @classmethod
+    def of(cls, column: Column, source: Source, position: int, cells: np.ndarray) -> "Spelling":
+        known = np.flatnonzero(~np.isnan(cells))
+        if not len(known):
+            return cls(column, [])
+        if column.kind == "category":
+            rows = known[np.unique(cells[known], return_index=True)[1]]
+        else:
+            rows = np.array([np.nanargmin(cells), np.nanargmax(cells)])
+        examples = source.column(position).iloc[rows].tolist()
+        if column.kind != "date":
+            return cls(column, examples)
+        clock = column.decode(cells[known]).tz_localize(None)
+        return cls(column, examples, bool((clock == clock.normalize()).all()))
+
+    def values(self, cells: np.ndarray) -> Any:
+        """An array that pandas accepts."""
+        if self.column.kind == "category":
+            levels = pd.Series(self.examples, dtype=object).infer_objects()
+            return levels.array.take(cells.astype(np.int64))
+        if self.column.kind == "date":
+            return self._dates(cells)
+        low, high = self.examples
+        if isinstance(low, datetime.timedelta | np.timedelta64):
+            return pd.to_timedelta(np.round(cells * 1e6), unit="us")
+        if isinstance(low, Decimal):
+            return np.array([Decimal(str(cell)).quantize(low) for cell in cells.tolist()])
+        if self.column.whole:
+            # Python's integers, as the nearest float may lie outside the column's type.
+            whole = [min(max(int(cell), low), high) for cell in rounded(cells).tolist()]
+            return np.array(whole, np.int64 if -(2**63) <= low <= high < 2**63 else object)
+        return cells
+
+    def _dates(self, cells: np.ndarray) -> Any:
+        dates, example = self.column.decode(cells), self.examples[0]
+        if self.in_days:
+            days = dates.tz_localize(None).round("ms").round("D")
+            dates = days.tz_localize(dates.tz, ambiguous=False, nonexistent="shift_forward")
+        if type(example) is datetime.date:
+            return dates.date
+        if getattr(example, "tzinfo", None) and not dates.tz:
+            return dates.tz_localize("UTC").tz_convert(example.tzinfo)
+        return dates
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    """To whole numbers, with a mean that is a half but for its last bits counted as a half."""
+    floor = np.floor(values)
+    return np.where(np.abs(values - floor - 0.5) < 1e-7, np.round(floor + 0.5), np.round(values))
