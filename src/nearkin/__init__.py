@@ -7,19 +7,25 @@ from nearkin.errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
     from nearkin.estimators.classic import KNNClassifier, KNNRegressor
+    from nearkin.estimators.imputer import KNNImputer
     from nearkin.estimators.loading import load
+    from nearkin.estimators.selector import GreedySelector
     from nearkin.search.index import NeighborIndex
 
 # Imported on first use, so that the command line starts without scikit-learn or Numba.
 _HOMES = {
+    "GreedySelector": "estimators.selector",
     "KNNClassifier": "estimators.classic",
+    "KNNImputer": "estimators.imputer",
     "KNNRegressor": "estimators.classic",
     "NeighborIndex": "search.index",
     "load": "estimators.loading",
 }
 __all__ = [
+    "GreedySelector",
     "InputError",
     "KNNClassifier",
+    "KNNImputer",
     "KNNRegressor",
     "ModelFileError",
     "NeighborIndex",

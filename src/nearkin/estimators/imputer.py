@@ -78,7 +78,9 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         self._note_columns(schema)
         self.n_neighbors_ = np.zeros(len(schema.columns), np.int64)
         self.n_neighbors_[imputation.pool.scaling.sources] = [vote.k for vote in imputation.votes]
-        self.empty_columns_ = [schema.names[j] for j in np.flatnonzero(np.isnan(imputation.centres))]
+        self.empty_columns_ = [
+            schema.names[j] for j in np.flatnonzero(np.isnan(imputation.centres))
+        ]
         return self
 
     def transform(self, X: Any) -> Any:

@@ -71,14 +71,12 @@ class GreedySelector(SelectorMixin, TableEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """The kept columns as they are, in the order of the fitted table and in X's container."""
+        """The kept columns as they are, in their fitted order. Frames in both give a frame."""
         kept, source = self.get_support(indices=True), Source(X)
         if self._schema.named and source.names is not None:
-            positions = source.positions([self._schema.names[j] for j in kept])
-        else:
-            self._schema.locate(source, type(self).__name__)
-            positions = kept.tolist()
-        return take_columns(source, positions)
+            return take_columns(source, source.positions([self._schema.names[j] for j in kept]))
+        self._schema.locate(source, type(self).__name__)
+        return np.asarray(take_columns(source, kept.tolist()))
 
     @property
     def steps_(self) -> pd.DataFrame:

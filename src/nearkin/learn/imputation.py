@@ -29,7 +29,9 @@ def fit_imputation(schema: Schema, cells: np.ndarray, settings: Settings) -> Imp
     settings = replace(settings, ks=np.unique(ks).tolist())
     if settings.leaves_a_choice and len(scaling.used) > 1:
         return Imputation(pool, _choose_votes(pool, settings, int(ks[-1])), centres)
-    return Imputation(pool, [Vote(int(ks[0]), *settings.weightings[0])] * len(scaling.used), centres)
+    return Imputation(
+        pool, [Vote(int(ks[0]), *settings.weightings[0])] * len(scaling.used), centres
+    )
 
 
 def _measure(schema: Schema, cells: np.ndarray, scale: str | None) -> tuple[Scaling, np.ndarray]:
@@ -61,7 +63,7 @@ def _choose_votes(pool: Pool, settings: Settings, reach: int) -> list[Vote]:
     votes = []
     for (rows, _), own in zip(samples, relative, strict=True):
         scores = len(rows) * own + borrowed
-        at, weighting = np.argwhere(scores.T <= scores.min() * (1 + TIE))[0]
+        at, weighting = np.argwhere(scores.min() * (1 + TIE) >= scores.T)[0]
         votes.append(Vote(int(grids[0].ks[at]), *settings.weightings[weighting]))
     return votes
 
@@ -78,7 +80,9 @@ def _samples(pool: Pool) -> list[tuple[np.ndarray, np.ndarray]]:
     hash_rows(ranks, np.arange(len(sources)), keys)
     content = (keys >> np.uint64(11)).astype(np.float64)[:, None]
     return [
-        Training(content, own.astype(float), 1.0 - np.isnan(values), np.arange(rows), 0).sample(size)
+        Training(content, own.astype(float), 1.0 - np.isnan(values), np.arange(rows), 0).sample(
+            size
+        )
         for own, values in zip(ranks.T, (pool.cells[:, j] for j in sources), strict=True)
     ]
 

@@ -86,7 +86,9 @@ class _Judge:
             # Cosine is no sum of terms. Gower and Hamming are means, which gives other distances
             # than the sum, but the same weights unless a user's function makes them.
             averaged = metric in ("gower", "hamming")
-            if metric == "cosine" or (averaged and any(callable(w) for w, _ in settings.weightings)):
+            if metric == "cosine" or (
+                averaged and any(callable(w) for w, _ in settings.weightings)
+            ):
                 continue
             embedding = classic_embedding(problem.schema, scaling, metric)
             if stepwise := Stepwise.of(problem.training, *embedding, settings.engine.n_jobs):

@@ -27,7 +27,12 @@ class Stepwise:
     """The voting rows' points, laid out column by column, with each row as a site of its own."""
 
     def __init__(
-        self, training: Training, scaling: Scaling, points: np.ndarray, norm: int, n_jobs: int | None
+        self,
+        training: Training,
+        scaling: Scaling,
+        points: np.ndarray,
+        norm: int,
+        n_jobs: int | None,
     ) -> None:
         self.rows, self.n_jobs = len(points), n_jobs
         self.voters, self.cells = training.voters, training.voting_cells

@@ -19,6 +19,20 @@ def take_columns(source: Source, positions: list[int]) -> Any:
     return table[:, positions] if isinstance(table, np.ndarray) else table[:, positions].to_native()
 
 
+def values_at(source: Source, position: int, rows: np.ndarray) -> list[Any]:
+    if isinstance(source._table, pd.DataFrame | np.ndarray):
+        return source.column(position).iloc[rows].tolist()
+    return source._table[:, position][rows.tolist()].to_list()
+
+
+def holds_integers(source: Source, position: int) -> bool:
+    """Whether a frame other than pandas' has integers there: with gaps, they are read as floats."""
+    table = source._table
+    return (
+        not isinstance(table, pd.DataFrame | np.ndarray) and table[:, position].dtype.is_integer()
+    )
+
+
 def with_changes(source: Source, changes: Changes) -> Any:
     """A copy in which only these cells differ. A dtype widens only if it cannot hold its values."""
     table = source._table
@@ -75,7 +89,9 @@ def _changed_other(column: Any, rows: np.ndarray, values: Any) -> Any:
     new = nw.new_series(column.name, plain, backend=column.implementation)
     if zone:
         new = new.dt.replace_time_zone("UTC").dt.convert_time_zone(str(zone))
-    if len(rows) == len(column) and (dtype == nw.Unknown or dtype.is_float() > new.dtype.is_numeric()):
+    if len(rows) == len(column) and (
+        dtype == nw.Unknown or dtype.is_float() > new.dtype.is_numeric()
+    ):
         return new
     if dtype.is_integer() and new.dtype.is_float():
         new = new.round()
