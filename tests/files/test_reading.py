@@ -90,6 +90,7 @@ def test_workbook(tmp_path):
     path = tmp_path / "book.xlsx"
     with xlsxwriter.Workbook(path, {"default_date_format": "dd/mm/yyyy"}) as book:
         book.add_worksheet("Blank")
+        book.add_worksheet("Cover").write(0, 0, "About this export")
         sheet = book.add_worksheet("Sales")
         sheet.write(1, 1, "A title")
         sheet.write_row(3, 1, ["day", "amount", "code", "text"])

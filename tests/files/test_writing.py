@@ -110,3 +110,11 @@ def test_a_failure_leaves_the_earlier_file_whole(read, save, name):
 def test_a_path_that_cannot_be_written_is_refused_at_once(tmp_path, name):
     with pytest.raises(InputError, match="Cannot write"), open_writer(tmp_path / name):
         pass
+
+
+def test_columns_that_the_model_passes_through_are_typed_in_a_workbook(read, tmp_path):
+    content = "x;a;b;c;d\n1;2,5;007;12345678901234567;2024-01-31\n"
+    table = read(content, expected=Expected({"x": "number"}))
+    book = CalamineWorkbook.from_path(write(tmp_path / "out.xlsx", table))
+    row = book.get_sheet_by_index(0, load_merged_cells=False).to_python()[1]
+    assert row == [1, 2.5, "007", "12345678901234567", datetime.date(2024, 1, 31)]

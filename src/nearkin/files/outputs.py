@@ -1,6 +1,7 @@
 """What a chunk of output holds, and the formats whose cells have types: Excel and Parquet."""
 
 import io
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -17,6 +18,7 @@ from nearkin.files.table import Table
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_576, 16_384, 32_767
 _SHEET_DIGITS = 15  # a spreadsheet rounds longer numbers
+_CODE = re.compile(rf"[+0]\d+|-?\d{{{_SHEET_DIGITS + 1},}}")  # digits that a number would change
 
 
 def spell(values: pd.Series) -> list[str]:
@@ -115,7 +117,8 @@ class WorkbookOutput(Output):
                 int(c) if c.isdecimal() and len(c) <= _SHEET_DIGITS and str(int(c)) == c else c
                 for c in cells
             ]
-        return list(map(_untyped_cell, cells))
+        decimal = part.table.rows.origin.decimal if part.table else None
+        return [_untyped_cell(cell, decimal or ".") for cell in cells]
 
     def _put(self, position: int, cell: Any) -> None:
         place = (self.row, position)
@@ -148,18 +151,16 @@ class WorkbookOutput(Output):
                 self.sheet._opt_close()
 
 
-def _untyped_cell(cell: str) -> Any:
+def _untyped_cell(cell: str, decimal: str) -> Any:
     """A cell of a column that has no kind: a number or a date if it plainly is one."""
-    if numbers.is_plain(cell) and not (cell.lstrip("+-").isdecimal() and len(cell) > _SHEET_DIGITS):
-        return cell if cell.startswith("+") or cell[:2] in _PADDED else float(cell)
+    if numbers.is_plain(cell, decimal) and not _CODE.fullmatch(cell):
+        value = float(cell.replace(",", "."))
+        return value if np.isfinite(value) else cell
     if dates.is_date(cell):
         with suppress(ValueError):
             moment = datetime.fromisoformat(cell)
             return moment if moment.year > 1900 and not moment.tzinfo else cell
     return cell
-
-
-_PADDED = {f"0{digit}" for digit in range(10)}
 
 
 class ParquetOutput(Output):
