@@ -1,0 +1,316 @@
+"""The commands' signatures, and what becomes of errors. Each command imports its own work."""
+
+import re
+import sys
+from typing import Annotated
+
+from cyclopts import App, CycloptsError, Parameter
+
+import nearkin
+from nearkin import progress
+from nearkin.cli import flags, terminal
+from nearkin.errors import InputError, MissingExtraError
+
+USER_ERROR = 2
+# Messages from the estimators name their parameters, which are flags here.
+_PARAMETER = re.compile(
+    r"`(n_neighbors|weights|q|metric|p|scale|feature_weights|categorical|criterion|cost|decision"
+    r"|class_weight|algorithm|patience|max_features|groups)`|\b(n_neighbors|n_jobs)\b(?!')"
+)
+_FLAGS = {"n_neighbors": "-k", "q": "-q", "p": "-p", "groups": "--group", "n_jobs": "--jobs"}
+
+app = App(
+    name="nearkin",
+    help="k-nearest-neighbours for tables: self-tuning, exact, and explained by real rows.",
+    help_epilogue="New here? Try: nearkin demo",
+    help_format="plaintext",
+    version=lambda: nearkin.__version__,
+    default_parameter=Parameter(negative=(), show_default=False),
+    group_parameters=flags.OPTIONS,
+    print_error=False,
+    exit_on_error=False,
+    suppress_keyboard_interrupt=False,
+    result_action="return_value",
+)
+app.register_install_completion_command(help="Install completion for bash, zsh or fish.")
+
+
+def run(tokens: list[str]) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        with progress.listening(terminal.start()):
+            app(tokens)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        return 0  # the reader has all that it wanted
+    except CycloptsError as error:
+        command = " ".join(["nearkin", *(error.command_chain or ())])
+        return _refuse(f"{str(error).strip()} See: {command} --help")
+    except (InputError, MissingExtraError) as error:
+        return _refuse(_PARAMETER.sub(lambda name: _flag(name[1] or name[2]), str(error)))
+    except OSError as error:
+        return _refuse(f"{error.filename or 'The output'}: {error.strerror or error}.")
+    except MemoryError:
+        return _refuse("There is not enough memory. Use fewer rows or columns.")
+    return 0
+
+
+def _flag(parameter: str) -> str:
+    return _FLAGS.get(parameter, "--" + parameter.replace("_", "-"))
+
+
+def _refuse(message: str) -> int:
+    terminal.tell(f"Error: {message}")
+    return USER_ERROR
+
+
+@app.command(sort_key=0)
+def demo(
+    *,
+    output: Annotated[str | None, Parameter(alias="-o", metavar="FOLDER")] = None,
+    json: flags.Json = False,
+) -> None:
+    """Evaluate, fit, predict and explain on a real table.
+
+    Parameters
+    ----------
+    output
+        A new or empty folder for the data, the model and the report (nearkin-demo).
+    """
+    from nearkin.cli.demo import tour
+
+    tour(app, output, json)
+
+
+@app.command(sort_key=1)
+def fit(
+    data: flags.Data,
+    /,
+    *,
+    target: flags.Target,
+    output: Annotated[str | None, Parameter(alias="-o", metavar="MODEL")] = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    goal: flags.Goal = flags.NO_GOAL,
+    method: flags.Method = flags.NO_METHOD,
+    classic: flags.Classic = flags.NO_CLASSIC,
+    reading: flags.Reading = flags.NO_READING,
+) -> None:
+    """Learn a model from a table, and save it.
+
+    Parameters
+    ----------
+    output
+        The model file. By default the table's name with .nkn, in the current folder.
+    """
+    from nearkin.cli.fit import fit_model, model_path
+    from nearkin.cli.study import Study
+
+    path = model_path(data, output)
+    fit_model(Study.read(data, target, reading, goal, method, classic, jobs), path, json)
+
+
+@app.command(sort_key=2)
+def predict(
+    model: flags.ModelFile,
+    data: flags.Data,
+    /,
+    *,
+    output: flags.TableOutput = None,
+    proba: bool = False,
+    interval: Annotated[float | None, Parameter(metavar="SHARE")] = None,
+    novelty: bool = False,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    spelling: flags.Spelling = flags.NO_SPELLING,
+) -> None:
+    """Add a prediction to each row of a table.
+
+    Parameters
+    ----------
+    proba
+        Add each class's probability.
+    interval
+        Add bounds that hold this share of true values, such as 0.9.
+    novelty
+        Add the share of training rows whose neighbours are closer than this row's.
+    """
+    from nearkin.cli.predict import Extras, predict_file
+
+    extras = Extras(proba, interval, novelty)
+    predict_file(model, data, spelling.options, extras, output, jobs, json)
+
+
+@app.command(sort_key=3)
+def evaluate(
+    data: flags.Data,
+    /,
+    *,
+    target: flags.Target,
+    test: Annotated[str | None, Parameter(metavar="DATA", allow_leading_hyphen=True)] = None,
+    folds: Annotated[int | None, Parameter(metavar="N")] = None,
+    time: Annotated[str | None, Parameter(metavar="COL")] = None,
+    report: Annotated[str | None, Parameter(metavar="PAGE.html")] = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    goal: flags.Goal = flags.NO_GOAL,
+    method: flags.Method = flags.NO_METHOD,
+    classic: flags.Classic = flags.NO_CLASSIC,
+    reading: flags.Reading = flags.NO_READING,
+) -> None:
+    """Score a model on rows that it has never seen.
+
+    Parameters
+    ----------
+    test
+        Train on all of DATA, and test on this table.
+    folds
+        Split DATA into this many folds (5).
+    time
+        Train on the past and test on the future, by this column of dates or numbers.
+    report
+        Write a page of plots and worst mistakes. It shows rows of the data.
+    """
+    from nearkin.cli.evaluate import check_request, evaluate_study
+    from nearkin.cli.study import Study
+
+    check_request(data, test, folds, report)
+    study = Study.read(data, target, reading, goal, method, classic, jobs, time)
+    evaluate_study(study, test, folds, report, json)
+
+
+@app.command(sort_key=4)
+def explain(
+    model: flags.ModelFile,
+    data: flags.Data,
+    /,
+    *,
+    row: Annotated[int | None, Parameter(metavar="N")] = None,
+    top: Annotated[int, Parameter(metavar="N")] = 5,
+    columns: Annotated[int, Parameter(metavar="N")] = 20,
+    json: flags.Json = False,
+    spelling: flags.Spelling = flags.NO_SPELLING,
+) -> None:
+    """Show the training rows behind one prediction.
+
+    Parameters
+    ----------
+    row
+        The row of DATA to explain, counting from 1 below the header.
+    top
+        Show this many training rows (5).
+    columns
+        Show this many of the most important columns (20).
+    """
+    from nearkin.cli.explain import explain_row
+
+    explain_row(model, data, spelling.options, row, top, columns, json)
+
+
+@app.command(sort_key=5)
+def select(
+    data: flags.Data,
+    /,
+    *,
+    target: flags.Target,
+    patience: Annotated[int | None, Parameter(metavar="D")] = None,
+    max_features: Annotated[int | None, Parameter(metavar="N")] = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    goal: flags.Goal = flags.NO_GOAL,
+    classic: flags.Classic = flags.NO_CLASSIC,
+    reading: flags.Reading = flags.NO_READING,
+) -> None:
+    """Add features one by one, and show the score after each.
+
+    Parameters
+    ----------
+    patience
+        Stop after this many steps without a gain (3).
+    max_features
+        Select at most this many features.
+    """
+    from nearkin.cli.fit import select_features
+    from nearkin.cli.study import Study
+
+    method = flags.Method(
+        method="classic", select=True, patience=patience, max_features=max_features
+    )
+    select_features(Study.read(data, target, reading, goal, method, classic, jobs), json)
+
+
+@app.command(sort_key=6)
+def impute(
+    data: flags.Data,
+    /,
+    *,
+    output: flags.TableOutput = None,
+    n_neighbors: Annotated[str | None, Parameter(alias="-k", metavar="K")] = None,
+    weights: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    scale: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    reading: flags.Reading = flags.NO_READING,
+) -> None:
+    """Fill missing cells from the most similar rows.
+
+    Parameters
+    ----------
+    n_neighbors
+        How many rows fill a cell. By default it is chosen by hiding known cells.
+    weights
+        How their votes are weighted (distance_squared).
+    scale
+        standard (the default), minmax, robust or none.
+    """
+    from nearkin.cli.impute import impute_file
+
+    settings = flags.Classic(n_neighbors=n_neighbors, weights=weights, scale=scale)
+    impute_file(data, reading.options, settings, output, jobs, json)
+
+
+@app.command(sort_key=7)
+def neighbors(
+    data: flags.Data,
+    /,
+    *,
+    queries: Annotated[str | None, Parameter(metavar="DATA", allow_leading_hyphen=True)] = None,
+    n_neighbors: Annotated[int | None, Parameter(alias="-k", metavar="K")] = None,
+    output: flags.TableOutput = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    distance: flags.Distance = flags.NO_DISTANCE,
+    reading: flags.Reading = flags.NO_READING,
+) -> None:
+    """List the nearest rows of each row.
+
+    Parameters
+    ----------
+    queries
+        The rows to find neighbours for. By default each row of DATA, itself left out.
+    n_neighbors
+        How many neighbours (5).
+    """
+    from nearkin.cli.neighbors import list_neighbors
+
+    list_neighbors(data, queries, reading.options, n_neighbors, distance, output, jobs, json)
+
+
+@app.command(sort_key=8)
+def inspect(
+    file: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    json: flags.Json = False,
+    reading: flags.Reading = flags.NO_READING,
+) -> None:
+    """Show how a table is read, or what a model holds.
+
+    Parameters
+    ----------
+    file
+        A table or a model.
+    """
+    from nearkin.cli.inspect import inspect_file
+
+    inspect_file(file, reading.options, json)

@@ -1,0 +1,53 @@
+"""`nearkin impute`."""
+
+import pandas as pd
+
+import nearkin
+from nearkin.cli import flags, terminal
+from nearkin.cli.outputs import Results
+from nearkin.cli.parameters import classic_parameters
+from nearkin.cli.study import require_features
+from nearkin.files.labels import listed, quoted
+from nearkin.files.tables import ReadOptions, read_table
+from nearkin.report.text import counted
+
+
+def impute_file(
+    data: str,
+    options: ReadOptions,
+    settings: flags.Classic,
+    output: str | None,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    results = Results(output, as_json, "table", streamed=data)
+    with results.open():
+        table = read_table(data, options)
+        terminal.note(*table.notes)
+        known = _with_integers(table.frame[require_features(table)])
+        imputer = nearkin.KNNImputer(**classic_parameters(settings, list(known)), n_jobs=jobs)
+        with terminal.working("Filling"):
+            filled, report = imputer.fit(known).fill(known)
+        results.write(table, filled=filled)
+
+    counts = report["filled"]
+    for name, count in report["centred"][report["centred"] > 0].items():
+        terminal.note(
+            f"No similar row could fill {counted(count, 'cell')} in {quoted(name)}, so they have "
+            "the column's mean or commonest label."
+        )
+    if left := [c.name for c in table.columns if c.missing > counts.get(c.name, 0)]:
+        terminal.note(f"Gaps stay in the columns that are empty or left out: {listed(left)}.")
+    if not as_json:
+        for name, count in counts[counts > 0].items():
+            terminal.tell(f"Filled {counted(count, 'cell')} in {quoted(name)}.")
+        if not counts.any():
+            terminal.tell("No cell was filled.")
+    results.finish({"rows": len(table), "filled": counts.to_dict()})
+
+
+def _with_integers(frame: pd.DataFrame) -> pd.DataFrame:
+    """Whole numbers with gaps are read as floats, but should be filled with whole numbers."""
+    floats = frame.select_dtypes("float")
+    is_whole = ((floats % 1 == 0) & (floats.abs() < 2**53) | floats.isna()).all()
+    return frame.astype(dict.fromkeys(floats.columns[is_whole], "Int64"))

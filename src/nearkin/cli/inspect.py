@@ -1,0 +1,147 @@
+"""`nearkin inspect`."""
+
+from typing import TYPE_CHECKING, Any
+
+from nearkin.cli import terminal
+from nearkin.files.labels import listed, quoted
+from nearkin.files.options import WHITESPACE
+from nearkin.files.tables import Column, ReadOptions, Table, read_table
+from nearkin.report.text import cell_text, counted, figure, percent
+from nearkin.storage.archive import is_archive, read_archive
+
+if TYPE_CHECKING:
+    from nearkin.model.model import Model
+
+
+def inspect_file(path: str, options: ReadOptions, as_json: bool) -> None:
+    if is_archive(path) or path.endswith(".nkn"):
+        facts, show = _describe_archive(path), _show_model
+    else:
+        table = read_table(path, options)
+        terminal.note(*table.notes)
+        facts, show = _describe_table(table), _show_table
+    (terminal.show_json if as_json else show)(facts)
+
+
+def _describe_table(table: Table) -> dict[str, Any]:
+    origin = table.rows.origin
+    return {
+        "rows": len(table),
+        "columns": [_describe_column(table, column) for column in table.columns],
+        "header": origin.header is not None,
+        "separator": origin.separator if origin.line_word == "line" else None,
+        "decimal": table.conventions["decimal"],
+    }
+
+
+def _describe_column(table: Table, column: Column) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": column.name, "kind": column.kind, "missing": column.missing}
+    values = table.frame[column.name]
+    if column.kind == "ignored":
+        return facts | {"reason": column.reason}
+    if column.kind == "category":
+        counts = values.value_counts()
+        return facts | {"levels": len(counts), "commonest": counts.index[:5].tolist()}
+    extremes = {"min": values.min(), "max": values.max()}
+    return facts | ({"mean": column.mean} if column.kind == "number" else {}) | extremes
+
+
+def _show_table(facts: dict[str, Any]) -> None:
+    parts = [f"{counted(facts['rows'], 'row')} and {counted(len(facts['columns']), 'column')}"]
+    if separator := facts["separator"]:
+        words = {WHITESPACE: "whitespace", "\t": "tabs"}
+        parts.append(f"separated by {words.get(separator, quoted(separator))}")
+    if facts["decimal"] == ",":
+        parts.append("with decimal commas")
+    terminal.show(", ".join(parts) + ".")
+    lines = (
+        [
+            column["name"],
+            column["kind"],
+            f"{column['missing']:,}",
+            figure(column["mean"], 4) if column.get("mean") is not None else "",
+            _contents(column),
+        ]
+        for column in facts["columns"]
+    )
+    terminal.show_table(["Column", "Kind", "Missing", "Mean", "Holds"], lines, left=(0, 1, 4))
+
+
+def _contents(column: dict[str, Any]) -> str:
+    if "levels" in column:
+        more = ", …" * (column["levels"] > 3)
+        return f"{counted(column['levels'], 'label')}: {', '.join(column['commonest'][:3])}{more}"
+    return column.get("reason") or f"{cell_text(column['min'])} to {cell_text(column['max'])}"
+
+
+def _describe_archive(path: str) -> dict[str, Any]:
+    from nearkin.files.models import SavedModel
+
+    with read_archive(path) as (kind, state):
+        if kind != "NeighborIndex":
+            return {"kind": kind} | describe_model(SavedModel.restore(kind, state).model)
+        return {"kind": kind}
+
+
+def describe_model(model: "Model") -> dict[str, Any]:
+    from nearkin.model.vote import Classic
+
+    facts: dict[str, Any] = {
+        "method": "classic" if model.is_classic else "auto",
+        "task": "classification" if model.decision else "regression",
+        "target": model.about.get("target"),
+        "source": model.about.get("source"),
+        "rows": len(model.training.cells),
+        "columns": [
+            {"name": column.name, "kind": column.kind, "importance": importance}
+            for column, importance in zip(model.schema.columns, model.importances(), strict=True)
+        ],
+    }
+    if decision := model.decision:
+        facts |= {"classes": decision.classes, "class_sizes": decision.sizes, "cost": decision.cost}
+    if isinstance(classic := model.predictor, Classic):
+        vote = classic.vote
+        q = vote.q if vote.weighting == "geometric" else None
+        facts |= {"n_neighbors": vote.k, "weights": vote.weighting, "q": q}
+        facts |= {"metric": classic.metric, "p": classic.p}
+    return facts | {name: model.about[name] for name in ["selection"] if name in model.about}
+
+
+def show_settings(facts: dict[str, Any]) -> None:
+    """A few lines on what `describe_model` found."""
+    target = f" for {quoted(facts['target'])}" if facts["target"] else ""
+    size = f"{counted(facts['rows'], 'row')} and {counted(len(facts['columns']), 'feature')}"
+    terminal.show(f"{facts['method'].title()} {facts['task']} model{target}: {size}.", "bold")
+    if "selection" in facts:
+        terminal.show(f"Selected: {listed(facts['selection']['selected'], 20)}.")
+    if facts["method"] == "classic":
+        q, p = (f" ({name} = {facts[name]:g})" if facts[name] else "" for name in "qp")
+        terminal.show(
+            f"k = {facts['n_neighbors']}, {facts['weights']} weights{q}, {facts['metric']} "
+            f"distance{p}."
+        )
+    else:
+        strongest = sorted(facts["columns"], key=lambda column: -column["importance"])[:3]
+        shares = (f"{quoted(column['name'])} {column['importance']:.0%}" for column in strongest)
+        terminal.show(f"Strongest features: {', '.join(shares)}.")
+
+
+def _show_model(facts: dict[str, Any]) -> None:
+    if "method" not in facts:
+        terminal.show(f"A {facts['kind']}, for use from Python with nearkin.load.")
+        return
+    show_settings(facts)
+    if facts["source"]:
+        terminal.show(f"It holds the training rows of {facts['source']}.")
+    lines = ([c["name"], c["kind"], percent(c["importance"])] for c in facts["columns"])
+    terminal.show_table(["Feature", "Kind", "Importance"], lines, left=(0, 1))
+    if "classes" not in facts:
+        return
+    labels = list(map(cell_text, facts["classes"].tolist()))
+    sizes = (f"{size:,}" for size in facts["class_sizes"])
+    terminal.show_table(["Class", "Rows"], zip(labels, sizes, strict=True))
+    if (cost := facts["cost"]) is not None:
+        unusual = [(i, j) for i, row in enumerate(cost) for j, c in enumerate(row) if c != (i != j)]
+        lines = ([labels[i], labels[j], f"{cost[i, j]:g}"] for i, j in unusual)
+        terminal.show_table(["True", "Predicted", "Cost"], lines, left=(0, 1))
+        terminal.show("Any other mistake costs 1.")

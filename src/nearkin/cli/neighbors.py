@@ -1,0 +1,90 @@
+"""`nearkin neighbors`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import nearkin
+from nearkin.cli import flags, terminal
+from nearkin.cli.outputs import Results, is_same_file
+from nearkin.cli.parameters import at_least, classic_parameters
+from nearkin.cli.study import expected_like, require_features
+from nearkin.errors import InputError
+from nearkin.files.labels import unused_name
+from nearkin.files.source import STDIN
+from nearkin.files.tables import ReadOptions, Table, read_chunks, read_table
+from nearkin.report.text import counted
+
+DEFAULT_K = 5
+LINES_AT_A_TIME = 100_000
+
+
+def list_neighbors(
+    data: str,
+    queries: str | None,
+    options: ReadOptions,
+    k: int | None,
+    distance: flags.Distance,
+    output: str | None,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    at_least(1, k, "-k")
+    if data == queries == STDIN:
+        raise InputError("Only one of DATA and --queries can be standard input.")
+    if is_same_file(output, data) or is_same_file(output, queries):
+        raise InputError(f"The neighbours would replace the data in {output}. Use another name.")
+    results = Results(output, as_json, "neighbors", streamed=queries or data)
+    table = read_table(data, options)
+    terminal.note(*table.notes)
+    features = require_features(table)
+    parameters = classic_parameters(distance, features)
+    if parameters.get("feature_weights") == "learn":
+        raise InputError("There is no target to learn --feature-weights from. Give COL=WEIGHT.")
+    if (metric := parameters.get("metric")) == "auto" or isinstance(metric, list):
+        raise InputError("There is no target to choose a --metric by. Name just one.")
+    others = len(table) - (queries is None)
+    k = k or max(1, min(DEFAULT_K, others))
+    if k > others:
+        raise InputError(f"-k {k} is more than the {counted(others, 'row')} to choose from.")
+
+    # With k and the weights given, fitting only scales the columns, and the target is never used.
+    index = nearkin.KNNRegressor(1, weights="uniform", n_jobs=jobs, **parameters)
+    first = 0
+    with terminal.working("Searching", hidden=results.on_screen) as advance, results.open():
+        index.fit(table.frame[features], np.zeros(len(table)))
+        for batch in _batches(table, features, queries, options, k):
+            distances, rows = index.kneighbors(batch, k)
+            for start in range(0, len(rows), step := LINES_AT_A_TIME // k + 1):
+                part = slice(start, start + step)
+                results.write(None, _lines(table, first + start, distances[part], rows[part]))
+            first += len(rows)
+            advance(len(rows))
+    results.finish({"queries": first, "k": k})
+
+
+def _batches(
+    table: Table, features: list[str], queries: str | None, options: ReadOptions, k: int
+) -> Iterator[Any]:
+    if queries is None:
+        yield None
+        return
+    expected, rows = expected_like(table, features), LINES_AT_A_TIME // k + 1
+    for chunk in read_chunks(queries, options, expected=expected, rows=rows):
+        terminal.note(*chunk.notes)
+        yield chunk.frame
+
+
+def _lines(table: Table, first: int, distances: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+    """A line for each query and neighbour, with that neighbour's cells."""
+    queries, k = rows.shape
+    lines = {
+        "query": np.repeat(np.arange(queries) + first + 1, k),
+        "rank": np.tile(np.arange(k) + 1, queries),
+        "row": rows.ravel() + 1,
+        "distance": distances.ravel(),
+    }
+    for name, values in table.frame.iloc[rows.ravel()].reset_index(drop=True).items():
+        lines[unused_name(name, lines)] = values
+    return lines

@@ -1,0 +1,70 @@
+"""`nearkin predict`, which holds one chunk of its input at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.cli import terminal
+from nearkin.cli.outputs import Results
+from nearkin.cli.saved import note_unseen, open_model, read_for
+from nearkin.errors import InputError
+from nearkin.files.tables import ReadOptions
+from nearkin.model.model import Model
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What to add beside the prediction."""
+
+    proba: bool
+    interval: float | None
+    novelty: bool
+
+    def check(self, model: Model) -> None:
+        if self.proba and not model.decision:
+            raise InputError(
+                "--proba is for classes, and this is a regression. Try --interval 0.9."
+            )
+        if self.interval is not None and model.decision:
+            raise InputError(
+                "--interval is for regressions, and this model has classes. Try --proba."
+            )
+        if self.interval is not None and not 0 < self.interval < 1:
+            raise InputError(
+                f"--interval takes a share between 0 and 1, such as 0.9, not {self.interval:g}."
+            )
+
+    def columns(self, model: Model, cells: np.ndarray) -> dict[str, Any]:
+        poll = model.poll(cells)
+        columns = {"prediction": model.conclude(poll)}
+        if self.proba and model.decision:
+            for label, shares in zip(model.decision.classes, poll.outputs.T, strict=True):
+                columns[f"probability_{label}"] = shares
+        if self.interval is not None:
+            columns["lower"], columns["upper"] = model.interval(poll, self.interval).T
+        if self.novelty:
+            columns["novelty"] = model.novelty(poll)
+        return columns
+
+
+def predict_file(
+    model_path: str,
+    data: str,
+    options: ReadOptions,
+    extras: Extras,
+    output: str | None,
+    jobs: int | None,
+    as_json: bool,
+) -> None:
+    model = open_model(model_path, data, jobs)
+    extras.check(model)
+    results = Results(output, as_json, "predictions", streamed=data)
+    said: set[str] = set()
+    with terminal.working("Predicting", hidden=results.on_screen) as advance, results.open():
+        for chunk in read_for(model, data, options):
+            cells = model.schema.encode(chunk.frame)
+            note_unseen(model, chunk, cells, said)
+            results.write(chunk, extras.columns(model, cells))
+            advance(len(chunk))
+    results.finish({"rows": results.rows})

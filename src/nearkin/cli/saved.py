@@ -1,0 +1,58 @@
+"""A saved model, and new files as it needs them read. Nothing here imports scikit-learn."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nearkin.cli import terminal
+from nearkin.errors import InputError
+from nearkin.files.labels import listed, quoted
+from nearkin.files.models import SavedModel
+from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
+from nearkin.model.model import Model
+from nearkin.schema.column import UNSEEN, level_text
+from nearkin.storage.archive import is_archive
+
+OUTPUT_CELLS = 2_000_000  # probabilities held at a time
+
+
+def open_model(path: str, data: str, jobs: int | None = None) -> Model:
+    if is_archive(data):
+        raise InputError(f"{data} is a model. Name the model first, and then the table.")
+    if not Path(path).exists():
+        raise InputError(f"{path} does not exist. Make a model with: nearkin fit")
+    model = SavedModel.read(path).model
+    model.engine = replace(model.engine, n_jobs=jobs)  # the threads of this run, not of the fit
+    return model
+
+
+def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
+    columns = model.schema.columns
+    expected = Expected(
+        {column.name: column.kind for column in columns},
+        {c.name: list(map(level_text, c.levels)) for c in columns if c.kind == "category"},
+        model.about.get("conventions", {}),
+        model.about.get("target"),
+    )
+    rows = min(50_000, OUTPUT_CELLS // model.training.slots)
+    for chunk in read_chunks(data, options, expected=expected, rows=rows):
+        terminal.note(*chunk.notes)
+        yield chunk
+
+
+def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -> None:
+    """Name the labels that training never saw, once for each column that is not in `said`."""
+    for j in np.flatnonzero(model.schema.is_category):
+        name = model.schema.names[j]
+        if name not in said and (unseen := cells[:, j] == UNSEEN).any():
+            said.add(name)
+            labels = listed(table.frame[name][unseen].unique().tolist(), 3)
+            terminal.note(f"Column {quoted(name)} has labels that training never saw: {labels}.")
+
+
+def training_rows(model: Model) -> np.ndarray:
+    """Each training row's number in its file, which may have had rows without a target."""
+    left_out = model.about.get("left_out", [])
+    return np.delete(np.arange(len(model.training.cells) + len(left_out)), left_out) + 1

@@ -1,0 +1,108 @@
+"""Which rows `nearkin evaluate` holds out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from nearkin.cli import terminal
+from nearkin.cli.study import Study, expected_like, known_rows, target_array
+from nearkin.errors import InputError
+from nearkin.files.labels import listed, quoted
+from nearkin.files.tables import Table, read_table
+from nearkin.learn.evaluation import Examples
+from nearkin.learn.folds import Fold, forward_folds, shuffled_folds, strata_of
+from nearkin.report.text import counted
+
+DEFAULT_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    examples: Examples
+    folds: list[Fold]
+    row_numbers: np.ndarray  # each example's, in its own file
+    protocol: str
+
+
+def into_folds(study: Study, count: int | None) -> Split:
+    examples, seed = study.examples, study.recipe.seed
+    units = int(examples.units.max()) + 1
+    if study.time:
+        times = _times(study.table, study.time)[study.rows]
+        folds = forward_folds(times, examples.units, min(count or DEFAULT_FOLDS, len(times)), seed)
+        protocol = f"{counted(len(folds), 'fold')}, each trained on earlier {quoted(study.time)}"
+    else:
+        if units < (count or 2):
+            what = counted(units, "group" if study.group else "row")
+            raise InputError(f"{count or 2} folds need more than {what}. Use fewer, or --test.")
+        strata = strata_of(examples.truth, examples.classify)
+        folds = shuffled_folds(strata, examples.units, count or min(DEFAULT_FOLDS, units), seed)
+        protocol = f"{len(folds)} stratified folds"
+    if study.group:
+        protocol += f", with no {quoted(study.group)} on both sides"
+    return Split(examples, folds, study.rows + 1, protocol)
+
+
+def against_file(study: Study, path: str) -> Split:
+    """One fold: the training file's examples, followed by those of the test file."""
+    train, names = study.examples, list(study.examples.features)
+    expected = expected_like(study.table, [*names, study.target], study.target)
+    table = read_table(path, study.options, expected=expected)
+    terminal.note(*table.notes)
+    rows = known_rows(table, study.target)
+    values = study.table.frame[study.target].iloc[study.rows], table.frame[study.target].iloc[rows]
+    groups = None
+    if train.groups is not None:
+        groups = np.r_[train.groups, train.groups.max() + 1 + _test_groups(study, table, rows)]
+    if study.time in names:
+        _note_overlap_in_time(study, table)
+    both = replace(
+        train,
+        features=pd.concat([train.features, table.frame[names].iloc[rows]], ignore_index=True),
+        target=target_array(pd.concat(values), train.classify),
+        groups=groups,
+    )
+    if train.classify:
+        if both.target.dtype != train.target.dtype:
+            raise InputError(f"The classes are whole numbers, but not those of {table.source}.")
+        if unseen := np.setdiff1d(both.classes, train.classes).tolist():
+            terminal.note(
+                f"{table.source} has classes that training lacks, so they are never predicted: "
+                f"{listed(list(map(str, unseen)))}."
+            )
+    fold = Fold(np.arange(len(train)), np.arange(len(train), len(both)))
+    protocol = f"trained on {counted(len(train), 'row')}, tested on {table.source}"
+    return Split(both, [fold], np.r_[study.rows, rows] + 1, protocol)
+
+
+def _times(table: Table, name: str) -> np.ndarray:
+    times = table.frame[name]
+    if times.dtype.kind not in "fiuM":
+        raise InputError(
+            f"--time needs dates or numbers, but {quoted(name)} holds text such as "
+            f"{quoted(str(times.dropna().iloc[0]))}. If those are dates, give --date too."
+        )
+    return times.to_numpy()
+
+
+def _test_groups(study: Study, table: Table, rows: np.ndarray) -> np.ndarray:
+    if study.group is None or study.group not in table.frame:
+        return np.arange(len(rows))
+    names = table.cells[study.group].iloc[rows].str.strip()
+    if shared := names.isin(set(study.table.cells[study.group].str.strip()) - {""}).sum():
+        terminal.note(
+            f"{counted(shared, 'test row')} of {len(rows):,} share a {quoted(study.group)} with "
+            "the training rows, so the score is too good for new groups."
+        )
+    return pd.factorize(names)[0]
+
+
+def _note_overlap_in_time(study: Study, table: Table) -> None:
+    assert study.time
+    last = _times(study.table, study.time)[study.rows].max()
+    if early := np.count_nonzero(_times(table, study.time) < last):
+        terminal.note(
+            f"{counted(early, 'test row')} of {len(table):,} come before the last training row, "
+            "so this is no test on the future."
+        )

@@ -1,0 +1,132 @@
+"""One prediction beside the training rows that weigh most in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.model.model import Model
+from nearkin.report.text import cell_text, counted, figure, percent
+
+NOVEL = 0.99  # of training rows have closer neighbours
+DIFFERENT = 0.5  # standard deviations
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    row: int
+    weight: float
+    distance: float
+    target: Any
+    values: dict[str, Any]
+    differs: list[str]  # the columns in which it is unlike the query
+
+
+@dataclass(frozen=True)
+class Case:
+    prediction: Any
+    probabilities: dict[Any, float] | None  # likeliest first
+    interval: list[float] | None  # holds 90% of a regression's true values
+    novelty: float | None
+    values: dict[str, Any]  # the query's, most important first
+    neighbors: list[Neighbor]
+    other_rows: int
+    other_weight: float
+    adjustment: float | dict[Any, float] | None  # added to the weighted sum, by class for classes
+
+    @classmethod
+    def of(cls, model: Model, query: pd.DataFrame, row_numbers: np.ndarray, top: int) -> "Case":
+        """Explain a frame of one row. `row_numbers` are what to call the training rows."""
+        cells = model.schema.encode(query)
+        poll = model.poll(cells)
+        lines = model.explain(cells)
+        is_row = (lines["row"] >= 0).to_numpy()
+        voters = lines[is_row].sort_values("weight", key=np.abs, ascending=False, kind="stable")
+        shown, others = voters.iloc[:top], voters.iloc[top:]
+
+        names = [model.schema.names[j] for j in np.argsort(-model.importances(), kind="stable")]
+        rows = shown["row"].to_numpy()
+        values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))[names]
+        differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
+        neighbors = [
+            Neighbor(int(row_numbers[row]), weight, distance, target, own, _named(unlike))
+            for (row, weight, distance, target), own, unlike in zip(
+                shown[["row", "weight", "distance", "target"]].itertuples(index=False),
+                values.to_dict("records"),
+                differs[names].to_dict("records"),
+                strict=True,
+            )
+        ]
+        probabilities = interval = None
+        measurable = model.training.can_leave_out
+        if model.decision:
+            shares = zip(model.decision.classes.tolist(), poll.outputs[0].tolist(), strict=True)
+            probabilities = dict(sorted(shares, key=lambda pair: -pair[1]))
+        elif measurable:
+            interval = model.interval(poll, 0.9)[0].tolist()
+        return cls(
+            prediction=model.conclude(poll).tolist()[0],
+            probabilities=probabilities,
+            interval=interval,
+            novelty=float(model.novelty(poll)[0]) if measurable else None,
+            values=query[names].to_dict("records")[0],
+            neighbors=neighbors,
+            other_rows=len(others),
+            other_weight=float(others["weight"].sum()),
+            adjustment=_adjustment(lines[~is_row], model),
+        )
+
+    @property
+    def is_novel(self) -> bool:
+        return self.novelty is not None and self.novelty >= NOVEL
+
+    @property
+    def verdict(self) -> str:
+        """The prediction, with how sure it is."""
+        if self.probabilities:
+            likeliest = list(self.probabilities.items())[:4]
+            shares = [f"{cell_text(label)} {percent(p)}" for label, p in likeliest if p >= 0.0005]
+            return f"{cell_text(self.prediction)} ({', '.join(shares)})"
+        if not self.interval:
+            return figure(self.prediction, 4)
+        low, high = (figure(bound, 4) for bound in self.interval)
+        return f"{figure(self.prediction, 4)} (90% interval {low} to {high})"
+
+    @property
+    def remainder(self) -> list[str]:
+        """Sentences on what the prediction holds beside the rows that are shown."""
+        sentences = []
+        if self.other_rows:
+            rows = counted(self.other_rows, "more row")
+            sentences.append(f"Not shown: {rows}, of weight {percent(self.other_weight)} in all.")
+        if isinstance(self.adjustment, dict):
+            largest = sorted(self.adjustment.items(), key=lambda pair: -abs(pair[1]))[:3]
+            shifts = [f"{cell_text(c)} {shift:+.1%}" for c, shift in largest if abs(shift) >= 5e-4]
+            if shifts:
+                sentences.append(f"Adjustment after the vote: {', '.join(shifts)}.")
+        elif self.adjustment:
+            sentences.append(f"Adjustment after the vote: {figure(self.adjustment)}.")
+        if any(neighbor.weight < 0 for neighbor in self.neighbors):
+            sentences.append("A negative weight corrects for how the rows differ from this one.")
+        return sentences
+
+
+def _named(marks: dict[str, bool]) -> list[str]:
+    return [name for name, marked in marks.items() if marked]
+
+
+def _differences(model: Model, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """By (row, column): another level, a gap on one side only, or a clearly different number."""
+    cells = model.training.cells
+    spread = pd.DataFrame(cells[:: len(cells) // 10_000 + 1]).std().fillna(0).to_numpy()
+    tolerance = np.where(model.schema.is_category, 0, DIFFERENT * spread)
+    return (np.abs(cells[rows] - query) > tolerance) | (np.isnan(cells[rows]) != np.isnan(query))
+
+
+def _adjustment(lines: pd.DataFrame, model: Model) -> float | dict[Any, float] | None:
+    if lines.empty:
+        return None
+    if model.decision:
+        return lines.groupby("target")["weight"].sum().to_dict()
+    return float(lines["weight"] @ lines["target"])

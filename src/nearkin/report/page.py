@@ -1,0 +1,171 @@
+"""One offline HTML page about an evaluation."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.axes import Axes
+
+from nearkin.learn.evaluation import HeldOut
+from nearkin.learn.scores import scores
+from nearkin.report import canvas, plots, text
+from nearkin.report.findings import COVERAGES, Findings
+from nearkin.storage.atomic import StrPath, atomic_write
+
+HALF, WHOLE = (4.9, 3.3), (10.3, 4.2)  # inches
+MISTAKE_COLUMNS = 8
+
+
+class Heading(NamedTuple):
+    target: str
+    source: str
+    method: str
+    protocol: str
+    notes: list[str]
+
+
+class Panel(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    draw: Callable[[Axes], object]
+    size: tuple[float, float] = HALF
+
+    @property
+    def is_wide(self) -> bool:
+        return self.size[0] > HALF[0]
+
+    @property
+    def svg(self) -> Markup:
+        return Markup(canvas.svg(self.draw, self.size, self.name))  # matplotlib escapes its text
+
+
+def write_page(
+    path: StrPath, heading: Heading, held: HeldOut, findings: Findings, grid: pd.DataFrame
+) -> None:
+    """`grid` is the `loo_results_` of a classic model of the same rows."""
+    judged = _class_panels(held) if held.examples.classify else _value_panels(held, findings)
+    panels = [*judged, *_feature_panels(findings), _map_panel(grid, heading)]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nearkin.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").render(
+        heading=heading,
+        held=held,
+        scores=scores(held),
+        panels=[*panels, _scatter_panel(held, findings)],
+        mistakes=findings.mistakes,
+        columns=MISTAKE_COLUMNS,
+        text=text,
+    )
+    with atomic_write(path) as stream:
+        stream.write(page.encode())
+
+
+def _class_panels(held: HeldOut) -> Iterator[Panel]:
+    classes, cost = held.examples.classes, held.examples.charges
+    caption = "Held-out rows by class. Blue is right and orange is wrong."
+    if cost is not None:
+        caption += " × gives the cost of each such mistake."
+    if len(classes) > plots.MOST_CLASSES:
+        caption += f" These are the {plots.MOST_CLASSES} most confused of {len(classes):,} classes."
+    yield Panel(
+        "confusion",
+        "Confusion matrix",
+        caption,
+        lambda ax: plots.confusion(
+            classes[held.true], classes[held.predicted], classes=classes, cost=cost, ax=ax
+        ),
+        HALF if len(classes) <= 8 else (WHOLE[0], 2 + 0.17 * min(len(classes), plots.MOST_CLASSES)),
+    )
+    if len(classes) == 2:
+        chosen = np.full(len(held.rows), np.bincount(held.true, minlength=2).argmin())
+        event = f"“{text.cell_text(classes[chosen[0]])}”"
+    else:
+        chosen, event = held.outputs.argmax(axis=1), "each row's likeliest class"
+    yield Panel(
+        "calibration",
+        "Calibration",
+        f"The probability given to {event}, against how often it was true. On the diagonal, "
+        "probabilities mean what they say. Bars are 95% intervals.",
+        lambda ax: plots.calibration(
+            held.true == chosen, held.outputs[np.arange(len(chosen)), chosen], ax=ax
+        ),
+    )
+
+
+def _value_panels(held: HeldOut, findings: Findings) -> Iterator[Panel]:
+    yield Panel(
+        "residuals",
+        "Residuals",
+        "A row above the line was predicted too low, and one below it too high.",
+        lambda ax: plots.residuals(held.true, held.predicted, ax=ax),
+    )
+    if (covered := findings.covered) is not None:
+        yield Panel(
+            "calibration",
+            "Calibration of intervals",
+            f"The 90% intervals held {covered[COVERAGES.index(0.9)]:.1%} of the held-out values. "
+            "On the diagonal, intervals mean what they say.",
+            lambda ax: plots.coverage(COVERAGES, covered, ax=ax),
+        )
+
+
+def _feature_panels(findings: Findings) -> Iterator[Panel]:
+    shares = findings.importances
+    yield Panel(
+        "importances",
+        "Feature importances",
+        "How much the held-out error rises when a column is shuffled, as a share of all such rises."
+        if findings.shuffled
+        else "Each column's share of the distance between rows, as a mean over the folds.",
+        lambda ax: plots.importances(shares, shares.index, ax=ax),
+    )
+    if selections := findings.selections:
+        names = selections[0]["order"] if len(selections) == 1 else None
+        yield Panel(
+            "selection",
+            "Selection curve",
+            "A line for each fold, with a dot on the last feature kept. These scores chose the "
+            "features, so they are optimistic.",
+            lambda ax: [plots.selection_curve(s["scores"], names, ax=ax) for s in selections],
+        )
+
+
+def _map_panel(grid: pd.DataFrame, heading: Heading) -> Panel:
+    best = grid.iloc[grid["score"].argmin()]
+    whose = "For comparison, a classic model" if heading.method == "auto" else "The classic method"
+    return Panel(
+        "loo-map",
+        "Leave-one-out over k and q",
+        f"{whose} on all training rows and features: k neighbours vote, each weighing q times "
+        f"the one before. Darker is better; the dot is k = {best['n_neighbors']}, "
+        f"q = {best['q']:g}. These scores are not held out.",
+        lambda ax: plots.loo_map(grid, ax=ax),
+    )
+
+
+def _scatter_panel(held: HeldOut, findings: Findings) -> Panel:
+    examples = held.examples
+    features = examples.features[findings.importances.index[:2]].iloc[held.rows]
+    predicted = examples.classes[held.predicted] if examples.classify else held.predicted
+    return Panel(
+        "true-and-predicted",
+        "True and predicted, over the strongest features",
+        "Each dot has the colour of its true class. A ring marks a mistake, in the colour of the "
+        "predicted class."
+        if examples.classify
+        else "Each dot has the colour of its true value, in a ring of the predicted one. Where the "
+        "ring stands out, the prediction was far off.",
+        lambda ax: plots.true_and_predicted(
+            features, examples.target[held.rows], predicted, classify=examples.classify, ax=ax
+        ),
+        WHOLE,
+    )

@@ -1,0 +1,222 @@
+"""The report's plots. Each takes arrays, draws on `ax` or a new figure, and returns the axis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, Normalize, PowerNorm
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from nearkin.errors import InputError
+from nearkin.learn import scores
+from nearkin.report import canvas
+from nearkin.report.canvas import BLUE, GREY, ORANGE, label
+from nearkin.report.text import figure
+
+MOST_CLASSES = 30
+MOST_POINTS = 5_000
+RIGHT = LinearSegmentedColormap.from_list("right", ["white", BLUE])
+WRONG = LinearSegmentedColormap.from_list("wrong", ["white", ORANGE])
+VALUES = "viridis"
+
+
+def confusion(
+    true: ArrayLike,
+    predicted: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    cost: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Rows by true and predicted class, and what they cost by a matrix in the order of `classes`.
+
+    Past 30 classes, it shows the 30 that take part in most mistakes.
+    """
+    ax = canvas.axis(ax)
+    names = pd.Index(np.union1d(true, predicted) if classes is None else np.asarray(classes))
+    rows, columns = names.get_indexer(np.asarray(true)), names.get_indexer(np.asarray(predicted))
+    if min(rows.min(), columns.min()) < 0:
+        raise InputError("A true or predicted label is not among `classes`.")
+    involved = np.bincount(np.r_[rows, columns][np.tile(rows != columns, 2)], minlength=len(names))
+    shown = np.sort(np.argsort(-involved, kind="stable")[:MOST_CLASSES])
+    place = np.full(len(names), len(shown))  # the classes that are not shown share a last place
+    place[shown] = np.arange(len(shown))
+    counts = scores.confusion(place[rows], place[columns], len(shown) + 1)[:-1]
+    shares, counts = (counts / np.maximum(counts.sum(axis=1), 1)[:, None])[:, :-1], counts[:, :-1]
+
+    diagonal = np.eye(len(shown), dtype=bool)
+    depth = np.where(diagonal, shares, np.sqrt(shares))
+    colours = np.where(diagonal[..., None], RIGHT(depth), WRONG(depth))
+    edges = np.arange(len(shown) + 1) - 0.5
+    ax.pcolormesh(edges, edges, colours, edgecolors="#eef0f3", linewidth=0.6)
+    is_small = len(shown) <= 8
+    for i, j in np.argwhere((counts > 0) | is_small):
+        text = f"{counts[i, j]:,}"
+        if cost is not None and (charge := np.asarray(cost)[shown[i], shown[j]]):
+            if len(shown) <= 4:
+                text += f"\n× {charge:g} = {charge * counts[i, j]:,.10g}"
+            elif charge != 1:
+                text += f"\n×{charge:g}"
+        ink, size = "white" if depth[i, j] > 0.65 else canvas.INK, 10 if is_small else 7
+        ax.text(j, i, text, ha="center", va="center", color=ink, size=size)
+    texts = [label(name, 18) for name in names[shown]]
+    is_crowded = len(texts) * max(map(len, texts)) > (40 if is_small else 90)
+    ax.set_xticks(range(len(texts)), texts, **canvas.SLANTED if is_crowded else {})
+    ax.set_yticks(range(len(texts)), texts)
+    ax.set(xlabel="Predicted", ylabel="True", ylim=(edges[-1], edges[0]))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def residuals(true: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Each row's true value less its prediction, against that prediction."""
+    ax = canvas.axis(ax)
+    true, predicted = np.asarray(true, float), np.asarray(predicted, float)
+    ax.axhline(0, color=GREY, linewidth=1)
+    rows = _some(len(true))
+    canvas.dots(ax, predicted[rows], (true - predicted)[rows], len(rows), color=BLUE, alpha=0.55)
+    ax.set(xlabel="Predicted", ylabel="True − predicted")
+    return ax
+
+
+def calibration(happened: ArrayLike, probability: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """How often an event happened, by the probability that it was given, with 95% intervals."""
+    ax = _against_diagonal(ax, "Predicted probability", "Observed share")
+    happened, probability = np.asarray(happened, float), np.asarray(probability, float)
+    count = 10 if len(happened) >= 1000 else 5
+    bins = np.minimum((probability * count).astype(int), count - 1)
+    inside = [np.flatnonzero(bins == b) for b in np.unique(bins)]
+    said, seen = ([values[rows].mean() for rows in inside] for values in (probability, happened))
+    low, high = np.transpose([scores.share_interval(happened[rows], rows) for rows in inside])
+    ax.vlines(said, low, high, color=BLUE, alpha=0.3, linewidth=3)
+    ax.plot(said, seen, "o-", color=BLUE, markersize=5)
+    return ax
+
+
+def coverage(promised: ArrayLike, observed: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """The share of true values that intervals held, against the share that they promised."""
+    ax = _against_diagonal(ax, "Coverage asked for", "True values inside")
+    ax.plot(promised, observed, "o-", color=BLUE, markersize=5)
+    return ax
+
+
+def loo_map(results: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """A classic estimator's `loo_results_` over k and q, for the best metric; a dot on the best."""
+    ax = canvas.axis(ax)
+    best = results.iloc[results["score"].argmin()]
+    results = results[results["metric"] == best["metric"]]
+    ways = results["q"].map("{:g}".format).where(results["q"].notna(), results["weights"])
+    grid = results.assign(way=ways).pivot_table("score", "way", "n_neighbors", sort=False)
+    grid = grid.sort_index(axis="columns")
+    ks = grid.columns.to_numpy(float)
+    edges = np.sqrt(np.r_[ks[0] / 1.5, ks] * np.r_[ks, ks[-1] * 1.1])
+    # The colours are spent on the good scores, which lie close together.
+    norm = PowerNorm(0.5, best["score"], max(np.nanquantile(grid, 0.98), best["score"] + 1e-12))
+    mesh = ax.pcolormesh(
+        edges, np.arange(len(grid) + 1) - 0.5, grid, cmap="YlGnBu_r", norm=norm, rasterized=True
+    )
+    way = grid.index.get_loc(ways.iloc[results["score"].argmin()])
+    ax.plot(best["n_neighbors"], way, "o", color=ORANGE, markeredgecolor="white", markersize=9)
+    ax.set(xscale="log", xlabel="k", ylabel="q" if results["q"].notna().all() else "Weights")
+    ticks = np.unique(np.geomspace(ks[0], ks[-1], 7).round()).astype(int)
+    ax.set_xticks(ticks, map(str, ticks))
+    ax.set_yticks(range(len(grid)), grid.index)
+    ax.minorticks_off()
+    marks = norm.inverse(np.linspace(0, 1, 4)).tolist()
+    canvas.colour_bar(ax, mesh, "Leave-one-out score").set_ticks(
+        marks, labels=[figure(mark) for mark in marks]
+    )
+    return ax
+
+
+def importances(
+    shares: ArrayLike, names: Sequence[Any], *, most: int = 12, ax: Axes | None = None
+) -> Axes:
+    """The `most` largest of an estimator's `feature_importances_`."""
+    ax = canvas.axis(ax)
+    shares = np.asarray(shares, float)
+    order = np.argsort(-shares, kind="stable")[:most]
+    bars = ax.barh(range(len(order)), shares[order], height=0.66, color=BLUE)
+    ax.bar_label(bars, [f"{share:.1%}" for share in shares[order]], padding=3, color=canvas.MUTED)
+    ax.set_yticks(range(len(order)), [label(name) for name in np.asarray(names, object)[order]])
+    ax.set(xticks=[], xlim=(0, 1.18 * shares.max() or 1), ylim=(max(len(order), 5) - 0.5, -0.5))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def selection_curve(
+    step_scores: ArrayLike, names: Sequence[Any] | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """A selector's `scores_`, with the best step marked. `names` are the columns as added."""
+    ax = canvas.axis(ax)
+    values = np.asarray(step_scores, float)
+    steps = np.arange(1, len(values) + 1)
+    ax.plot(steps, values, ".-", color=BLUE, alpha=0.7)
+    ax.plot(values.argmin() + 1, values.min(), "o", color=ORANGE, zorder=3)
+    ax.set(xlabel="Features added", ylabel="Leave-one-out score")
+    if names is None:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    else:
+        ax.set_xticks(steps, [label(name, 18) for name in names], **canvas.SLANTED)
+    return ax
+
+
+def true_and_predicted(
+    features: Any, true: ArrayLike, predicted: ArrayLike, *, classify: bool, ax: Axes | None = None
+) -> Axes:
+    """Rows over the first two `features`, filled by the truth and ringed by the prediction.
+
+    Among classes, only mistakes have a ring.
+    """
+    ax = canvas.axis(ax)
+    rows = _some(len(frame := pd.DataFrame(features)), MOST_POINTS if classify else 1_500)
+    frame, true, predicted = frame.iloc[rows], np.asarray(true)[rows], np.asarray(predicted)[rows]
+    x = canvas.place(ax.xaxis, frame.iloc[:, 0])
+    y = canvas.place(
+        ax.yaxis, frame.iloc[:, 1] if frame.shape[1] > 1 else pd.Series(true, name="True")
+    )
+    if not classify:
+        norm = Normalize(*np.quantile(true, [0.01, 0.99]))
+        canvas.dots(ax, x, y, len(x), 3.2, c=predicted, cmap=VALUES, norm=norm)
+        inner = canvas.dots(ax, x, y, len(x), c=true, cmap=VALUES, norm=norm)
+        canvas.colour_bar(ax, inner, "True (centre) and predicted (ring)")
+        return ax
+    classes, codes = np.unique(np.r_[true, predicted], return_inverse=True)
+    palette, wrong = canvas.palette(len(classes)), true != predicted
+    fills, rings = palette[codes[: len(x)]], palette[codes[len(x) :]]
+    canvas.dots(ax, x[~wrong], y[~wrong], len(x), c=fills[~wrong], alpha=0.55)
+    canvas.dots(ax, x[wrong], y[wrong], len(x), 5, c=rings[wrong])
+    canvas.dots(ax, x[wrong], y[wrong], len(x), 2.2, color="white")
+    canvas.dots(ax, x[wrong], y[wrong], len(x), 1.3, c=fills[wrong])
+    if len(classes) <= MOST_CLASSES:
+        ax.legend(
+            [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette],
+            [label(name, 18) for name in classes],
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            ncols=1 + len(classes) // 16,
+            frameon=False,
+            handletextpad=0.1,
+            columnspacing=0.6,
+        )
+    return ax
+
+
+def _some(rows: int, most: int = MOST_POINTS) -> np.ndarray:
+    """At most this many rows, in an order that paints no class over another."""
+    return np.random.default_rng(0).permutation(rows)[:most]
+
+
+def _against_diagonal(ax: Axes | None, x: str, y: str) -> Axes:
+    ax = canvas.axis(ax)
+    ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    ax.set(xlabel=x, ylabel=y, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_major_formatter(PercentFormatter(1))
+    return ax
