@@ -72,20 +72,23 @@ def stream(path):
 
 
 def seconds(job, path):
-    start = time.perf_counter()
+    """Elapsed time, and processor time, which a busy machine disturbs less."""
+    start = np.array([time.perf_counter(), time.process_time()])
     job(path)
-    return time.perf_counter() - start
+    return [time.perf_counter(), time.process_time()] - start
 
 
 def measure_time(folder):
     path = folder / "table.csv"
-    print("| Table | pandas.read_csv | nearkin | Ratio |\n|---|---|---|---|")
+    print("| Table | pandas.read_csv | nearkin | Ratio | Ratio of processor time |")
+    print("|---|---|---|---|---|")
     for shape in ("four decimals", "full precision", "mixed, dates and ids", "mixed"):
         save(path, shape, 1_000_000)
-        turns = [[seconds(job, path) for job in (pd.read_csv, read_table)] for _ in range(5)]
+        turns = [[seconds(job, path) for job in (pd.read_csv, read_table)] for _ in range(3)]
         peer, ours = np.min(turns, axis=0)
-        print(f"| {shape} | {peer:.2f} s | {ours:.2f} s | {ours / peer:.2f} |", flush=True)
-    print(f"\nRead, add a column and write the mixed table: {seconds(stream, path):.2f} s")
+        elapsed, processor = ours / peer
+        print(f"| {shape} | {peer[0]:.2f} s | {ours[0]:.2f} s | {elapsed:.2f} | {processor:.2f} |")
+    print(f"\nRead, add a column and write the mixed table: {seconds(stream, path)[0]:.2f} s")
 
 
 def peak_megabytes(path, piped):
