@@ -47,8 +47,10 @@ def collect(
     entry_of = np.empty(slots, np.int64)
     entry_of[:] = -1
     used = unfinished = 0
+    no_twins = len(sites) == len(members)
     for query in range(len(found)):
         rank = rows = first_found = 0
+        group = left_out[query]
         first, leader, beyond = used, 0.0, np.inf if width >= len(sites) else np.nan
         for at in range(width + 1):
             if rows and (at == width or not pooled or distances[query, at] > leader * (1 + TIE)):
@@ -62,21 +64,35 @@ def collect(
             if found[query, at] < 0:  # no other site has a distance to this query
                 beyond = np.inf
                 break
-            site = sites[found[query, at]]
-            skip_from, skip_to = _group_range(member_groups, site, left_out[query])
+            distance, number = distances[query, at], found[query, at]
+            member = number if no_twins else sites[number].first
+            alone = no_twins or sites[number].last == member + 1
+            if alone and not rows and rank < k and at + 1 < width:
+                # The usual case, in a few steps: a single row that ties with no other.
+                if group >= 0 and member_groups[member] == group:
+                    continue
+                if distances[query, at + 1] > distance * (1 + TIE):
+                    entries[used] = members[member]
+                    mass = members[member].mass
+                    _fill(ranks[query, rank], distance, mass, 1, used, used + 1, at, at + 1)
+                    first = used = used + 1
+                    rank += 1
+                    continue
+            site = sites[number]
+            skip_from, skip_to = _group_range(member_groups, site, group)
             present = site.last - site.first - (skip_to - skip_from)
             if not present:
                 continue
             if rank == k:
-                beyond = distances[query, at]
+                beyond = distance
                 break
             if not rows:
-                leader, first_found = distances[query, at], at
+                leader, first_found = distance, at
             rows += present
             for total in range(site.first_total, site.last_total):
                 used = _add(entries, used, entry_of, totals[total], 1)
-            for member in range(skip_from, skip_to):
-                used = _add(entries, used, entry_of, members[member], -1)
+            for skipped in range(skip_from, skip_to):
+                used = _add(entries, used, entry_of, members[skipped], -1)
         for spare in range(rank, k + 1):
             _fill(ranks[query, spare], beyond, 0.0, 0, 0, 0, 0, 0)
         unfinished += np.isnan(beyond)

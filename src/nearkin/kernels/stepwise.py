@@ -1,6 +1,8 @@
 """Nearest rows under some chosen features and one candidate column more, for many candidates.
 
-A query's distances over the chosen features are summed once. A candidate adds one term to each.
+A query's distances over the chosen features are summed once, and a candidate adds a term to each.
+A term only lengthens a distance, so a shortlist of the nearest rows so far nearly always holds the
+new neighbours. Where that cannot be proved, the candidate goes through every row.
 """
 
 import math
@@ -31,6 +33,8 @@ class Scratch(NamedTuple):
 
     empty: Doubles  # 0 for a row, and infinity for the padding
     chosen: Doubles
+    listed: Doubles
+    listed_rows: Ints
     sums: Doubles
     minima: Doubles
     rows: Ints
@@ -44,33 +48,74 @@ def nearest_with_each(
     chosen: Longs,
     candidates: Longs,
     queries: Longs,  # rows
+    first: int,  # the range of queries to answer
+    last: int,
     k: int,
+    shortlist: int,  # about how many rows to list, or 0
     scratch: Scratch,
     distances: Doubles,  # (candidates, queries, k)
     rows: Longs,
 ) -> None:
-    # Rows are dealt into piles. The k-th of the piles' minima is a radius that holds k rows, and
-    # with thrice as many piles it holds few more.
-    piles = minimum((3 * k + TILE - 1) // TILE * TILE, features.stride)
-    for at in range(len(queries)):
-        query, base = queries[at], scratch.empty
+    stride, piles = features.stride, _tiled(shortlist)
+    for at in range(first, last):
+        query, base = queries[at], part(scratch.empty, 0, stride)
         for i in range(len(chosen)):
-            _add_column(features, chosen[i], query, base, scratch.chosen, scratch.minima, TILE)
-            base = scratch.chosen
+            _add_column(features, chosen[i], query, base, scratch.chosen, piles or TILE, scratch)
+            base = part(scratch.chosen, 0, stride)
+        listed, bound = base, np.inf
+        if shortlist:
+            bound = cutoff(scratch.minima, piles, piles * 5 >> 3, piles >> 3, scratch.spare)
+            listed = _shortlist(base, bound, scratch)
+
         for i in range(len(candidates)):
-            _add_column(features, candidates[i], query, base, scratch.sums, scratch.minima, piles)
-            radius = cutoff(scratch.minima, piles, k, k >> 3, scratch.spare)
-            count = _rows_within(scratch.sums, features.stride, radius, scratch.rows)
-            near = scratch.minima
-            for j in range(count):
-                near[j] = scratch.sums[scratch.rows[j]]
+            count = 0
+            if len(listed) < stride:
+                count = _near_rows(features, candidates[i], query, listed, bound, k, scratch)
+                for j in range(count):
+                    scratch.rows[j] = scratch.listed_rows[scratch.rows[j]]
+            if count < k:
+                count = _near_rows(features, candidates[i], query, base, np.inf, k, scratch)
             start = (i * len(queries) + at) * k
             best, best_rows = part(distances, start, k), part(rows, start, k)
-            write_sorted(
-                near, scratch.rows, count, scratch.spare, scratch.spare_rows, best, best_rows
-            )
+            spare, spare_rows = scratch.spare, scratch.spare_rows
+            write_sorted(scratch.minima, scratch.rows, count, spare, spare_rows, best, best_rows)
             for j in range(k if features.norm == EUCLIDEAN else 0):
                 best[j] = math.sqrt(best[j])
+
+
+@inline
+def _shortlist(sums: Doubles, bound: float, scratch: Scratch) -> Doubles:
+    """The sums up to the bound, padded to whole tiles; or all sums, if those are too many."""
+    count = _within(sums, bound, scratch.listed_rows, scratch.listed)
+    if 2 * count > len(sums):
+        return sums
+    store(scratch.listed, count, full(np.inf, TILE))
+    store(scratch.listed_rows, count, lane_numbers(TILE))
+    return part(scratch.listed, 0, _tiled(count))
+
+
+@routine
+def _near_rows(
+    features: Features,
+    column: int,
+    query: int,
+    before: Doubles,
+    bound: float,
+    k: int,
+    scratch: Scratch,
+) -> int:
+    """Leave the places of a few more than the k nearest in `rows`, and their sums in `minima`.
+
+    Sums above the bound are left out, so there may be fewer. Returns their number.
+    """
+    # The k-th of the piles' minima is a radius that holds k rows, and with thrice as many piles it
+    # holds few more.
+    piles = minimum(_tiled(3 * k), len(before))
+    if piles < k:
+        return 0
+    _add_column(features, column, query, before, scratch.sums, piles, scratch)
+    radius = minimum(cutoff(scratch.minima, piles, k, k >> 2, scratch.spare), bound)
+    return _within(part(scratch.sums, 0, len(before)), radius, scratch.rows, scratch.minima)
 
 
 @routine
@@ -78,18 +123,23 @@ def _add_column(
     features: Features,
     column: int,
     query: int,
-    before: Doubles,
+    before: Doubles,  # for every row, or for the shortlist
     after: Doubles,
-    minima: Doubles,
     piles: int,
+    scratch: Scratch,
 ) -> None:
-    values, stride = features.values, features.stride
+    """Add the column's terms, deal the sums into piles, and leave each pile's least in `minima`."""
+    stride, size = features.stride, len(before)
     for feature in range(features.starts[column], features.starts[column + 1]):
-        line, mismatch = part(values, feature * stride, stride), features.mismatch[feature]
+        line, mismatch = part(features.values, feature * stride, stride), features.mismatch[feature]
         own = line[query]
+        if size < stride:
+            for j in range(size):
+                scratch.spare[j] = line[scratch.listed_rows[j]]
+            line = scratch.spare
         for pile in range(0, piles, TILE):
             lowest, row = full(np.inf, TILE), pile
-            while row < stride:
+            while row < size:
                 differences = load(line, row, TILE) - own
                 if mismatch:
                     differences = where(differences != 0, mismatch, differences)
@@ -97,14 +147,21 @@ def _add_column(
                 store(after, row, sums)
                 lowest = minimum(lowest, sums)
                 row += piles
-            store(minima, pile, lowest)
+            store(scratch.minima, pile, lowest)
         before = after
 
 
-@inline
-def _rows_within(sums: Doubles, stride: int, radius: float, rows: Ints) -> int:
+@routine
+def _within(sums: Doubles, radius: float, places: Ints, kept: Doubles) -> int:
     count, numbers = 0, lane_numbers(LANES)
-    for row in range(0, stride, LANES):
-        count = append(rows, count, numbers, load(sums, row, LANES) <= radius)
+    for place in range(0, len(sums), LANES):
+        count = append(places, count, numbers, load(sums, place, LANES) <= radius)
         numbers += LANES
+    for j in range(count):
+        kept[j] = sums[places[j]]
     return count
+
+
+@inline
+def _tiled(count: int) -> int:
+    return (count + TILE - 1) // TILE * TILE

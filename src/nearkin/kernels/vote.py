@@ -3,12 +3,21 @@
 Wherever weights have one row, it serves every query.
 """
 
-import numpy as np
+from typing import Annotated, Any
 
-from nearkin.kernels.ballots import TIE
-from nearkin.kernels.compile import inline, kernel
+import numpy as np
+from numba import from_dtype
+
+from nearkin.kernels.ballots import ENTRY, RANK, TIE
+from nearkin.kernels.compile import TypedKernel, inline, kernel
+from nearkin.kernels.spans import Doubles
+from nearkin.kernels.vectors import absolute, full, load, maximum, store
 
 SQUARED, ABSOLUTE, BRIER = range(3)
+LANES = 8
+
+Ranks = Annotated[Any, from_dtype(RANK)[:, ::1]]
+Entries = Annotated[Any, from_dtype(ENTRY)[::1]]
 
 # The costs that decide (empty for the heaviest class), each class's cost to miss, and its size.
 Rule = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -102,59 +111,68 @@ def _order(a: float, b: float) -> int:
     return (a > b * (1 + TIE)) - (b > a * (1 + TIE))
 
 
-@kernel
+@TypedKernel
 def running_losses(
-    ranks: np.ndarray,
-    entries: np.ndarray,
-    weights: np.ndarray,  # (weightings, queries, k)
-    targets: np.ndarray,
-    importance: np.ndarray,
+    ranks: Ranks,
+    entries: Entries,
+    weights: Doubles,  # (queries, k, weightings), and LANES more
+    targets: Doubles,
+    importance: Doubles,
+    k: int,
+    weightings: int,
     criterion: int,
-    slots: int,
-    losses: np.ndarray,  # (weightings, k), added to
+    totals: Doubles,  # (slots, LANES) zeros
+    losses: Doubles,  # (groups of LANES weightings, k, LANES), added to
 ) -> None:
-    """Sum the queries' losses after each rank, in time that does not grow with the classes."""
-    totals = np.zeros(slots)
-    for query in range(len(ranks)):
+    """Sum the queries' losses after each rank, in time that does not grow with the classes.
+
+    Each weighting has a lane. Lanes past the last read other weights, and mean nothing.
+    """
+    stride = k * weightings if len(weights) > k * weightings + LANES else 0
+    for query in range(len(targets)):
         target = targets[query]
         own = int(target) if criterion == BRIER else 0
-        for weighting in range(len(weights)):
-            own_weights = weights[weighting, min(query, weights.shape[1] - 1)]
-            mass = squares = 0.0
-            for at in range(len(own_weights)):
-                rank, weight = ranks[query, at], own_weights[at]
+        for lane in range(0, weightings, LANES):
+            mass = squares = right = full(0.0, LANES)
+            for at in range(k):
+                rank = ranks[query, at]
+                weight = load(weights, query * stride + at * weightings + lane, LANES)
                 mass += weight * rank.mass
                 for position in range(rank.first, rank.last):
                     slot, gain = entries[position].slot, weight * entries[position].value
-                    squares += gain * (2 * totals[slot] + gain)
-                    totals[slot] += gain
+                    before = load(totals, slot * LANES, LANES)
+                    squares += gain * (before + before + gain)
+                    store(totals, slot * LANES, before + gain)
+                    right += gain * (slot == own)
                 if criterion == BRIER:
-                    loss = max(1 + (squares - 2 * totals[own] * mass) / (mass * mass), 0.0)
+                    loss = maximum((squares - right * 2 * mass) / (mass * mass) + 1, 0.0)
                 else:
-                    miss = totals[0] / mass - target
-                    loss = miss * miss if criterion == SQUARED else abs(miss)
-                losses[weighting, at] += importance[query] * loss
-            for slot in range(slots):
-                totals[slot] = 0.0
+                    miss = right / mass - target
+                    loss = miss * miss if criterion == SQUARED else absolute(miss)
+                cell = lane * k + at * LANES
+                store(losses, cell, load(losses, cell, LANES) + loss * importance[query])
+            for at in range(k):
+                for position in range(ranks[query, at].first, ranks[query, at].last):
+                    store(totals, entries[position].slot * LANES, full(0.0, LANES))
 
 
 @kernel
 def running_costs(
     ranks: np.ndarray,
     entries: np.ndarray,
-    weights: np.ndarray,
+    weights: np.ndarray,  # (queries, k, weightings)
     targets: np.ndarray,
     importance: np.ndarray,
     rule: Rule,
     charged: np.ndarray,  # the cost matrix, or empty to count mistakes
-    losses: np.ndarray,
+    losses: np.ndarray,  # (weightings, k), added to
 ) -> None:
     """As `running_losses`, for the cost of the decision."""
     totals, nearest, risks = np.empty((3, len(rule[1])))
     for query in range(len(ranks)):
         true = int(targets[query])
-        for weighting in range(len(weights)):
-            own_weights = weights[weighting, min(query, weights.shape[1] - 1)]
+        for weighting in range(weights.shape[2]):
+            own_weights = weights[min(query, len(weights) - 1), :, weighting]
             totals[:], nearest[:] = 0.0, np.inf
             for at in range(len(own_weights)):
                 rank = ranks[query, at]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.ballots import TIE
-from nearkin.kernels.vote import ABSOLUTE, BRIER, SQUARED, running_costs, running_losses
+from nearkin.kernels.vote import ABSOLUTE, BRIER, LANES, SQUARED, running_costs, running_losses
 from nearkin.learn.problem import Problem
 from nearkin.learn.settings import Settings
 from nearkin.model.ballots import Ballots
@@ -45,7 +46,7 @@ class Scorer:
 
     def hasty(self) -> "Scorer":
         """A scorer that never goes beyond its first search."""
-        ks = self.settings.ks or list(range(1, self._first_reach() + 1))
+        ks = self.settings.ks or list(range(1, self.first_reach + 1))
         return replace(self, settings=replace(self.settings, ks=ks))
 
     def sweep_of(self, space: Space) -> Sweep:
@@ -58,7 +59,7 @@ class Scorer:
         if self.settings.ks is not None:
             ks = np.array(self.settings.ks)
             return self._score(sweep, ks, ks)
-        reach, longest = self._first_reach(), self._longest_reach()
+        reach, longest = self.first_reach, self._longest_reach
         while True:
             thin = np.union1d(THIN_GRID[reach > THIN_GRID], [reach])
             grid = self._score(sweep, np.arange(1, reach + 1), thin)
@@ -68,8 +69,8 @@ class Scorer:
 
     def best(self, scores: np.ndarray) -> int:
         """The first of the lowest scores, counting those that differ by rounding as equal."""
-        lowest = np.nanmin(scores)
-        return int(np.argmax(scores <= lowest * (1 + TIE) + self._rounding()))
+        lowest = np.fmin.reduce(scores)
+        return int(np.argmax(scores <= lowest * (1 + TIE) + self._rounding))
 
     def best_vote(self, grid: Grid) -> tuple[Vote, float]:
         """Of equally good votes, the one with the fewest neighbours."""
@@ -82,39 +83,48 @@ class Scorer:
         running = [w for w, (weighting, _) in enumerate(weightings) if not depends_on_k(weighting)]
 
         def visit(ballots: Ballots) -> np.ndarray:
+            if not len(ballots.queries):
+                return np.zeros((len(weightings), len(ks)))
             scores = np.full((len(weightings), ks[-1]), np.nan)
             if running:
                 weights = [
                     rank_weights(*weightings[w], int(ks[-1]), ballots.ranks) for w in running
                 ]
-                scores[running] = self._losses(ballots, np.stack(np.broadcast_arrays(*weights)))
+                scores[running] = self._losses(ballots, weights)
             for w in set(range(len(weightings))) - set(running):
                 for k in thin:
                     own = rank_weights(*weightings[w], k, ballots.ranks)
-                    scores[w, k - 1] = self._losses(ballots, own[None])[0, -1]
+                    scores[w, k - 1] = self._losses(ballots, [own])[0, -1]
             return scores[:, ks - 1]
 
         return Grid(ks, np.sum(sweep(int(ks[-1]), visit), axis=0))
 
-    def _losses(self, ballots: Ballots, weights: np.ndarray) -> np.ndarray:
+    def _losses(self, ballots: Ballots, weights: list[np.ndarray]) -> np.ndarray:
+        """The loss of each weighting after each rank, summed over the ballots."""
         training, decision = self.problem.training, self.problem.decision
-        targets, importance = (
-            training.targets[self.rows[ballots.queries]],
-            self.importance[ballots.queries],
-        )
-        losses = np.zeros((len(weights), weights.shape[2]))
-        votes = ballots.ranks, ballots.entries, np.ascontiguousarray(weights), targets, importance
+        count, k = len(weights), weights[0].shape[1]
+        padded = np.zeros(max(map(len, weights)) * k * count + LANES)
+        side_by_side = padded[:-LANES].reshape(-1, k, count)
+        for weighting, own in enumerate(weights):
+            side_by_side[:, :, weighting] = own
+        votes = ballots.ranks, ballots.entries
+        truth = training.targets[self.rows[ballots.queries]], self.importance[ballots.queries]
         if decision and self.settings.criterion == "error":
-            running_costs(*votes, decision.rule, decision.charges, losses)
-        else:
-            criterion = (
-                BRIER if decision else SQUARED if self.settings.criterion == "squared" else ABSOLUTE
-            )
-            running_losses(*votes, criterion, training.slots, losses)
-        return losses
+            costs = np.zeros((count, k))
+            running_costs(*votes, side_by_side, *truth, decision.rule, decision.charges, costs)
+            return costs
+        criterion = (
+            BRIER if decision else {"squared": SQUARED}.get(self.settings.criterion, ABSOLUTE)
+        )
+        totals, losses = np.zeros((training.slots, LANES)), np.zeros((-(-count // LANES), k, LANES))
+        running_losses(*votes, padded, *truth, k, count, criterion, totals, losses)
+        return losses.transpose(0, 2, 1).reshape(-1, k)[:count]
 
-    def _first_reach(self) -> int:
-        """Enough neighbours to expect one of the rarest class that leave-one-out can predict."""
+    @cached_property
+    def first_reach(self) -> int:
+        """The largest k of the first search: enough to expect a row of the rarest class."""
+        if self.settings.ks:
+            return self.settings.ks[-1]
         reach = FIRST_REACH
         if decision := self.problem.decision:
             total = decision.sizes.sum()
@@ -123,8 +133,9 @@ class Scorer:
             if rarest * len(decision.sizes) < total / 2:
                 while reach * rarest < total:
                     reach *= 2
-        return min(reach, self._longest_reach())
+        return min(reach, self._longest_reach)
 
+    @cached_property
     def _longest_reach(self) -> int:
         return min(LONGEST_REACH, len(self.problem.training.voters) - 1)
 
@@ -133,6 +144,7 @@ class Scorer:
         earlier = np.nanmin(grid.scores[:, : len(grid.ks) // 2])
         return vote.k > 0.8 * len(grid.ks) and score < earlier * (1 - WORTH_GOING_FURTHER)
 
+    @cached_property
     def _rounding(self) -> float:
         if self.problem.decision:
             return 1e-13

@@ -58,12 +58,12 @@ def _choose_votes(pool: Pool, settings: Settings, reach: int) -> list[Vote]:
     ]
     # A few hundred cells tell good votes apart only roughly, and columns tend to agree.
     # Targets are about 1 in size, so the offset drowns errors that are only rounding.
-    relative = [(grid.scores + 1e-20) / (grid.scores.mean() + 1e-20) for grid in grids]
+    relative = [(grid.scores + 1e-20) / (np.nanmean(grid.scores) + 1e-20) for grid in grids]
     borrowed = BORROWED_CELLS * np.mean(relative, axis=0)
     votes = []
     for (rows, _), own in zip(samples, relative, strict=True):
         scores = len(rows) * own + borrowed
-        at, weighting = np.argwhere(scores.min() * (1 + TIE) >= scores.T)[0]
+        at, weighting = np.argwhere(np.nanmin(scores) * (1 + TIE) >= scores.T)[0]
         votes.append(Vote(int(grids[0].ks[at]), *settings.weightings[weighting]))
     return votes
 

@@ -96,25 +96,33 @@ class _Judge:
 
     def steps(self, scorer: Scorer, chosen: list[int], candidates: list[int]) -> list[Step]:
         """What adding each candidate would come to, under its best metric."""
-        options: dict[int, list[Step]] = {column: [] for column in candidates}
+        options = [self._steps(scorer, chosen, candidates, m) for m in self.settings.metrics]
+        if len(options) == 1:
+            return [options[0][column] for column in candidates]
+        return [_best(scorer, [steps[column] for steps in options]) for column in candidates]
 
-        def work(start: int, stop: int) -> None:
-            for metric in self.settings.metrics:
-                stepwise, batch = self._stepwise.get(metric), candidates[start:stop]
-                shared = stepwise.sweeps(scorer, chosen, batch) if stepwise else {}
-                for column in batch:
-                    sweep = shared.get(column) or self._sweep(scorer, [*chosen, column], metric)
-                    vote, score = scorer.best_vote(scorer.grid(sweep))
-                    options[column].append(Step(column, score, metric, vote))
+    def _steps(
+        self, scorer: Scorer, chosen: list[int], candidates: list[int], metric: Metric
+    ) -> dict[int, Step]:
+        steps, n_jobs = {}, self.settings.engine.n_jobs
 
-        n_jobs = self.settings.engine.n_jobs
-        threads = thread_count(n_jobs)
-        if len(candidates) < threads:
-            work(0, len(candidates))  # each search then has all the threads
-        else:
-            grain = -(-len(candidates) // threads) if self._stepwise else 1
-            run_chunks(work, len(candidates), 500 * len(scorer.rows), n_jobs, grain)
-        return [_best(scorer, options[column]) for column in candidates]
+        def score(columns: list[int], sweeps: dict[int, Sweep]) -> None:
+            def work(start: int, stop: int) -> None:
+                for column in columns[start:stop]:
+                    sweep = sweeps.get(column) or self._sweep(scorer, [*chosen, column], metric)
+                    vote, lowest = scorer.best_vote(scorer.grid(sweep))
+                    steps[column] = Step(column, lowest, metric, vote)
+
+            if len(columns) < 2 * thread_count(n_jobs):
+                work(0, len(columns))  # each search then has all the threads
+            else:
+                run_chunks(work, len(columns), 20 * len(scorer.rows) * scorer.first_reach, n_jobs)
+
+        if stepwise := self._stepwise.get(metric):
+            for batch in stepwise.batches(scorer, chosen, candidates):
+                score(batch, stepwise.sweeps(scorer, chosen, batch))
+        score([column for column in candidates if column not in steps], {})
+        return steps
 
     def _sweep(self, scorer: Scorer, columns: list[int], metric: Metric) -> Sweep:
         columns, settings = sorted(columns), self.settings

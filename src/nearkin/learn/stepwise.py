@@ -1,4 +1,4 @@
-"""Searches a small table once for many candidate columns. On a large one, an index is quicker."""
+"""One search for many candidate columns, in place of an index for each."""
 
 from dataclasses import dataclass
 
@@ -17,10 +17,10 @@ from nearkin.search.method import aligned_empty
 from nearkin.search.threads import run_chunks
 
 NORMS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
-MOST_ROWS = 20_000
+FEW_ROWS = 5_000
 MANY_TWINS = 6  # for the average row, from which on it pays to collapse them
 SAFE_RANGE = 1e-100, 1e100  # of values whose differences can be squared as they are
-SHARED_CELLS = 1 << 20  # neighbours found ahead of their candidate's turn
+SHARED_CELLS = 1 << 22  # neighbours found ahead of their candidate's turn
 
 
 class Stepwise:
@@ -55,50 +55,66 @@ class Stepwise:
     def of(
         cls, training: Training, scaling: Scaling, metric: str, n_jobs: int | None
     ) -> "Stepwise | None":
-        if metric not in NORMS or len(training.voters) > MOST_ROWS or not len(scaling.used):
+        if metric not in NORMS or not len(scaling.used):
             return None
         points = scaling(training.voting_cells)
-        sizes = np.abs(np.r_[points.ravel(), scaling.weights])
-        if sizes.max() > SAFE_RANGE[1] or ((sizes > 0) & (sizes < SAFE_RANGE[0])).any():
-            return None
+        for sizes in map(np.abs, (points, scaling.weights)):
+            if sizes.max() > SAFE_RANGE[1] or ((sizes > 0) & (sizes < SAFE_RANGE[0])).any():
+                return None
         return cls(training, scaling, points, NORMS[metric], n_jobs)
 
-    def sweeps(self, scorer: Scorer, chosen: list[int], candidates: list[int]) -> dict[int, Sweep]:
-        """A sweep for each candidate that leaves few rows alike. Use them in this order."""
+    def batches(self, scorer: Scorer, chosen: list[int], candidates: list[int]) -> list[list[int]]:
+        """The candidates that are quicker to search here than with an index, in batches."""
         if not any(self._few_twins[j] for j in chosen):
             candidates = [
                 j for j in candidates if self._few_twins[j] or self._has_few_twins([*chosen, j])
             ]
-        shared = _SharedSearch(self, chosen, candidates, len(scorer.rows))
-        queries = np.searchsorted(self.voters, scorer.rows)
-        groups = scorer.problem.training.groups[scorer.rows]
+        most = max(1, SHARED_CELLS // (len(scorer.rows) * self._first_width(scorer)))
+        size, dimensions = min(most, len(candidates)), len(chosen)
+        # Enough candidates must share the cost of the chosen columns, and a tree is hard to beat
+        # on many rows of few dimensions.
+        pays = dimensions <= 3 * size if self.rows <= FEW_ROWS else 2 <= dimensions <= size / 2
+        if not size or not pays:
+            return []
+        return [batch.tolist() for batch in np.array_split(candidates, -(-len(candidates) // most))]
 
-        def sweep_of(finder: _Candidate) -> Sweep:
+    def sweeps(self, scorer: Scorer, chosen: list[int], batch: list[int]) -> dict[int, Sweep]:
+        """A sweep for each candidate, whose first search is done already."""
+        rows = np.searchsorted(self.voters, scorer.rows)
+        groups, queries = scorer.problem.training.groups[scorer.rows], np.arange(len(rows))
+
+        def sweep_of(finder: _Finder) -> Sweep:
             return lambda k, visit: map_ballots(
                 visit, finder, self.sites, queries, k, groups, self.n_jobs
             )
 
-        return {j: sweep_of(_Candidate(shared, j)) for j in candidates}
+        found = self.search(chosen, batch, rows, self._first_width(scorer))
+        return {
+            column: sweep_of(_Finder(self, chosen, column, rows, distances, sites))
+            for column, distances, sites in zip(batch, *found, strict=True)
+        }
 
     def search(
-        self, chosen: list[int], candidates: list[int], queries: np.ndarray, k: int
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each candidate, the distances and rows of the k nearest to these rows."""
+        self, chosen: list[int], candidates: list[int], rows: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and rows of the k nearest to these rows, each (candidates, rows, k)."""
         columns = np.array(chosen, np.int64), np.array(candidates, np.int64)
-        pieces = {}
+        # With evenly spread rows, one more dimension widens the radius to hold so many times more.
+        growth = (self.rows / k) ** (1 / (len(chosen) + 1))
+        shortlist = int(k * (2 * growth + 4))
+        sizes = k, shortlist if 3 * shortlist < self.rows else 0
+        shape = len(candidates), len(rows), k
+        found = np.empty(shape), np.empty(shape, np.int64)
 
         def work(start: int, stop: int) -> None:
-            shape = len(candidates), stop - start, k
-            found = pieces[start] = np.empty(shape), np.empty(shape, np.int64)
-            nearest_with_each(
-                self.features, *columns, queries[start:stop], k, self._scratch(), *found
-            )
+            scratch = self._scratch()
+            nearest_with_each(self.features, *columns, rows, start, stop, *sizes, scratch, *found)
 
-        run_chunks(work, len(queries), len(candidates) * (0.1 * self.rows + 10 * k), self.n_jobs)
-        if len(pieces) > 1:
-            in_order = zip(*(pieces[start] for start in sorted(pieces)), strict=True)
-            return list(zip(*(np.concatenate(parts, axis=1) for parts in in_order), strict=True))
-        return list(zip(*pieces[0], strict=True))
+        run_chunks(work, len(rows), len(candidates) * (0.1 * self.rows + 10 * k), self.n_jobs)
+        return found
+
+    def _first_width(self, scorer: Scorer) -> int:
+        return min(scorer.first_reach + 2, self.rows)  # with the row itself, and one beyond
 
     def _scratch(self) -> Scratch:
         size = self.features.stride + RUN + SPARE_LANES
@@ -113,32 +129,22 @@ class Stepwise:
         return bool(np.square(np.bincount(site_of)).sum() < MANY_TWINS * self.rows)
 
 
-class _SharedSearch:
-    """Every candidate begins with the same search, so the first does it for the next few too."""
-
-    def __init__(
-        self, stepwise: Stepwise, chosen: list[int], candidates: list[int], queries: int
-    ) -> None:
-        self._stepwise, self._chosen, self._queries = stepwise, chosen, queries
-        self._waiting = list(candidates)
-        self._ready: dict[tuple[int, int, int], tuple[np.ndarray, np.ndarray]] = {}
-
-    def query(self, candidate: int, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        if (candidate, len(queries), k) not in self._ready:
-            batch = [candidate]
-            if self._waiting[:1] == batch:
-                whole = len(queries) == self._queries
-                batch = self._waiting[: 1 + whole * SHARED_CELLS // (len(queries) * k)]
-                del self._waiting[: len(batch)]
-            found = self._stepwise.search(self._chosen, batch, queries, k)
-            self._ready |= {(j, len(queries), k): own for j, own in zip(batch, found, strict=True)}
-        return self._ready.pop((candidate, len(queries), k))
-
-
 @dataclass(frozen=True)
-class _Candidate:
-    shared: _SharedSearch
+class _Finder:
+    stepwise: Stepwise
+    chosen: list[int]
     column: int
+    rows: np.ndarray
+    distances: np.ndarray
+    sites: np.ndarray
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.shared.query(self.column, queries, k)
+        if k <= self.sites.shape[1]:
+            every = len(queries) == len(self.rows)
+            return (
+                (self.distances, self.sites)
+                if every
+                else (self.distances[queries], self.sites[queries])
+            )
+        distances, sites = self.stepwise.search(self.chosen, [self.column], self.rows[queries], k)
+        return distances[0], sites[0]
