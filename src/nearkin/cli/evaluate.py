@@ -1,6 +1,7 @@
 """`nearkin evaluate`."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,11 @@ def _write_report(path: str, study: Study, split: Split, held: HeldOut, findings
     with terminal.working("Drawing the report"):
         grid = study.recipe.over_k_and_q().fit(study.examples).loo_results_
         heading = Heading(
-            study.target, study.table.source, study.recipe.method, split.protocol, terminal.notes()
+            study.target,
+            Path(study.table.source).name,
+            study.recipe.method,
+            split.protocol,
+            terminal.notes(),
         )
         write_page(path, heading, held, findings, grid)
 

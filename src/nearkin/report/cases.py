@@ -86,7 +86,7 @@ class Case:
         """The prediction, with how sure it is."""
         if self.probabilities:
             likeliest = list(self.probabilities.items())[:4]
-            shares = [f"{cell_text(label)} {percent(p)}" for label, p in likeliest if p >= 0.0005]
+            shares = [f"{cell_text(label)}: {percent(p)}" for label, p in likeliest if p >= 0.0005]
             return f"{cell_text(self.prediction)} ({', '.join(shares)})"
         if not self.interval:
             return figure(self.prediction, 4)
@@ -102,7 +102,7 @@ class Case:
             sentences.append(f"Not shown: {rows}, of weight {percent(self.other_weight)} in all.")
         if isinstance(self.adjustment, dict):
             largest = sorted(self.adjustment.items(), key=lambda pair: -abs(pair[1]))[:3]
-            shifts = [f"{cell_text(c)} {shift:+.1%}" for c, shift in largest if abs(shift) >= 5e-4]
+            shifts = [f"{cell_text(c)}: {shift:+.1%}" for c, shift in largest if abs(shift) >= 5e-4]
             if shifts:
                 sentences.append(f"Adjustment after the vote: {', '.join(shifts)}.")
         elif self.adjustment:

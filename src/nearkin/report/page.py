@@ -16,7 +16,6 @@ from nearkin.report.findings import COVERAGES, Findings
 from nearkin.storage.atomic import StrPath, atomic_write
 
 HALF, WHOLE = (4.9, 3.3), (10.3, 4.2)  # inches
-MISTAKE_COLUMNS = 8
 
 
 class Heading(NamedTuple):
@@ -49,6 +48,8 @@ def write_page(
     """`grid` is the `loo_results_` of a classic model of the same rows."""
     judged = _class_panels(held) if held.examples.classify else _value_panels(held, findings)
     panels = [*judged, *_feature_panels(findings), _map_panel(grid, heading)]
+    if sum(not panel.is_wide for panel in panels) % 2:  # or it would stand beside a hole
+        panels[-1] = panels[-1]._replace(size=(WHOLE[0], 2.8))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nearkin.report", "."),
         autoescape=True,
@@ -62,7 +63,7 @@ def write_page(
         scores=scores(held),
         panels=[*panels, _scatter_panel(held, findings)],
         mistakes=findings.mistakes,
-        columns=MISTAKE_COLUMNS,
+        strongest=findings.importances.index,
         text=text,
     )
     with atomic_write(path) as stream:
@@ -146,8 +147,8 @@ def _map_panel(grid: pd.DataFrame, heading: Heading) -> Panel:
         "loo-map",
         "Leave-one-out over k and q",
         f"{whose} on all training rows and features: k neighbours vote, each weighing q times "
-        f"the one before. Darker is better; the dot is k = {best['n_neighbors']}, "
-        f"q = {best['q']:g}. These scores are not held out.",
+        f"the one before. Darker is better; the dot is k\xa0=\xa0{best['n_neighbors']}, "
+        f"q\xa0=\xa0{best['q']:g}. These scores are not held out.",
         lambda ax: plots.loo_map(grid, ax=ax),
     )
 
@@ -156,14 +157,17 @@ def _scatter_panel(held: HeldOut, findings: Findings) -> Panel:
     examples = held.examples
     features = examples.features[findings.importances.index[:2]].iloc[held.rows]
     predicted = examples.classes[held.predicted] if examples.classify else held.predicted
-    return Panel(
-        "true-and-predicted",
-        "True and predicted, over the strongest features",
+    caption = (
         "Each dot has the colour of its true class. A ring marks a mistake, in the colour of the "
         "predicted class."
         if examples.classify
         else "Each dot has the colour of its true value, in a ring of the predicted one. Where the "
-        "ring stands out, the prediction was far off.",
+        "ring stands out, the prediction was far off."
+    )
+    return Panel(
+        "true-and-predicted",
+        "True and predicted, over the strongest features",
+        caption + " Columns of few values are spread out, and a large table is sampled.",
         lambda ax: plots.true_and_predicted(
             features, examples.target[held.rows], predicted, classify=examples.classify, ax=ax
         ),

@@ -123,7 +123,7 @@ def loo_map(results: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     way = grid.index.get_loc(ways.iloc[results["score"].argmin()])
     ax.plot(best["n_neighbors"], way, "o", color=ORANGE, markeredgecolor="white", markersize=9)
     ax.set(xscale="log", xlabel="k", ylabel="q" if results["q"].notna().all() else "Weights")
-    ticks = np.unique(np.geomspace(ks[0], ks[-1], 7).round()).astype(int)
+    ticks = [2**n for n in range(20) if ks[0] <= 2**n <= ks[-1]] or [int(ks[0])]
     ax.set_xticks(ticks, map(str, ticks))
     ax.set_yticks(range(len(grid)), grid.index)
     ax.minorticks_off()

@@ -1,0 +1,151 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import loans, nearkin
+from sklearn import metrics
+
+import nearkin as library
+
+FEATURES = ["income", "debt", "home", "noise"]
+
+
+def test_scores_on_a_test_file_are_scikit_learns():
+    result = nearkin("evaluate loans.csv -t risk -k 9 --cost bad:good=5 --test new.csv --json").json
+    model = library.KNNClassifier(9, cost={("bad", "good"): 5})
+    new = loans(30, seed=1)
+    true, predicted = new["risk"], model.fit(loans()[FEATURES], loans()["risk"]).predict(new)
+    matrix = metrics.confusion_matrix(true, predicted)
+    assert result["confusion"] == matrix.tolist()
+    assert result["error"] == pytest.approx(1 - metrics.accuracy_score(true, predicted))
+    assert result["mean_cost"] == pytest.approx((5 * matrix[0, 1] + matrix[1, 0]) / 30)
+    assert result["auc"] == pytest.approx(
+        metrics.roc_auc_score(true, model.predict_proba(new)[:, 1])
+    )
+    assert list(result["recall"].values()) == pytest.approx(
+        metrics.recall_score(true, predicted, average=None)
+    )
+    assert result["constant"]["mean_cost"] == pytest.approx((true == "good").mean())
+    assert result["constant_guess"]["mean_cost"] == "bad"
+
+
+def test_regression_scores_are_scikit_learns():
+    result = nearkin("evaluate margins.csv -t margin -k 9 --test new.csv --json").json
+    new = loans(30, seed=1)
+    predicted = library.KNNRegressor(9).fit(loans()[FEATURES], loans()["margin"]).predict(new)
+    assert result["rmse"] == pytest.approx(metrics.root_mean_squared_error(new.margin, predicted))
+    assert result["mae"] == pytest.approx(metrics.mean_absolute_error(new.margin, predicted))
+    assert result["r2"] == pytest.approx(metrics.r2_score(new.margin, predicted))
+    assert result["constant"]["rmse"] == pytest.approx(np.std(new.margin))
+
+
+def test_folds_are_seeded_and_a_sound_table_gets_no_note(method):
+    line = f"evaluate loans.csv --target risk --method {method} --json"
+    result = nearkin(line).json
+    assert (result["folds"], result["tested"], result["notes"]) == (5, 200, [])
+    assert result["error"] < 0.7 * result["constant"]["error"]
+    assert nearkin(line).json == result
+    assert nearkin(line, "--seed", 1).json["brier"] != result["brier"]
+
+
+def test_the_table_shows_the_figures_of_the_json():
+    line = "evaluate loans.csv --target risk -k 5 --cost bad:good=5"
+    result, shown = nearkin(line, "--json").json, nearkin(line).out.splitlines()
+    [cost] = [row for row in shown if row.startswith("Mean cost")]
+    assert f"{result['mean_cost']:.3f}" in cost
+    assert f"{result['constant']['mean_cost']:.3f}  always 'bad'" in cost
+    assert shown[-1].split()[-2:] == list(map(str, result["confusion"][1]))
+
+
+@pytest.mark.parametrize("name", ["patient_id", "c"])
+def test_visits_of_one_patient_flatter_the_score_until_they_are_grouped(rng, name):
+    patient = np.repeat(rng.permutation(80), 5)
+    visits = pd.DataFrame(rng.normal(size=(80, 4))[patient] + rng.normal(0, 0.02, (400, 4)))
+    visits = visits.add_prefix("x").assign(**{name: patient}, ill=rng.integers(0, 2, 80)[patient])
+    visits.to_csv("visits.csv", index=False)
+    plain = nearkin("evaluate visits.csv -t ill --method classic --json")
+    assert plain.json["error"] < 0.05
+    assert f"--group '{name}'" in plain.err
+    grouped = nearkin(f"evaluate visits.csv -t ill --method classic --json --group {name}")
+    assert grouped.json["error"] > 0.3
+    assert name not in grouped.json["features"]
+    assert "identifier" not in grouped.err
+    shared = nearkin(f"evaluate visits.csv -t ill -k 3 --group {name} --test visits.csv")
+    assert "400 test rows of 400 share" in shared.err
+
+
+def test_time_folds_never_see_the_future(rng):
+    days = pd.date_range("2024-01-01", periods=300)
+    walk = pd.DataFrame({"day": days, "x": rng.normal(size=300), "y": np.arange(300) + 0.5})
+    walk.sample(frac=1, random_state=0).to_csv("walk.csv", index=False)
+    line = "evaluate walk.csv --target y -k 1 --feature-weights x=0 --json"
+    assert nearkin(line).json["rmse"] < 2
+    forward = nearkin(line, "--time", "day").json
+    # Each period of 50 days is predicted by the day before it.
+    assert (forward["tested"], forward["mae"]) == (250, pytest.approx(25.5))
+    ignored = nearkin("evaluate walk.csv --target y -k 1 --json --time day --ignore Day").json
+    assert ignored["features"] == ["x"]
+    assert "no test on the future" in nearkin(line, "--time", "day", "--test", "walk.csv").err
+
+
+def test_selection_runs_inside_each_fold(rng):
+    noise = pd.DataFrame(rng.normal(size=(60, 150))).add_prefix("x").assign(y=["a", "b"] * 30)
+    noise.to_csv("noise.csv", index=False)
+    flags = "noise.csv --target y -k 3 --criterion error --json"
+    assert min(nearkin(f"select {flags}").json["scores"]) < 0.2
+    assert nearkin(f"evaluate {flags} --select").json["error"] > 0.35
+
+
+def test_twins_and_giveaways_are_noted():
+    twice = pd.concat([loans(100)] * 2).drop(columns="margin")
+    twice.assign(paid=twice["risk"] == "good").to_csv("leaky.csv", index=False)
+    notes = " ".join(nearkin("evaluate leaky.csv --target risk -k 3 --json").json["notes"])
+    assert "exact twin" in notes
+    assert "'paid' alone gives the target away" in notes
+
+
+def test_rows_without_a_target_are_left_out_with_a_note():
+    table = loans().drop(columns="margin")
+    table.loc[[4, 9], "risk"] = None
+    table.to_csv("gaps.csv", index=False)
+    outcome = nearkin("evaluate gaps.csv --target risk -k 3 --json")
+    assert outcome.json["tested"] == 198
+    assert "Left out 2 rows" in outcome.err
+    assert "row 5" in outcome.err
+
+
+def test_a_class_of_one_row_can_have_a_cost_and_a_weight(method):
+    table = loans().drop(columns="margin")
+    table.loc[0, "risk"] = "fraud"
+    table.to_csv("rare.csv", index=False)
+    flags = f"-t risk --method {method} --json"
+    result = nearkin(f"evaluate rare.csv {flags} --cost fraud:good=9 --class-weight fraud=2").json
+    assert result["recall"]["fraud"] == 0
+    unseen = nearkin(f"evaluate loans.csv {flags} --test rare.csv")
+    assert unseen.json["recall"]["fraud"] == 0
+    assert "never predicted: 'fraud'" in unseen.err
+
+
+def test_scores_that_are_not_defined_are_null():
+    loans().query("risk == 'good'").to_csv("good.csv", index=False)
+    result = nearkin("evaluate loans.csv -t risk -k 3 --test good.csv --json").json
+    assert result["auc"] is result["recall"]["bad"] is None
+
+
+@pytest.mark.parametrize("targets", ["ab", "aab", "123", "777"])
+def test_the_smallest_tables_get_a_score_and_a_report(targets, method):
+    Path("tiny.csv").write_text("x,y\n" + "".join(f"{i}.5,{y}\n" for i, y in enumerate(targets)))
+    task = "regression" if targets.isdecimal() else "classification"
+    line = f"evaluate tiny.csv -t y --task {task} --method {method} --json --report r.html"
+    assert nearkin(line).json["tested"] == len(targets)
+
+
+def test_german_credit_beats_the_published_costs(data_folder):
+    path = data_folder / "classic" / "german.data-numeric"
+    flags = "--target 25 --method classic --cost 2:1=5 --json"
+    assert nearkin(f"evaluate {flags} --folds 10", path).json["mean_cost"] <= 0.58
+    lines = path.read_text().splitlines(keepends=True)
+    Path("train").write_text("".join(lines[:690]))
+    Path("test").write_text("".join(lines[690:]))
+    assert nearkin(f"evaluate train {flags} --test test").json["mean_cost"] <= 0.55

@@ -1,0 +1,128 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from nearkin import InputError, KNNClassifier
+from nearkin.learn import leaks
+from nearkin.learn.evaluation import Examples, HeldOut, hold_out
+from nearkin.learn.folds import Fold, forward_folds, shuffled_folds, strata_of
+from nearkin.learn.scores import scores
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_shuffled_folds_test_each_row_once_in_equal_shares(seed):
+    strata = np.random.default_rng(seed).choice(4, 103, p=[0.7, 0.2, 0.08, 0.02])
+    folds = shuffled_folds(strata, np.arange(103), 5, seed)
+    assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(103))
+    assert all(sorted(np.r_[fold]) == list(range(103)) for fold in folds)
+    counts = np.array([np.bincount(strata[fold.test], minlength=4) for fold in folds])
+    assert np.ptp(counts, axis=0).max() <= 1
+
+
+def test_values_are_stratified_by_range(rng):
+    values = rng.lognormal(size=1000)
+    folds = shuffled_folds(strata_of(values, classify=False), np.arange(1000), 5, 0)
+    top = np.quantile(values, 0.9)
+    assert [(values[fold.test] > top).sum() for fold in folds] == [20] * 5
+
+
+def test_groups_stay_whole_and_share_out_a_rare_class(rng):
+    groups = rng.permutation(np.repeat(np.arange(40), 5))
+    rare = np.isin(np.arange(200), [np.argmax(groups == group) for group in range(5)])
+    for train, test in shuffled_folds(rare.astype(int), groups, 5, 0):
+        assert not set(groups[train]) & set(groups[test])
+        assert rare[test].sum() == 1
+
+
+@pytest.mark.parametrize("moments", [2, 7, 1000])
+@pytest.mark.parametrize("group_count", [4, 300])
+def test_forward_folds_train_on_the_past_of_other_groups(rng, moments, group_count):
+    times, groups = rng.integers(moments, size=300), rng.permutation(300) % group_count
+    folds = forward_folds(times, groups, 5, 0)
+    for train, test in folds:
+        assert times[train].max() < times[test].min()
+        assert not set(groups[train]) & set(groups[test])
+    tested = np.concatenate([fold.test for fold in folds])
+    assert sorted(tested) == np.flatnonzero(times >= times[tested].min()).tolist()
+
+
+def test_one_moment_has_no_past():
+    with pytest.raises(InputError, match="same time"):
+        forward_folds(np.zeros(9), np.arange(9), 5, 0)
+
+
+def test_fit_sees_only_training_rows_and_scores_match_scikit_learn(rng):
+    target = rng.choice(np.array(["a", "b", "c"], object), 90)
+    features = pd.DataFrame({"x": rng.normal(size=90) + (target == "a")})
+    folds, seen = shuffled_folds(strata_of(target, True), np.arange(90), 3, 0), []
+
+    def fit(examples):
+        seen.append(examples.features.index.tolist())
+        return KNNClassifier(5, q=1).fit(examples.features, examples.target).model_
+
+    held = HeldOut.join(
+        [part for _, part in hold_out(fit, Examples(features, target, True), folds)]
+    )
+    assert seen == [fold.train.tolist() for fold in folds]
+    found, true = scores(held), target[held.rows]
+    auc = metrics.roc_auc_score(true, held.outputs, multi_class="ovr")
+    assert found["auc"].value == pytest.approx(auc)
+    assert found["brier"].value == pytest.approx(metrics.brier_score_loss(true, held.outputs))
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_intervals_hold_the_true_score_also_when_groups_err_together(rng, copies):
+    groups, hits = np.repeat(np.arange(150), copies), []
+    rows, features = np.arange(len(groups)), pd.DataFrame(index=groups)
+    for _ in range(200):
+        labels, values = (rng.random(150) < 0.2).astype(int)[groups], rng.normal(size=150)[groups]
+        guesses = np.zeros(len(rows), int), np.tile([1.0, 0.0], (len(rows), 1))
+        error = scores(HeldOut(Examples(features, labels, True, groups), rows, *guesses))["error"]
+        rmse = scores(HeldOut(Examples(features, values, False, groups), rows, *guesses))["rmse"]
+        hits.append([np.searchsorted(error.interval, 0.2), np.searchsorted(rmse.interval, 1)])
+    assert np.equal(hits, 1).mean(axis=0) == pytest.approx([0.95, 0.95], abs=0.04)
+
+
+def test_twins_are_counted_with_their_missing_cells():
+    features = pd.DataFrame({"x": [1, np.nan, 1, np.nan, 1, 2], "c": list("abab" + "ba")})
+    fold = Fold(np.arange(2), np.arange(2, 6))
+    assert leaks.twin_share(Examples(features, np.zeros(6), False), [fold]) == 0.5
+
+
+def test_only_a_column_that_settles_the_target_gives_it_away(rng):
+    value = rng.normal(size=600)
+    label = np.sort(np.where(value > 0, "yes", "no")).astype(object)  # sorted rows prove nothing
+    features = pd.DataFrame(
+        {
+            "strong": (label == "yes") * 3 + rng.normal(size=600),
+            "constant": 1,
+            "name": [f"n{i:03}" for i in range(600)],
+            "coded": pd.Categorical(np.where(label == "yes", "p", rng.choice(["q", "a"], 600))),
+            "filled in later": np.where(label == "yes", rng.normal(size=600), np.nan),
+            "cube": value**3,
+        }
+    )
+    assert leaks.giveaways(Examples(features, label, True)) == ["coded", "filled in later"]
+    assert leaks.giveaways(Examples(features, value, False)) == ["cube"]
+
+
+def test_repeated_identifiers_are_told_from_measurements_and_categories(rng):
+    person = rng.integers(150, size=600)
+    age = rng.integers(18, 80, 600)
+    features = pd.DataFrame(
+        {
+            "age": age,
+            "state": rng.choice(list("ABCDEFGHIJ"), 600),
+            "code": [f"P{number}" for number in person],
+            "number": person,
+            "shop_id": rng.integers(8, size=600),
+        }
+    )
+
+    def found(target):
+        examples = Examples(features, target, classify=False)
+        return leaks.repeated_identifiers(examples, lambda name: name.endswith("_id"))
+
+    assert found(rng.normal(size=150)[person]) == ["code", "number", "shop_id"]
+    assert found(age + rng.normal(size=600)) == ["code", "shop_id"]

@@ -1,0 +1,112 @@
+"""The report, as a real browser lays it out."""
+
+import html
+import json
+import os
+import re
+import shutil
+import string
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import loans, nearkin
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+MARKUP = ["</svg><img src=x>", "$a^$ & =1+1"]
+
+# The page allows no script of its own, so another page holds it in a frame and measures it.
+PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
+<iframe src="report.html" width="1100" onload="
+  const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
+  const sticksOut = text => {
+    const box = text.getBoundingClientRect(), card = text.closest('.card').getBoundingClientRect();
+    return box.left < card.left || box.right > card.right || box.bottom > card.bottom;
+  };
+  document.querySelector('pre').textContent = JSON.stringify({
+    text: page.body.innerText,
+    plots: Object.fromEntries(all('figure').map(figure => [figure.id, {
+      height: figure.querySelector('svg').getBoundingClientRect().height,
+      texts: [...figure.querySelectorAll('svg text')].map(text => text.textContent),
+    }])),
+    cutOff: all('svg text').filter(sticksOut).map(text => text.textContent),
+    foreign: all('script, img, link, iframe, a').length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    mistakes: all('#mistakes tr.query').length,
+  })"></iframe>"""
+
+
+def letters():
+    rng = np.random.default_rng(0)
+    codes = np.arange(520) % 26
+    table = pd.DataFrame(rng.normal(size=(26, 3))[codes] + rng.normal(0, 0.3, (520, 3)))
+    return table.add_prefix("x").assign(letter=np.array(list(string.ascii_uppercase))[codes])
+
+
+def russian():
+    names = {"income": "Доход", "debt": "Долг", "home": "Жильё", "noise": "Шум", "risk": "Риск"}
+    table = loans().drop(columns="margin").rename(columns=names)
+    return table.replace({"good": "надёжный", "bad": "плохой", "own": "своё"})
+
+
+def marked_up():
+    table = loans().drop(columns="margin").replace({"good": MARKUP[0], "bad": MARKUP[1]})
+    return table.rename(columns={"debt": "<script>$x$</script>", "risk": "</title><a>"})
+
+
+CASES = {
+    "classes": (loans().drop(columns="margin"), ["--cost", "bad:good=5"], ["bad", "good"]),
+    "values": (loans().drop(columns="risk"), ["--select", "--method", "classic"], []),
+    "26 classes": (letters(), ["-k", "5"], list(string.ascii_uppercase)),
+    "Cyrillic": (russian(), [], ["надёжный", "плохой"]),
+    "markup": (marked_up(), ["-k", "5"], MARKUP),
+}
+
+
+def write_report(folder, table, flags):
+    data, page = folder / "data.csv", folder / "report.html"
+    table.to_csv(data, index=False)
+    return nearkin("evaluate --json", data, "-t", table.columns[-1], "--report", page, *flags).json
+
+
+def look_at(folder):
+    (folder / "probe.html").write_text(PROBE)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom "
+    flags += "--disable-background-networking --disable-component-update "
+    flags += "--allow-file-access-from-files"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " --no-sandbox"  # it does not start as root otherwise
+    profile, probe = f"--user-data-dir={folder / 'profile'}", (folder / "probe.html").as_uri()
+    shown = subprocess.run(
+        [CHROMIUM, *flags.split(), profile, probe], capture_output=True, check=True, timeout=120
+    )
+    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", shown.stdout.decode())[1]))
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
+@pytest.mark.parametrize("case", CASES)
+def test_the_page_in_a_browser(tmp_path, case):
+    table, flags, classes = CASES[case]
+    result = write_report(tmp_path, table, flags)
+    page = look_at(tmp_path)
+
+    plots = page["plots"]
+    own = {"confusion"} if classes else {"residuals", "selection"}
+    assert set(plots) == own | {"calibration", "importances", "loo-map", "true-and-predicted"}
+    assert all(plot["height"] > 200 for plot in plots.values())
+    assert not classes or set(classes) <= set(plots["confusion"]["texts"])
+    assert table.columns[1] in plots["importances"]["texts"]
+    assert (page["cutOff"], page["foreign"], page["overflow"], page["mistakes"]) == ([], 0, 0, 5)
+    assert f"Predicting {table.columns[-1]}" in page["text"]
+    assert "shows rows of the data" in page["text"]
+    assert (f"{result['error']:.1%}" if classes else f"{result['rmse']:.4g}") in page["text"]
+
+
+def test_the_page_is_offline_and_leads_with_the_worst_mistake(tmp_path):
+    table = loans().drop(columns="risk")
+    table.loc[3, "margin"], table.loc[76, "margin"] = None, 999.5
+    write_report(tmp_path, table, ["-k", "5"])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.search(r"<h3><b>Row (\d+)</b> is <b>(.*?)</b>", page).groups() == ("77", "999.5")
+    assert all(link.startswith(("#", "data:")) for link in re.findall('(?:href|src)="(.*?)"', page))
