@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from commands import attempt, loans, nearkin, refusal
+from commands import loans, nearkin, refusal
 
 import nearkin as library
 
@@ -200,4 +200,5 @@ def test_a_stray_cell_is_named_with_the_flag_that_settles_it(data_folder):
     path = data_folder / "messy" / "algerian_forest_fires.csv"
     message = refusal("fit --target Classes", path)
     assert all(part in message for part in ("171", "14.6 9", "--missing"))
-    assert attempt("fit --target Classes -o m.nkn", path, "--missing", "14.6 9").status in (0, 2)
+    facts = nearkin("fit --target Classes --json", path, "--missing", "14.6 9").json
+    assert facts["classes"] == ["fire", "not fire"]

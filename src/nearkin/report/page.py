@@ -63,7 +63,7 @@ def write_page(
         scores=scores(held),
         panels=[*panels, _scatter_panel(held, findings)],
         mistakes=findings.mistakes,
-        strongest=findings.importances.index,
+        strongest=findings.importances.index.tolist(),
         text=text,
     )
     with atomic_write(path) as stream:
