@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from nearkin.errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
+    from nearkin.estimators.auto import AutoKNNClassifier, AutoKNNRegressor
     from nearkin.estimators.classic import KNNClassifier, KNNRegressor
     from nearkin.estimators.imputer import KNNImputer
     from nearkin.estimators.loading import load
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts without scikit-learn or Numba.
 _HOMES = {
+    "AutoKNNClassifier": "estimators.auto",
+    "AutoKNNRegressor": "estimators.auto",
     "GreedySelector": "estimators.selector",
     "KNNClassifier": "estimators.classic",
     "KNNImputer": "estimators.imputer",
@@ -22,6 +25,8 @@ _HOMES = {
     "load": "estimators.loading",
 }
 __all__ = [
+    "AutoKNNClassifier",
+    "AutoKNNRegressor",
     "GreedySelector",
     "InputError",
     "KNNClassifier",

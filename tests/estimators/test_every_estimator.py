@@ -15,10 +15,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nearkin
-from nearkin import InputError, KNNClassifier, KNNRegressor
+from nearkin import AutoKNNClassifier, AutoKNNRegressor, InputError, KNNClassifier, KNNRegressor
 
-CLASSIFIERS = [KNNClassifier]
-REGRESSORS = [KNNRegressor]
+CLASSIFIERS = [KNNClassifier, AutoKNNClassifier]
+REGRESSORS = [KNNRegressor, AutoKNNRegressor]
 ESTIMATORS = CLASSIFIERS + REGRESSORS
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "A copy takes a rank; a weight does not."

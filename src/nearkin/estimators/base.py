@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from nearkin.errors import InputError
 from nearkin.files.models import SavedModel
-from nearkin.learn.classic import Tuning
+from nearkin.model.tuning import Tuning
 from nearkin.learn.problem import Problem, Task
 from nearkin.model.model import Model
 from nearkin.model.poll import Poll

@@ -10,9 +10,10 @@ from scipy.sparse import csr_matrix
 from nearkin.errors import InputError
 from nearkin.estimators.base import Classifier, Predictor, Regressor, flat_target
 from nearkin.learn.append import append_rows
-from nearkin.learn.classic import Tuning, fit_classic, score_classic
+from nearkin.learn.classic import fit_classic, score_classic
 from nearkin.learn.problem import Task
 from nearkin.learn.settings import Settings, one_of
+from nearkin.model.tuning import Tuning
 from nearkin.model.vote import Classic
 
 

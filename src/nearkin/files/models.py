@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.errors import InputError, ModelFileError
-from nearkin.learn.classic import Tuning
+from nearkin.model.tuning import Tuning
 from nearkin.model.model import Model
 from nearkin.storage.archive import read_archive, write_archive
 from nearkin.storage.atomic import StrPath

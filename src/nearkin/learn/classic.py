@@ -1,34 +1,19 @@
 """Fits a classic model: scales, feature weights, and the vote that leave-one-out prefers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from nearkin.errors import InputError
+from nearkin.learn.column_weights import learn_column_weights
 from nearkin.learn.grid import Grid, Scorer
 from nearkin.learn.problem import Problem
 from nearkin.learn.settings import Settings
 from nearkin.model.model import Model
 from nearkin.model.space import Metric, Space
+from nearkin.model.tuning import Tuning
 from nearkin.model.vote import Classic, Vote
 from nearkin.schema.scaling import Scaling
-from nearkin.storage.records import Floats, Ints, require
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The score of the chosen candidate, and a line for every candidate."""
-
-    score: float
-    metric: np.ndarray
-    weights: np.ndarray
-    q: Floats  # NaN unless the weights are geometric
-    n_neighbors: Ints
-    scores: Floats
-
-    def __post_init__(self) -> None:
-        lines = self.metric, self.weights, self.q, self.n_neighbors
-        require(all(line.shape == (len(self.scores),) for line in lines), "leave-one-out results")
 
 
 def fit_classic(problem: Problem, settings: Settings) -> tuple[Model, Tuning | None]:
@@ -81,6 +66,10 @@ def score_classic(model: Model, settings: Settings) -> Tuning:
 def fit_scaling(problem: Problem, settings: Settings, metric: Metric) -> Scaling:
     scale = "minmax" if metric == "gower" else settings.scale
     scaling = Scaling.fit(problem.schema, problem.training.voting_cells, scale)
+    if settings.learns_weights:
+        return scaling.weighted(
+            learn_column_weights(problem, scaling, metric, settings.p, settings.engine)
+        )
     return scaling.weighted(settings.given_weights(problem.schema))
 
 

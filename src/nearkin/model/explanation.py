@@ -11,31 +11,61 @@ from nearkin.model.training import Training
 from nearkin.schema.schema import Schema
 
 LEADING_COLUMNS = ("query", "row", "distance", "weight", "target")
+ADJUSTMENT = -1  # in place of a row
 
 
 def explanation(
-    schema: Schema, training: Training, decision: Decision | None, sites: Sites, shares: Shares
+    schema: Schema,
+    training: Training,
+    decision: Decision | None,
+    sites: Sites,
+    shares: Shares,
+    adjusted: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """A line for each query and contributing row, heaviest first."""
+    """A line for each query and contributing row, heaviest first.
+
+    If the outputs were `adjusted` after the vote, last lines with the row -1 make up the rest.
+    """
     sizes = sites.sizes(shares.sites)
     check_result_size(int(sizes.sum()), len(LEADING_COLUMNS) + len(schema.columns))
     rows = sites.rows(shares.sites)
     queries, distances = np.repeat(shares.queries, sizes), np.repeat(shares.distances, sizes)
     weights = np.repeat(shares.shares, sizes) * training.weights[rows]
+    lines = [queries, rows, distances, weights, training.targets[rows]]
+    if adjusted is not None:
+        extra = _adjustments(adjusted, queries, weights, lines[-1], bool(decision))
+        lines = [np.concatenate(pair) for pair in zip(lines, extra, strict=True)]
 
-    order = np.lexsort((rows, distances, -weights, queries))
-    rows = rows[order]
-    targets = training.targets[rows]
-    labels = decision.classes[targets.astype(np.int64)] if decision else targets
-    lines = dict(
-        zip(
-            LEADING_COLUMNS,
-            (queries[order], rows, distances[order], weights[order], labels),
-            strict=True,
-        )
+    queries, rows, distances, weights, _ = lines
+    order = np.lexsort((rows, distances, -weights, rows == ADJUSTMENT, queries))
+    frame = {name: line[order] for name, line in zip(LEADING_COLUMNS, lines, strict=True)}
+    if decision:
+        frame["target"] = decision.classes[frame["target"].astype(np.int64)]
+    cells = training.cells[frame["row"]]
+    cells[frame["row"] == ADJUSTMENT] = np.nan
+    return pd.DataFrame(
+        frame | dict(zip(value_columns(schema), schema.decode(cells).values(), strict=True))
     )
-    values = schema.decode(training.cells[rows]).values()
-    return pd.DataFrame(lines | dict(zip(value_columns(schema), values, strict=True)))
+
+
+def _adjustments(
+    outputs: np.ndarray,
+    queries: np.ndarray,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    classify: bool,
+) -> list[np.ndarray]:
+    """For a class, the weight that it gains or loses; for a value, what is added, at weight 1."""
+    slots = outputs.shape[1]
+    keys, parts = (
+        (queries * slots + targets.astype(np.int64), weights)
+        if classify
+        else (queries, weights * targets)
+    )
+    rest = outputs.ravel() - np.bincount(keys, parts, outputs.size)
+    keys = np.flatnonzero(np.abs(rest) > 1e-13 * np.abs(outputs.ravel()))
+    shares = (rest[keys], keys % slots) if classify else (np.ones(len(keys)), rest[keys])
+    return [keys // slots, np.full(len(keys), ADJUSTMENT), np.full(len(keys), np.nan), *shares]
 
 
 def value_columns(schema: Schema) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from nearkin.errors import InputError
 from nearkin.limits import check_result_size
+from nearkin.model.blend import Blend
 from nearkin.model.decision import Decision
 from nearkin.model.explanation import explanation
 from nearkin.model.poll import Poll
@@ -27,7 +28,7 @@ class Model:
 
     schema: Schema
     training: Training
-    predictor: Classic
+    predictor: Classic | Blend
     decision: Decision | None  # None for a regression
     engine: Engine
     yardstick: Yardstick | None = None  # a classic model measures it when first asked
@@ -39,6 +40,7 @@ class Model:
         training.check_values()
         require(training.cells.shape[1] == len(self.schema.columns), "columns")
         require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
+        require(self.is_classic or self.yardstick, "yardstick")
         require(self.decision or not self.yardstick or self.yardstick.misses, "intervals")
         for j in np.flatnonzero(self.schema.is_category):
             codes = training.cells[:, j]
@@ -102,7 +104,9 @@ class Model:
 
     def explain(self, cells: np.ndarray) -> pd.DataFrame:
         shares = self.predictor.shares(self.spaces, cells)
-        return explanation(self.schema, self.training, self.decision, self.spaces[0].sites, shares)
+        outputs = None if self.is_classic else self.poll(cells).outputs
+        sites = self.spaces[0].sites
+        return explanation(self.schema, self.training, self.decision, sites, shares, outputs)
 
     def neighbors(self, cells: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The k nearest rows. Without cells, those of each training row but itself."""
@@ -120,15 +124,11 @@ class Model:
 
     def importances(self) -> np.ndarray:
         """Each input column's share of the distance; equal shares if none has any."""
-        weights = self.predictor.importances(self.training)
+        weights = self.predictor.importances(self.schema, self.training)
         return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
 
     def _measured(self) -> Yardstick:
         if self.yardstick is None:
-            training = self.training
-            rows, importance = training.sample(LEFT_OUT_ROWS)
-            values = None if self.decision else training.targets[rows]
-            self.yardstick = Yardstick.of(
-                self.poll_left_out(rows), importance / training.weights[rows], values
-            )
+            rows, importance = self.training.sample(LEFT_OUT_ROWS)
+            self.yardstick = Yardstick.of(self.poll_left_out(rows), self.training, rows, importance)
         return self.yardstick

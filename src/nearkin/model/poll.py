@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.kernels.vote import share_out, tally
+from nearkin.model.ballots import Ballots
+from nearkin.model.sites import Sites
+
 
 class Poll(NamedTuple):
     outputs: np.ndarray  # (queries, slots): class shares, or the value
@@ -15,6 +19,12 @@ class Poll(NamedTuple):
     def empty(cls, queries: int, slots: int) -> "Poll":
         wide = (queries, slots)
         return cls(np.empty(wide), np.empty(wide), np.empty(queries), np.empty(queries))
+
+    @classmethod
+    def of(cls, ballots: Ballots, weights: np.ndarray, sites: Sites) -> "Poll":
+        poll = cls.empty(len(ballots.queries), sites.slots)
+        tally(ballots.ranks, ballots.entries, weights, *poll, sites.centre)
+        return poll
 
     @classmethod
     def assemble(cls, parts: list[tuple[np.ndarray, "Poll"]], queries: int, slots: int) -> "Poll":
@@ -37,12 +47,12 @@ class Shares(NamedTuple):
     shares: np.ndarray  # times a row's own weight, its part of the prediction
 
     @classmethod
-    def nonzero(
-        cls, queries: np.ndarray, sites: np.ndarray, distances: np.ndarray, shares: np.ndarray
-    ) -> "Shares":
-        """From arrays with a row for each query."""
-        line, at = np.nonzero(shares)
-        return cls(queries[line], sites[line, at], distances[line, at], shares[line, at])
+    def of(cls, ballots: Ballots, weights: np.ndarray) -> "Shares":
+        shares = np.zeros(ballots.found.shape)
+        share_out(ballots.ranks, weights, shares)
+        taking_part = np.nonzero(shares)
+        lines = ballots.found, ballots.distances, shares
+        return cls(ballots.queries[taking_part[0]], *(line[taking_part] for line in lines))
 
     @classmethod
     def join(cls, parts: list["Shares"]) -> "Shares":

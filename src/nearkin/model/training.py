@@ -46,7 +46,8 @@ class Training:
 
     @property
     def can_leave_out(self) -> bool:
-        return bool(np.ptp(self.groups[self.voters]))
+        groups = self.groups[self.voters]
+        return bool((groups != groups[:1]).any())
 
     def class_sizes(self) -> np.ndarray:
         return np.bincount(self.targets[self.voters].astype(np.int64), minlength=self.classes)

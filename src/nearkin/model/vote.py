@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.vote import share_out, tally
 from nearkin.model.ballots import Ballots
 from nearkin.model.poll import Poll, Shares
 from nearkin.model.sites import Sites
@@ -33,14 +32,10 @@ class Vote:
 
     def count(self, ballots: Ballots, sites: Sites) -> tuple[np.ndarray, Poll]:
         """The ballots' query positions and their poll."""
-        poll = Poll.empty(len(ballots.queries), sites.slots)
-        tally(ballots.ranks, ballots.entries, self.weights(ballots), *poll, sites.centre)
-        return ballots.queries, poll
+        return ballots.queries, Poll.of(ballots, self.weights(ballots), sites)
 
     def shares(self, ballots: Ballots) -> Shares:
-        shares = np.zeros(ballots.found.shape)
-        share_out(ballots.ranks, self.weights(ballots), shares)
-        return Shares.nonzero(ballots.queries, ballots.found, ballots.distances, shares)
+        return Shares.of(ballots, self.weights(ballots))
 
 
 @dataclass(frozen=True)
@@ -66,10 +61,11 @@ class Classic:
         parts = space.map_ballots(lambda b: vote.count(b, space.sites), cells, vote.k, left_out)
         return Poll.assemble(parts, len(cells), space.sites.slots)
 
-    def importances(self, training: Training) -> np.ndarray:
-        return self.scaling.weights * np.isin(
-            range(len(self.scaling.weights)), self.scaling.sources
-        )
+    def importances(self, schema: Schema, training: Training) -> np.ndarray:
+        """Each column's weight, as if it had been z-scored."""
+        standard = Scaling.fit(schema, training.voting_cells, "standard")
+        units = np.where(self.scaling.column_spreads, self.scaling.column_spreads, np.inf)
+        return self.scaling.weights * standard.column_spreads / units
 
     def shares(self, spaces: list[Space], cells: np.ndarray) -> Shares:
         return Shares.join(spaces[0].map_ballots(self.vote.shares, cells, self.vote.k))

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.kernels.ballots import TIE
 from nearkin.model.poll import Poll
+from nearkin.model.training import Training
 from nearkin.storage.records import Floats, finite, require
 
 
@@ -42,13 +43,14 @@ class Yardstick:
 
     @classmethod
     def of(
-        cls, poll: Poll, importance: np.ndarray, values: np.ndarray | None = None
+        cls, poll: Poll, training: Training, rows: np.ndarray, importance: np.ndarray
     ) -> "Yardstick":
-        """From a poll of left-out rows and, for a regression, their true values."""
+        """From a poll of a sample of rows, each left out."""
+        importance = importance / training.weights[rows]  # shares of rows, whatever they weigh
         reach = Distribution.of(poll.reach, importance)
-        if values is None:
+        if training.classes:
             return cls(reach, None, 0.0)
-        misses = np.abs(poll.outputs[:, 0] - values)
+        misses = np.abs(poll.outputs[:, 0] - training.targets[rows])
         # Neighbours that happen to agree must not give an interval of no width.
         floor = max(0.5 * np.average(misses, weights=importance), np.finfo(float).tiny)
         return cls(reach, Distribution.of(misses / (poll.spread + floor), importance), float(floor))

@@ -95,6 +95,10 @@ class Scaling:
             values[own] = np.where(self.spread[own] == 0, getattr(later, name)[new], values[own])
         return replace(self, **fields)
 
+    @property
+    def column_spreads(self) -> np.ndarray:
+        return self.spread[self.form != FLAG]
+
     @cached_property
     def used(self) -> np.ndarray:
         """The features that the points hold."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 Floats = Annotated[NDArray[np.float64], "float64"]
 Ints = Annotated[NDArray[np.int64], "int64"]
+Singles = Annotated[NDArray[np.float32], "float32"]
 Cells = Annotated[NDArray[Any], "float64", "float32"]
 
 Record = TypeVar("Record")

@@ -1,0 +1,80 @@
+"""The estimators that learn their own metric."""
+
+from numbers import Integral
+from typing import Any, Self
+
+from sklearn.utils import check_random_state
+
+from nearkin.estimators.base import Classifier, Predictor, Regressor
+from nearkin.learn.auto import fit_auto
+from nearkin.learn.problem import Task
+from nearkin.learn.settings import checked_engine
+
+
+class AutoEstimator(Predictor):
+    random_state: Any
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn the metrics, and tune and calibrate them on rows that are left out.
+
+        Rows that share a value of `groups` are left out together.
+        """
+        engine = checked_engine("auto", self.n_jobs)
+        generator = check_random_state(self.random_state)
+        seed = (
+            self.random_state
+            if isinstance(self.random_state, Integral)
+            else generator.randint(2**31)
+        )
+        return self._adopt(fit_auto(self._pose(X, y, sample_weight, groups), int(seed), engine))
+
+
+class AutoKNNClassifier(Classifier, AutoEstimator):
+    """Nearest neighbours under learned metrics, with calibrated probabilities.
+
+    The table needs no preprocessing. Each prediction is a weighted sum of training rows, which
+    `explain` lists.
+
+    Parameters
+    ----------
+    cost : a matrix, cost[true][predicted] in the order of `classes_`, or a mapping
+        {(true, predicted): cost} whose unnamed mistakes cost 1.
+    class_weight : None, "balanced", or a mapping by class.
+    categorical : further columns to treat as categories, by name or position.
+    random_state : seeds the samples that the metrics are learned on.
+    n_jobs : threads. None is every core that the process may use. It never changes a result.
+    """
+
+    def __init__(
+        self,
+        *,
+        cost: Any = None,
+        class_weight: Any = None,
+        categorical: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.cost = cost
+        self.class_weight = class_weight
+        self.categorical = categorical
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _task(self) -> Task:
+        return Task(True, self.cost, self.class_weight)
+
+
+class AutoKNNRegressor(Regressor, AutoEstimator):
+    """Nearest neighbours under learned metrics, corrected for how they differ from the query.
+
+    The parameters are those of `AutoKNNClassifier` that do not concern classes. A prediction
+    stays within the range of the training targets.
+    """
+
+    def __init__(
+        self, *, categorical: Any = None, random_state: Any = 0, n_jobs: int | None = None
+    ) -> None:
+        self.categorical = categorical
+        self.random_state = random_state
+        self.n_jobs = n_jobs

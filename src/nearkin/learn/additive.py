@@ -1,0 +1,145 @@
+"""An additive model of the target, whose curves give the views their supervised axes.
+
+It makes no prediction itself. What it learns from a row is taken out again when that row is asked
+about, so that the target cannot leak into the tuning.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.learn.ridge import Ridge
+from nearkin.learn.shapes import FITTED_LEVELS, Shape
+from nearkin.learn.study import Study
+from nearkin.schema.curves import Block, Curves, Knots
+
+MOST_COEFFICIENTS = 600  # columns get fewer ramps to stay near this
+MOST_RAMPS = 8
+MOST_AXES = 8
+RAMP_PRIOR = 0.5
+LEVEL_PENALTIES = (np.inf, *2.0 ** np.arange(7, -3, -1))  # the first of equals adds nothing
+
+
+@dataclass(frozen=True)
+class Additive:
+    tables: list[np.ndarray]  # for each shape, its curve: (knots + 1, axes)
+    drift: np.ndarray  # (queries, shapes, axes): what a query's own group adds to its curves
+    spreads: np.ndarray  # of each curve
+    spread: float  # of their sum
+
+
+@dataclass(frozen=True)
+class _Records:
+    """The rows, merged where they share both site and group."""
+
+    cells: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray
+    asked: np.ndarray  # the record of each query
+
+    @classmethod
+    def of(cls, study: Study) -> "_Records":
+        sites = study.sites
+        starts = np.r_[True, sites.member_groups[1:] != sites.member_groups[:-1]]
+        starts[sites.spans["first"]] = True
+        firsts, masses = np.flatnonzero(starts), sites.members["mass"] / study.unit_mass
+        weights = np.add.reduceat(masses, firsts)
+        sums = np.add.reduceat(study.targets(sites.member_rows) * masses[:, None], firsts)
+        record_of = np.empty(len(study.training.cells), np.int64)
+        record_of[sites.member_rows] = np.cumsum(starts) - 1
+        groups = np.unique(sites.member_groups[firsts], return_inverse=True)[1]
+        cells = study.training.cells[sites.member_rows[firsts]]
+        return cls(
+            cells, sums / weights[:, None], weights / weights.mean(), groups, record_of[study.rows]
+        )
+
+
+def fit_additive(study: Study, whole: Study, knots: Knots, shapes: list[Shape]) -> Additive:
+    """Fit on the study's rows, and the levels of large categories on the whole table's."""
+    records = _Records.of(study)
+    ramps = min(MOST_RAMPS, min(MOST_COEFFICIENTS, 2 * len(records.cells)) // len(shapes) - 2)
+    parts = [
+        part
+        for shape in shapes
+        for part in (_straight(shape, ramps >= 0), RAMP_PRIOR**0.5 * shape.ramps(ramps))
+    ]
+    bases = [np.hstack(parts[at : at + 2]) for at in range(0, len(parts), 2)]
+    widths = [basis.shape[1] for basis in bases]
+    firsts = np.cumsum(widths) - widths
+    blocks = map(Block, (shape.column for shape in shapes), firsts, bases)
+    design = Curves.of(knots, list(blocks))(records.cells, study.n_jobs).astype(np.float64)
+
+    ridge = Ridge(design, records.targets, records.weights)
+    if records.groups.max() + 1 == len(design):
+        part_of = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
+        coefficients, drift = ridge.fit_rows(part_of, records.asked, firsts)
+    else:
+        coefficients, drift = ridge.fit_groups(records.groups, records.asked, firsts)
+    energies, axes = np.linalg.eigh(coefficients.T @ ridge.gram @ coefficients)
+    axes = axes[:, energies >= 1e-3 * energies[-1]][:, ::-1][:, :MOST_AXES]
+    tables = [
+        basis @ coefficients[first : first + width] @ axes
+        for basis, first, width in zip(bases, firsts, widths, strict=True)
+    ]
+    drifts = drift(axes)
+    _add_level_effects(tables, drifts, whole, knots, shapes, axes)
+    spreads = [shape.spread(table) for shape, table in zip(shapes, tables, strict=True)]
+    variances = _sum_of(tables, knots, shapes)(study.query_cells).var(axis=0)
+    return Additive(tables, drifts, np.array(spreads), float(np.sqrt(variances.sum())))
+
+
+def _sum_of(tables: list[np.ndarray], knots: Knots, shapes: list[Shape]) -> Curves:
+    return Curves.of(knots, [Block(s.column, 0, t) for s, t in zip(shapes, tables, strict=True)])
+
+
+def _straight(shape: Shape, roomy: bool) -> np.ndarray:
+    """The part of a column's basis without ramps, which is never empty."""
+    lines = (
+        0.7 * np.hstack([shape.z, shape.tamed]) if roomy and len(shape.knots) > 2 else shape.tamed
+    )
+    basis = np.hstack([lines, shape.marks])
+    return basis if basis.size else np.zeros((len(basis), 1))
+
+
+def _add_level_effects(
+    tables: list[np.ndarray],
+    drift: np.ndarray,
+    study: Study,
+    knots: Knots,
+    shapes: list[Shape],
+    axes: np.ndarray,
+) -> None:
+    """Give each level of a large category the shrunken mean of what is left to explain."""
+    large = [j for j, s in enumerate(shapes) if s.has_more_levels(FITTED_LEVELS)]
+    if not large:
+        return
+    training, asked = study.training, study.rows
+    weights = training.weights / study.unit_mass
+    left = study.targets(slice(None), axes) - _sum_of(tables, knots, shapes)(
+        training.cells, study.n_jobs
+    )
+    for j in large:
+        lines = shapes[j].lines(training.cells[:, shapes[j].column])
+        own = np.unique(training.groups * len(shapes[j].shares) + lines, return_inverse=True)[1]
+        moments = np.column_stack([weights, weights[:, None] * left])
+        totals = _sums(lines, moments, len(shapes[j].shares))
+        others = totals[lines[asked]] - _sums(own, moments, 0)[own[asked]]
+        wanted = left[asked] + drift.sum(axis=1)
+        errors = [
+            study.importance @ ((wanted - _shrunken(others, penalty)) ** 2).sum(axis=1)
+            for penalty in LEVEL_PENALTIES
+        ]
+        penalty = LEVEL_PENALTIES[np.argmin(errors)]
+        effects = _shrunken(totals, penalty)
+        tables[j] += effects
+        drift[:, j] += effects[lines[asked]] - _shrunken(others, penalty)
+        left -= effects[lines]
+
+
+def _sums(keys: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
+    return np.column_stack([np.bincount(keys, column, length) for column in values.T])
+
+
+def _shrunken(moments: np.ndarray, penalty: float) -> np.ndarray:
+    return moments[:, 1:] / (moments[:, :1] + penalty)

@@ -1,0 +1,87 @@
+"""Fits an Auto model: a few views with learned metrics, and the calibration of their mean."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin.learn.additive import fit_additive
+from nearkin.learn.blas import single_threaded_blas
+from nearkin.learn.calibration import MOST_SHRINK, calibrate, twin_trust
+from nearkin.learn.doubt import held_out_outputs, is_doubtful
+from nearkin.learn.features import RECIPES, Features
+from nearkin.learn.problem import Problem
+from nearkin.learn.shapes import shapes_of
+from nearkin.learn.study import POOL_ROWS, Study
+from nearkin.learn.views import Fitted, fit_view
+from nearkin.model.blend import Blend, mean_poll
+from nearkin.model.kriging import View
+from nearkin.model.model import Model
+from nearkin.model.poll import Poll
+from nearkin.model.space import Engine, Space
+from nearkin.model.yardstick import Distribution, Yardstick
+from nearkin.schema.curves import Curves
+from nearkin.schema.schema import Schema
+from nearkin.search.threads import run_chunks
+
+VIEW_NANOSECONDS = 1e7
+
+
+def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
+    schema, training = problem.schema, problem.training
+    if not training.can_leave_out:
+        return _fit_lone_row(problem, engine)
+
+    def fit_predict(rest: Study, cells: np.ndarray) -> np.ndarray:
+        blend, _, spaces = _fit_blend(schema, rest, rest)
+        return blend.poll(spaces, cells).outputs
+
+    with single_threaded_blas():
+        study, whole = Study.of(training, seed, engine.n_jobs)
+        blend, poll, spaces = _fit_blend(schema, study, whole)
+        outputs = whole.uncalibrated.clipped(poll.outputs)
+        if is_doubtful(whole, outputs, max(view.curves.features for view in blend.views)):
+            outputs = held_out_outputs(study, fit_predict)
+        calibration = calibrate(whole, outputs)
+        poll = poll._replace(outputs=calibration(outputs))
+        blend = replace(blend, calibration=calibration, twin_trust=twin_trust(whole, poll.outputs))
+    yardstick = Yardstick.of(poll, training, whole.rows, whole.importance)
+    model = Model(schema, training, blend, problem.decision, engine, yardstick)
+    if spaces:
+        model.spaces = spaces
+    return model
+
+
+def _fit_blend(schema: Schema, study: Study, whole: Study) -> tuple[Blend, Poll, list[Space]]:
+    """The uncalibrated blend, its poll of the left-out rows, and its spaces if they are small."""
+    knots, shapes = shapes_of(schema, study.training)
+    additive = fit_additive(study, whole, knots, shapes)
+    small = len(whole.sites) <= POOL_ROWS
+    fitted: dict[int, Fitted] = {}
+
+    def work(start: int, stop: int) -> None:
+        for at in range(start, stop):
+            features = Features.of(RECIPES[at], knots, shapes, additive)
+            fitted[at] = fit_view(study, whole, features, keep_space=small)
+
+    if small:
+        run_chunks(work, len(RECIPES), VIEW_NANOSECONDS, study.n_jobs)
+    else:  # one view in memory at a time, its searches on all threads
+        work(0, len(RECIPES))
+    views, polls, shares, spaces = map(
+        list, zip(*map(fitted.get, range(len(RECIPES))), strict=True)
+    )
+    blend = Blend(views, whole.uncalibrated, whole.unit_mass, 1.0, np.mean(shares, axis=0))
+    return blend, mean_poll(views, polls), spaces if small else []
+
+
+def _fit_lone_row(problem: Problem, engine: Engine) -> Model:
+    """With nothing to leave out, every query gets the prior, and any other row is novel."""
+    training = problem.training
+    study = Study.of(training, 0, engine.n_jobs)[0]
+    view = View(Curves.of(shapes_of(problem.schema, study.training)[0], []), False, 1, 1.0, 1.0)
+    calibration = replace(study.uncalibrated, shrink=MOST_SHRINK)
+    blend = Blend([view], calibration, study.unit_mass, 1.0, np.ones(training.cells.shape[1]))
+    zero = Distribution.of(np.zeros(1), np.ones(1))
+    return Model(
+        problem.schema, training, blend, problem.decision, engine, Yardstick(zero, zero, 0.0)
+    )

@@ -1,0 +1,43 @@
+"""Learned weights flatter leave-one-out. Where that could explain a gain, whole folds check it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nearkin.learn.study import Study
+
+FOLDS = 3
+# On random targets, learning gains up to about 0.6 of these units a feature.
+GAIN_PER_FEATURE = 1.0
+GAIN_BY_CHANCE = 8.0
+
+
+def is_doubtful(study: Study, outputs: np.ndarray, features: int) -> bool:
+    """Whether so many learned weights could have made these left-out outputs from noise."""
+    gain = -len(study.rows) * np.log(max(study.error(outputs), 1e-9))
+    return bool(gain < GAIN_PER_FEATURE * features + GAIN_BY_CHANCE)
+
+
+def held_out_outputs(
+    study: Study, fit_predict: Callable[[Study, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Outputs for the study's rows. `fit_predict` gets a study of other folds, and their cells."""
+    training = study.training
+    groups = np.unique(training.groups, return_inverse=True)[1]
+    # Dealing groups in order of target keeps the folds alike.
+    order = np.argsort(np.bincount(groups, training.targets) / np.bincount(groups), kind="stable")
+    folds = (np.argsort(order) % FOLDS)[groups]
+    outputs = np.tile(study.prior, (len(study.rows), 1))
+    for fold in range(FOLDS):
+        asked, others = folds[study.rows] == fold, training.take(np.flatnonzero(folds != fold))
+        if asked.any() and others.can_leave_out:
+            rest = Study.of(others, study.seed, study.n_jobs)[0]
+            outputs[asked] = fit_predict(rest, study.query_cells[asked])
+    return outputs
+
+
+def beats_chance(study: Study, outputs: np.ndarray) -> bool:
+    """Whether held-out outputs go with the targets, by more than two standard errors."""
+    said = (outputs - np.average(outputs, axis=0, weights=study.importance)) @ study.code
+    agreement = study.importance * (said * study.targets(study.rows)).sum(axis=1)
+    return bool(agreement.sum() > 2 * np.sqrt(agreement @ agreement))

@@ -1,0 +1,113 @@
+"""The recipes of the views, and the features that each one starts from."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nearkin.learn.additive import Additive
+from nearkin.learn.shapes import Shape
+from nearkin.schema.curves import Block, Curves, Knots
+
+MARKED_LEVELS = 12  # a category's commonest levels get a feature each
+MARK_WEIGHT, AXIS_WEIGHT = 0.7, 2.0  # to start from; a number starts from 1
+
+
+class Recipe(NamedTuple):
+    columns: Literal["z", "tamed", "effect"]  # how a column appears; "effect" is its additive curve
+    axes: bool  # whether the additive model's prediction is a feature too
+    smooth: bool
+    informed: bool = False  # whether the additive model sets the starting weights
+
+
+RECIPES = (
+    Recipe("z", axes=False, smooth=False),
+    Recipe("tamed", axes=True, smooth=False),
+    Recipe("tamed", axes=True, smooth=True),
+    Recipe("effect", axes=True, smooth=True, informed=True),
+)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Each column's own features, then the additive model's axes."""
+
+    smooth: bool
+    knots: Knots
+    blocks: list[Block]
+    start: np.ndarray  # the weights to start from
+    drift: np.ndarray  # (queries, features): what a query's own group adds to its point
+    owners: np.ndarray  # the column of each feature before the axes
+    effect_shares: np.ndarray  # each column's part in the axes
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, knots: Knots, shapes: list[Shape], additive: Additive
+    ) -> "Features":
+        effects = additive.spreads + 1e-30
+        priors = np.sqrt(effects / effects.mean() + 0.1) ** recipe.informed
+        blocks: list[Block] = []
+        start: list[float] = []
+        owners: list[int] = []
+        drifts: list[tuple[int, np.ndarray]] = []
+        for j, (shape, curve) in enumerate(zip(shapes, additive.tables, strict=True)):
+            tables = []
+            if recipe.columns != "effect":
+                tables = [
+                    (getattr(shape, recipe.columns), 1.0),
+                    (shape.marks[:, :MARKED_LEVELS], MARK_WEIGHT),
+                ]
+            if not tables or shape.has_more_levels(MARKED_LEVELS):
+                turn = _main_axes(shape, curve, 3 if shape.is_category else 2)
+                drifts.append((len(start), additive.drift[:, j] @ turn))
+                tables.insert(0, (curve @ turn, MARK_WEIGHT if shape.is_category else 1.0))
+            for table, weight in tables:
+                if width := table.shape[1]:
+                    blocks.append(Block(shape.column, len(start), table))
+                    start += [weight * priors[j]] * width
+                    owners += [shape.column] * width
+        if recipe.axes or not start:
+            unit = 1 / (additive.spread + 1e-6)
+            blocks += [
+                Block(s.column, len(start), t * unit)
+                for s, t in zip(shapes, additive.tables, strict=True)
+            ]
+            drifts.append((len(start), additive.drift.sum(axis=1) * unit))
+            start += [AXIS_WEIGHT] * additive.drift.shape[2]
+
+        drift = np.zeros((len(additive.drift), len(start)), np.float32)
+        for first, moves in drifts:
+            drift[:, first : first + moves.shape[1]] = moves
+        shares = np.bincount([s.column for s in shapes], effects / effects.sum(), len(knots))
+        return cls(
+            recipe.smooth, knots, blocks, np.array(start), drift, np.array(owners, np.int64), shares
+        )
+
+    def curves(self) -> Curves:
+        return Curves.of(self.knots, self.blocks)
+
+    def weighted_curves(self, weights: np.ndarray) -> Curves:
+        """Without the features whose weight is zero."""
+        kept = weights > 0
+        kept_before = np.cumsum(kept) - kept
+        blocks = []
+        for column, first, table in self.blocks:
+            span = slice(first, first + table.shape[1])
+            blocks.append(Block(column, kept_before[first], (table * weights[span])[:, kept[span]]))
+        return Curves.of(self.knots, [block for block in blocks if block.table.size])
+
+    def column_shares(self, strengths: np.ndarray) -> np.ndarray:
+        own = np.bincount(self.owners, strengths[: len(self.owners)], len(self.knots))
+        return (own + strengths[len(self.owners) :].sum() * self.effect_shares) / (
+            strengths.sum() or 1
+        )
+
+
+def _main_axes(shape: Shape, table: np.ndarray, most: int) -> np.ndarray:
+    """The turn that gives a table's strongest directions, with a spread of 1 in all."""
+    turn = np.eye(table.shape[1])
+    if len(turn) > 1:
+        centred = shape.centred(table)
+        energies, turn = np.linalg.eigh(centred.T * shape.shares @ centred)
+        turn = turn[:, energies >= 1e-3 * energies[-1]][:, -most:]
+    return turn / (shape.spread(table @ turn) + 1e-9)

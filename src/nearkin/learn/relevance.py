@@ -1,0 +1,92 @@
+"""Learns how much each feature should weigh in the distance."""
+
+import numpy as np
+
+from nearkin.kernels.relevance import (
+    NEIGHBOURS,
+    Descent,
+    Lessons,
+    descend,
+    lay_out_gaps,
+    lay_out_targets,
+)
+from nearkin.learn.study import Study
+from nearkin.model.ballots import Ballots
+from nearkin.model.kriging import metric_of, nearest_sites, site_masses
+from nearkin.search.searcher import Searcher
+
+ROUNDS = 3  # each finds the neighbours anew, under the weights so far
+ROUND_QUERIES = 1500
+ROUND_GAPS = 200_000  # queries × features; wide tables get fewer queries
+STEPS, BATCH, RATE = 24, 256, 0.3
+PENALTY = 4.0
+FIRST_CONTRAST = 2.5  # between the nearest and the farthest neighbour's log vote
+
+
+def learn_weights(
+    study: Study,
+    points: np.ndarray,
+    queries: np.ndarray,
+    start: np.ndarray,
+    squared: bool,
+    is_code: np.ndarray | None = None,
+) -> np.ndarray:
+    """A weight for each feature of `points`, the study's sites, and `queries`, its rows.
+
+    Under the weights, a vote by softmax(-distance) predicts the left-out rows well. Distance is
+    Euclidean if `squared`, else Manhattan. Codes are only equal or not.
+    """
+    is_code = np.zeros(len(start), np.int64) if is_code is None else is_code.astype(np.int64)
+    count = min(len(queries), ROUND_QUERIES, max(BATCH, ROUND_GAPS // len(start)))
+    logs = np.log(start)
+    for turn in range(ROUNDS):
+        which = np.arange(turn * count, (turn + 1) * count) % len(queries)
+        lessons, contrast = _lessons(
+            study, points, queries[which], which, np.exp(logs), squared, is_code
+        )
+        if not turn:
+            logs += np.log(FIRST_CONTRAST / max(contrast, 1e-3))
+        penalty = PENALTY / min(len(queries), ROUNDS * count)
+        descend(lessons, Descent.starting_at(logs), STEPS, min(BATCH, count), RATE, penalty)
+    return np.exp(logs)
+
+
+def _lessons(
+    study: Study,
+    points: np.ndarray,
+    queries: np.ndarray,
+    which: np.ndarray,
+    weights: np.ndarray,
+    squared: bool,
+    is_code: np.ndarray,
+) -> tuple[Lessons, float]:
+    """The queries' neighbours, and the mean range of their distances."""
+    gaps = np.empty((*queries.shape, NEIGHBOURS), np.float32)
+    masses = np.empty((len(queries), NEIGHBOURS), np.float32)
+    own = study.targets(study.rows[which])
+    misses = np.zeros((*own.shape, NEIGHBOURS), np.float32)
+
+    def visit(ballots: Ballots) -> float:
+        lay_out_gaps(
+            points, queries, nearest_sites(ballots), ballots.queries, is_code, squared, gaps
+        )
+        lay_out_targets(
+            ballots.ranks,
+            ballots.entries,
+            ballots.queries,
+            study.code,
+            study.prior @ study.code,
+            misses,
+        )
+        masses[ballots.queries] = site_masses(ballots) / study.unit_mass
+        ranks = ballots.ranks[:, :-1]
+        farthest = ranks["distance"].max(axis=1, where=ranks["rows"] > 0, initial=0)
+        return float(np.sum(farthest - ranks["distance"][:, 0]))
+
+    factors = np.where(is_code, 1, weights).astype(np.float32)
+    searcher = Searcher(
+        points * factors, metric_of(squared), None, weights * is_code, n_jobs=study.n_jobs
+    )
+    contrast = sum(study.ask(visit, searcher, queries * factors, NEIGHBOURS, which)) / len(queries)
+    misses -= own[:, :, None].astype(np.float32)
+    return Lessons(gaps, misses, masses, study.importance[which], squared), contrast

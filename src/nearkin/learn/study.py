@@ -1,0 +1,143 @@
+"""Training rows set up for learning: some of them are asked about, each without its own group."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.model.ballots import Ballots, Result, map_ballots
+from nearkin.model.calibration import Calibration
+from nearkin.model.sites import Sites
+from nearkin.model.training import Training
+from nearkin.search.searcher import Searcher
+
+POOL_ROWS = 30_000  # the metric is learned on a sample of a larger table
+QUERY_ROWS = 2000
+MOST_TARGETS = 32  # more classes are coded in this many random signs
+
+
+@dataclass(frozen=True)
+class Study:
+    training: Training
+    sites: Sites
+    rows: np.ndarray  # those asked about, in random order
+    importance: np.ndarray  # of each of them, 1 on average
+    twins_grouped: bool
+    seed: int
+    n_jobs: int | None
+
+    @classmethod
+    def of(cls, training: Training, seed: int, n_jobs: int | None) -> tuple["Study", "Study"]:
+        """A study of a sample to learn on, and one of the whole table with the same queries."""
+        columns = np.arange(training.cells.shape[1])
+        sites = Sites.collapse(training, columns)
+        if copies := _twins_are_copies(training, sites):
+            training, sites = _with_twins_grouped(training, sites)
+        kept, shares = training.sample(POOL_ROWS, seed)
+        whole = len(kept) == len(training.cells)
+        pool = training if whole else replace(training.take(kept), weights=shares * len(kept))
+        rows, importance = pool.sample(QUERY_ROWS, seed)
+        order = np.random.default_rng(seed).permutation(len(rows))
+        rows, importance = rows[order], importance[order] * len(rows)
+        full = cls(training, sites, kept[rows], importance, copies, seed, n_jobs)
+        return full if whole else cls(
+            pool, Sites.collapse(pool, columns), rows, importance, copies, seed, n_jobs
+        ), full
+
+    @cached_property
+    def site_cells(self) -> np.ndarray:
+        return self.sites.cells(self.training)
+
+    @cached_property
+    def query_cells(self) -> np.ndarray:
+        return self.training.cells[self.rows]
+
+    @cached_property
+    def unit_mass(self) -> float:
+        return float(self.sites.members["mass"].mean())
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """The classes' shares, or the mean."""
+        totals = self.sites.totals
+        return np.bincount(totals["slot"], totals["value"], self.sites.slots) / totals["mass"].sum()
+
+    @cached_property
+    def code(self) -> np.ndarray:
+        """(slots, targets): turns outputs into few numbers, whose variances sum to 1."""
+        training, slots = self.training, self.sites.slots
+        if not training.classes:
+            variance = np.average((training.targets - self.prior) ** 2, weights=training.weights)
+            return np.array([[variance**-0.5 if variance else 0.0]])
+        code = (
+            np.eye(slots)[:, slots == 2 :]
+            if slots <= MOST_TARGETS
+            else np.random.default_rng(0).choice([-1.0, 1.0], (slots, MOST_TARGETS))
+        )
+        variance = self.prior @ ((code - self.prior @ code) ** 2).sum(axis=1)
+        return code / (variance**0.5 or 1)
+
+    @cached_property
+    def uncalibrated(self) -> Calibration:
+        training = self.training
+        if training.classes:
+            # A class whose rows all weigh nothing still gets a probability above zero.
+            return Calibration(np.maximum(self.prior, 1e-12), None, 0.0)
+        values = training.targets[training.voters]
+        return Calibration(self.prior, np.array([values.min(), values.max()]), 0.0)
+
+    def error(self, outputs: np.ndarray) -> float:
+        """The squared error of outputs for the rows asked about, relative to the prior's."""
+        misses = (outputs - self.prior) @ self.code - self.targets(self.rows)
+        return float(self.importance @ (misses**2).sum(axis=1) / len(misses))
+
+    def targets(self, rows: np.ndarray | slice, axes: np.ndarray | None = None) -> np.ndarray:
+        """The rows' coded targets less their mean, along these axes if any are given."""
+        values, code = self.training.targets[rows], self.code if axes is None else self.code @ axes
+        if self.training.classes:
+            return (code - self.prior @ code)[values.astype(np.int64)]
+        return (values[:, None] - self.prior) * code
+
+    def ask(
+        self,
+        visit: Callable[[Ballots], Result],
+        searcher: Searcher,
+        queries: np.ndarray,
+        k: int,
+        which: np.ndarray | slice,
+    ) -> list[Result]:
+        """Visit the k nearest sites of `queries`, which are the points of `rows[which]`."""
+        groups = self.training.groups[self.rows[which]]
+        return map_ballots(
+            visit, searcher, self.sites, queries, k, groups, self.n_jobs, pooled=False
+        )
+
+
+def _twins_are_copies(training: Training, sites: Sites) -> bool:
+    """Whether identical rows were entered twice, rather than met by chance among few values.
+
+    Copies would predict each other, and flatter any score. Chance twins will greet new rows too.
+    """
+    rows = len(sites.members)
+    if (
+        not rows / 8 < len(sites) < rows
+        or len(sites) < 2
+        or training.groups.max() + 1 < len(training.groups)
+    ):
+        return False
+    expected_twins = float(rows)
+    for column in training.cells[sites.member_rows[:: 1 + rows // 2000]].T:
+        counts = np.unique(column, return_counts=True)[1]
+        expected_twins *= counts @ counts / len(column) ** 2
+        if expected_twins < 0.1:
+            return True
+    return False
+
+
+def _with_twins_grouped(training: Training, sites: Sites) -> tuple[Training, Sites]:
+    every = np.arange(len(sites))
+    member_groups = np.repeat(sites.examples, sites.sizes(every))
+    groups = np.arange(len(training.groups))
+    groups[sites.member_rows] = member_groups
+    return replace(training, groups=groups), replace(sites, member_groups=member_groups)

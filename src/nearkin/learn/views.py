@@ -1,0 +1,69 @@
+"""Fits one view: its features' weights, and how closely its kriging follows the rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.learn.features import Features
+from nearkin.learn.relevance import learn_weights
+from nearkin.learn.study import Study
+from nearkin.model.ballots import Ballots
+from nearkin.model.blend import count
+from nearkin.model.kriging import View, mean_distance, metric_of, site_masses
+from nearkin.model.poll import Poll
+from nearkin.model.space import Engine, Space
+
+K = 48
+SIGNALS = (0.1, 0.5, 3, 20, 200)
+NEGLIGIBLE = 0.01  # of the strongest feature
+PROBES = 64
+
+
+class Fitted(NamedTuple):
+    view: View
+    poll: Poll  # of the study's rows, left out
+    column_shares: np.ndarray
+    space: Space | None
+
+
+def fit_view(study: Study, whole: Study, features: Features, keep_space: bool) -> Fitted:
+    """Learn the weights on the study's sample, and tune on the whole table."""
+    curves, smooth = features.curves(), features.smooth
+    points, queries = (
+        curves(study.site_cells, study.n_jobs),
+        curves(study.query_cells) - features.drift,
+    )
+    weights = learn_weights(study, points, queries, features.start, smooth)
+
+    strengths = weights * points.std(axis=0)
+    kept = strengths >= NEGLIGIBLE * strengths.max()
+    curves = features.weighted_curves(weights * kept)
+    queries = np.ascontiguousarray((queries * weights)[:, kept], np.float32)
+    space = Space(
+        whole.training, curves, metric_of(smooth), None, Engine(n_jobs=whole.n_jobs), whole.sites
+    )
+    view, poll = _tune(
+        whole, View(curves, smooth, min(K, len(whole.sites)), 1.0, 1.0), space, queries
+    )
+    return Fitted(
+        view, poll, features.column_shares(strengths * kept), space if keep_space else None
+    )
+
+
+def _tune(study: Study, view: View, space: Space, queries: np.ndarray) -> tuple[View, Poll]:
+    searcher, sites = space.searcher, study.sites
+    probes = study.ask(mean_distance, searcher, queries[:PROBES], view.k, slice(PROBES))
+    view = replace(view, typical_distance=float(np.concatenate(probes).mean()) or 1.0)
+
+    def visit(ballots: Ballots) -> list[tuple[np.ndarray, Poll]]:
+        masses = site_masses(ballots) / study.unit_mass
+        choices = view.weights(searcher.points, queries, ballots, masses, SIGNALS)
+        return [count(ballots, weights, sites) for weights in choices]
+
+    blocks = study.ask(visit, searcher, queries, view.k, slice(None))
+    polls = [
+        Poll.assemble(list(parts), len(queries), sites.slots) for parts in zip(*blocks, strict=True)
+    ]
+    best = int(np.argmin([study.error(study.uncalibrated.clipped(poll.outputs)) for poll in polls]))
+    return replace(view, signal=SIGNALS[best]), polls[best]

@@ -1,0 +1,121 @@
+"""The Auto predictor: the calibrated mean of a few views."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nearkin.model.ballots import Ballots, Result, map_ballots
+from nearkin.model.calibration import Calibration
+from nearkin.model.kriging import View, nearest_sites, site_masses
+from nearkin.model.poll import Poll, Shares
+from nearkin.model.sites import Sites
+from nearkin.model.space import Engine, Space
+from nearkin.model.training import Training
+from nearkin.schema.schema import Schema
+from nearkin.storage.records import Floats, finite, require
+
+OVERSHOOT_REACH = 4  # a column's width outside its range counts as this many typical distances
+
+
+@dataclass(frozen=True)
+class Blend:
+    views: list[View]
+    calibration: Calibration
+    unit_mass: float  # the mean weight of a row
+    twin_trust: float  # how many rows an exact twin of the query counts as
+    column_shares: Floats
+
+    def check(self, schema: Schema, training: Training) -> None:
+        width = len(schema.columns)
+        require(self.views and all(len(v.curves.knots) == width for v in self.views), "views")
+        require(self.column_shares.shape == (width,) and finite(self.column_shares), "importances")
+        require(len(self.calibration.prior) == training.slots, "prior")
+        require((self.calibration.bounds is None) == bool(training.classes), "calibration")
+        require(0 < self.unit_mass < np.inf and 1 <= self.twin_trust < np.inf, "masses")
+
+    def spaces(self, schema: Schema, training: Training, engine: Engine) -> list[Space]:
+        sites = Sites.collapse(training, np.arange(len(schema.columns)))
+        return [
+            Space(training, view.curves, view.metric, None, engine, sites) for view in self.views
+        ]
+
+    def importances(self, schema: Schema, training: Training) -> np.ndarray:
+        return self.column_shares
+
+    def poll(self, spaces: list[Space], cells: np.ndarray) -> Poll:
+        sites = spaces[0].sites
+        polls = [
+            Poll.assemble(parts, len(cells), sites.slots)
+            for parts in self._map(partial(count, sites=sites), spaces, cells)
+        ]
+        poll = mean_poll(self.views, polls)
+        reach = poll.reach + OVERSHOOT_REACH * self.views[0].curves.knots.overshoot(cells)
+        return poll._replace(outputs=self.calibration(poll.outputs), reach=reach)
+
+    def shares(self, spaces: list[Space], cells: np.ndarray) -> Shares:
+        """Each site's total over the views, with its mean distance in typical distances."""
+        every = Shares.join(
+            [part for parts in self._map(Shares.of, spaces, cells) for part in parts]
+        )
+        sites = spaces[0].sites
+        pairs, pair_of = np.unique(every.queries * len(sites) + every.sites, return_inverse=True)
+        queries, found = np.divmod(pairs, len(sites))
+        distances = np.zeros(len(pairs))
+        for view, space in zip(self.views, spaces, strict=True):
+            gaps = space.searcher.points[found] - view.curves(cells)[queries]
+            distances += np.linalg.norm(gaps, 1 + view.smooth, axis=1) / view.typical_distance
+        shares = np.bincount(pair_of, every.shares, len(pairs))
+        return Shares(queries, found, distances / len(spaces), shares / len(spaces))
+
+    def _map(
+        self, visit: Callable[[Ballots, np.ndarray], Result], spaces: list[Space], cells: np.ndarray
+    ) -> list[list[Result]]:
+        """For each view, the results of `visit` on blocks of ballots and their rank weights."""
+
+        def map_view(view: View, space: Space) -> list[Result]:
+            n_jobs = space.engine.n_jobs
+            queries = view.curves(cells, n_jobs)
+
+            def weigh(ballots: Ballots) -> Result:
+                masses = self._masses(space, cells, ballots)
+                return visit(
+                    ballots, view.weights(space.searcher.points, queries, ballots, masses)[0]
+                )
+
+            return map_ballots(
+                weigh, space.searcher, space.sites, queries, view.k, None, n_jobs, pooled=False
+            )
+
+        return list(map(map_view, self.views, spaces))
+
+    def _masses(self, space: Space, cells: np.ndarray, ballots: Ballots) -> np.ndarray:
+        masses = site_masses(ballots) / self.unit_mass
+        if self.twin_trust > 1:
+            line, at = np.nonzero(ballots.ranks["distance"][:, :-1] == 0)
+            theirs = space.cells_of(nearest_sites(ballots)[line, at])
+            own = cells[ballots.queries[line]]
+            same = ((own == theirs) | (np.isnan(own) & np.isnan(theirs))).all(axis=1)
+            masses[line[same], at[same]] *= self.twin_trust
+        return masses
+
+
+def count(ballots: Ballots, weights: np.ndarray, sites: Sites) -> tuple[np.ndarray, Poll]:
+    """The ballots' query positions and their poll."""
+    poll = Poll.of(ballots, weights, sites)
+    if sites.slots == 1:  # negative weights would make nonsense of a spread
+        poll = poll._replace(spread=Poll.of(ballots, np.abs(weights), sites).spread)
+    return ballots.queries, poll
+
+
+def mean_poll(views: list[View], polls: list[Poll]) -> Poll:
+    """The views' mean, with distances measured in each view's typical distance."""
+    outputs, nearest, spread, reach = zip(*polls, strict=True)
+    units = [view.typical_distance for view in views]
+    scaled = [
+        [part / unit for part, unit in zip(parts, units, strict=True)] for parts in (nearest, reach)
+    ]
+    return Poll(
+        np.mean(outputs, 0), np.min(scaled[0], 0), np.mean(spread, 0), np.mean(scaled[1], 0)
+    )
