@@ -9,6 +9,7 @@ from nearkin.kernels.collect import Batch
 from nearkin.search import scan
 from nearkin.search.method import EveryRow
 from nearkin.search.metrics import NOTHING, Geometry
+from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
 from nearkin.search.tree import KdTree
 
@@ -25,7 +26,7 @@ def every_method(geometry):
 
 def search(method, queries, k, radii=NOTHING):
     shape = len(queries), k
-    results = np.empty(shape), np.empty(shape, np.int64)
+    results = np.full(shape, np.inf), np.full(shape, -1)
     batch = Batch(*method.geometry.prepare(queries), radii, k, *results)
     method.search(batch, np.arange(len(queries), dtype=np.int32), 0)
     return results
@@ -149,6 +150,13 @@ def test_missing_cells(kind, columns):
         found = search(method, queries, 9)
         np.testing.assert_array_equal(found[1], np.where(np.isnan(distances), -1, rows))
         np.testing.assert_array_equal(found[0], np.where(np.isnan(distances), np.inf, distances))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_screening_on_principal_axes(kind):
+    points, queries = points_and_queries(kind, 900, 100)
+    found = search(ProjectedScan(Geometry(points, "euclidean", None, None), 1, 64), queries, 7)
+    np.testing.assert_array_equal(found, naive_search.nearest(points, queries, 7))
 
 
 def test_the_tree_stays_shallow_on_rows_that_double():

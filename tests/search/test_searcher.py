@@ -80,6 +80,24 @@ def test_the_choice_follows_the_data_and_the_load(kind, columns, expected):
     assert plans(searcher).pop().startswith(expected)
 
 
+def test_wide_rows_with_a_few_strong_axes_are_projected():
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((34_000, 30), "f4") @ rng.standard_normal((30, 400), "f4")
+    points, queries = table[:20_000], table[20_000:]
+    searcher = Searcher(points)
+    distances, rows = searcher.query(queries, 3)
+    assert plans(searcher) == {"projected scan"}
+    expected = naive_search.nearest(points, queries[::2000], 3)
+    assert_equal(rows[::2000], expected[1])
+    np.testing.assert_allclose(distances[::2000], expected[0], rtol=1e-14)
+
+
+def test_a_lone_query_is_shared_among_threads():
+    points, queries = points_and_queries("ties", 200_000, 9, queries=1)
+    found = Searcher(points, n_jobs=3).query(queries, 50)
+    assert_equal(found, naive_search.nearest(points, queries, 50))
+
+
 def test_no_columns_means_all_rows_tie():
     assert_equal(Searcher(np.empty((4, 0))).query(np.empty((1, 0)), 2), [[[0, 0]], [[0, 1]]])
 

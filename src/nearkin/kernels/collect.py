@@ -9,6 +9,7 @@ from nearkin.kernels.distances import Space
 from nearkin.kernels.primitives import call
 from nearkin.kernels.ranking import keep_within, trim, trimmed_size, write_sorted
 from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part
+from nearkin.kernels.vectors import minimum
 
 BLOCK = 256  # rows measured at a time
 
@@ -19,7 +20,7 @@ class Batch(NamedTuple):
     radii: Doubles  # for each query, a distance past which rows are not wanted; may be empty
     k: int
     distances: Doubles  # (queries, k), padded with inf
-    rows: Longs  # (queries, k), padded with -1
+    rows: Longs  # (queries, k), padded with -1; where there are radii, with a single -1
 
 
 class Found(NamedTuple):
@@ -53,8 +54,9 @@ def admit(space: Space, found: Found, held: int, count: int, radius: float) -> i
 
 @inline
 def write_result(batch: Batch, query: int, found: Found, held: int) -> None:
-    distances = part(batch.distances, query * batch.k, batch.k)
-    rows = part(batch.rows, query * batch.k, batch.k)
+    size = minimum(held + 1, batch.k) if len(batch.radii) else batch.k
+    distances = part(batch.distances, query * batch.k, size)
+    rows = part(batch.rows, query * batch.k, size)
     write_sorted(found.distances, found.rows, held, found.spare, found.spare_rows, distances, rows)
 
 

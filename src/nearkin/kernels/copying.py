@@ -1,7 +1,7 @@
 """Moves rows and results about, where NumPy would need temporary arrays as large as they are."""
 
-from nearkin.kernels.compile import TypedKernel
-from nearkin.kernels.spans import Doubles, Ints, Longs, Reals
+from nearkin.kernels.compile import TypedKernel, inline
+from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part
 from nearkin.kernels.vectors import full, load, store, total
 
 LANES = 32
@@ -53,28 +53,38 @@ def copy_runs(
 
 
 @TypedKernel
+def count_found(rows: Longs, k: int, counts: Longs) -> None:
+    for query in range(len(counts)):
+        counts[query] = _found(part(rows, query * k, k))
+
+
+@inline
+def _found(rows: Longs) -> int:
+    count = 0
+    while count < len(rows) and rows[count] >= 0:
+        count += 1
+    return count
+
+
+@TypedKernel
 def merge_results(
     distances: Doubles, rows: Longs, later_distances: Doubles, later_rows: Longs, shift: int, k: int
 ) -> None:
     """Merge into each query's best k those from later rows, which are numbered from `shift`."""
     for start in range(0, len(rows), k):
-        own = later = start
-        for _ in range(k):
-            take = later_rows[later] >= 0 and (
-                rows[own] < 0 or later_distances[later] < distances[own]
-            )
-            later += take
-            own += 1 - take
+        own = start + _found(part(rows, start, k))
+        later = start + _found(part(later_rows, start, k))
+        if own + later - start < start + k:
+            rows[own + later - start] = -1
         while later > start:  # from the back, so that nothing is overwritten before it has moved
-            at = own + later - start - 1
-            if own > start and (
-                rows[own - 1] < 0 or distances[own - 1] > later_distances[later - 1]
-            ):
+            if own > start and distances[own - 1] > later_distances[later - 1]:
                 own -= 1
-                distances[at], rows[at] = distances[own], rows[own]
+                distance, row = distances[own], rows[own]
             else:
                 later -= 1
-                distances[at], rows[at] = later_distances[later], later_rows[later] + shift
+                distance, row = later_distances[later], later_rows[later] + shift
+            if own + later - start < start + k:
+                distances[own + later - start], rows[own + later - start] = distance, row
 
 
 @TypedKernel

@@ -6,8 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.compile import Plugin, TypedKernel, inline, routine
+from nearkin.kernels.primitives import lowest_bit
 from nearkin.kernels.spans import Doubles, Ints, Reals, part, prefetch
-from nearkin.kernels.vectors import absolute, full, greatest, load, maximum, total, where
+from nearkin.kernels.vectors import (
+    absolute,
+    bits,
+    convert,
+    full,
+    gather,
+    greatest,
+    load,
+    maximum,
+    square_root,
+    store,
+    total,
+    where,
+)
 
 # The first three are also the norms that screens and trees work in.
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED = range(8)
@@ -32,7 +46,10 @@ class Space(NamedTuple):
 def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Doubles) -> int:
     """Write the distance from the query to each of the rows. Rows with none get NaN."""
     columns, count = space.columns, len(rows)
-    for i in range(count):
+    done = 0
+    if metric <= CHEBYSHEV and columns < 8 and not len(space.mismatch):
+        done = _eight_at_a_time(metric, space, query, rows, distances)
+    for i in range(done, count):
         row = part(space.points, rows[i] * columns, columns)
         later = rows[i + ROWS_AHEAD if i + ROWS_AHEAD < count else i]
         upcoming = part(space.points, later * columns, columns)
@@ -58,6 +75,26 @@ def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Do
         else:
             distances[i] = _fold(metric, row, query, space.mismatch, upcoming, 1.0)
     return count
+
+
+@inline
+def _eight_at_a_time(
+    norm: int, space: Space, query: Doubles, rows: Ints, distances: Doubles
+) -> int:
+    """Rows too short to fill a vector take a lane each. Returns how many rows are done."""
+    for i in range(0, len(rows) & ~7, 8):
+        starts = convert(load(rows, i, 8), np.int64) * space.columns
+        sums = full(0.0, 8)
+        for j in range(space.columns):
+            sums = accumulate(norm, sums, gather(space.points, j, starts) - query[j])
+        store(distances, i, square_root(sums) if norm == EUCLIDEAN else sums)
+        unsafe = bits((sums < SAFE_LOW) | (sums > SAFE_HIGH)) if norm == EUCLIDEAN else 0
+        while unsafe:
+            at = i + lowest_bit(unsafe)
+            unsafe &= unsafe - 1
+            row = part(space.points, rows[at] * space.columns, space.columns)
+            distances[at] = _rescaled_euclidean(row, query, space.mismatch, distances[at])
+    return len(rows) & ~7
 
 
 @inline
@@ -111,8 +148,8 @@ def _fold(
 
 
 @routine
-def _rescaled_euclidean(row: Reals, query: Doubles, mismatch: Doubles, squared: float) -> float:
-    factor = 2.0**600 if squared < 1 else 2.0**-600  # exact, and brings every square into range
+def _rescaled_euclidean(row: Reals, query: Doubles, mismatch: Doubles, rough: float) -> float:
+    factor = 2.0**600 if rough < 1 else 2.0**-600  # exact, and brings every square into range
     return math.sqrt(_fold(EUCLIDEAN, row, query, mismatch, row, factor)) / factor
 
 

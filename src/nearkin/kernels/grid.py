@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline, routine
 from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, accumulate
-from nearkin.kernels.spans import Doubles, Ints, Reals
+from nearkin.kernels.spans import Doubles, Ints, Reals, part, prefetch
 from nearkin.kernels.target import REGISTER_BYTES, REGISTERS
 from nearkin.kernels.vectors import (
     convert,
@@ -54,6 +54,11 @@ def pack(
     """Fill the panels from `first` to `last`, and return the farthest that rounding moved a row."""
     farthest = 0.0
     for at in range(first * PANEL, last * PANEL, EIGHT):
+        for later in range(at + 2 * EIGHT, minimum(at + 3 * EIGHT, len(rows))):
+            row = part(points, rows[later] * grid.columns, grid.columns)
+            for j in range(0, minimum(grid.columns, 128), 8):
+                prefetch(row, j)
+            prefetch(row, grid.columns - 1)
         start = (at & -PANEL) * grid.words + (at & PANEL - 1)
         base, moved = encode(grid, points, load(rows, at, EIGHT), panels, start, PANEL, False)
         store(bases, at, base)
@@ -88,8 +93,8 @@ def encode(
                 sums += rounded
                 squares += rounded * rounded
                 moved = accumulate(grid.norm, moved, x - rounded)
-                part = convert(rounded * sign + bias, np.int32) & (1 << width) - 1
-                word |= part << (j - w * grid.parts) * width
+                field = convert(rounded * sign + bias, np.int32) & (1 << width) - 1
+                word |= field << (j - w * grid.parts) * width
         store(words, at + w * stride, word)
     for j in range(len(grid.codes)):
         code = convert(gather(table, grid.codes[j], starts), np.float32)

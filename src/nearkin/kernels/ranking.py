@@ -23,6 +23,7 @@ from nearkin.kernels.vectors import (
     minimum,
     reinterpret,
     store,
+    tally,
     where,
 )
 
@@ -45,8 +46,8 @@ def cutoff(values: Any, count: int, k: int, excess: int, spare: Any) -> Any:
         pivots = gather(values, 0, places)
         ranks = others = counters(pivots)
         for i in range(0, count - 1, 2):  # two sums, so that neither waits for the other
-            ranks = where(pivots >= values[i], ranks + 1, ranks)
-            others = where(pivots >= values[i + 1], others + 1, others)
+            ranks = tally(ranks, pivots >= values[i])
+            others = tally(others, pivots >= values[i + 1])
         ranks = where(pivots >= values[count - 1], ranks + (count & 1), ranks) + others
         high = least(pivots, ranks >= k)
         found = minimum(found, high)
@@ -160,7 +161,7 @@ def _sort_run(
         mine = reinterpret(load(keys, i, LANES), np.int64)
         smaller = full(start, LANES)
         for j in range(count):
-            smaller = where(mine > reinterpret(keys[j], np.int64), smaller + 1, smaller)
+            smaller = tally(smaller, mine > reinterpret(keys[j], np.int64))
         store(ranks, 0, convert(smaller, np.int32))
         for j in range(minimum(count - i, LANES)):
             ordered[ranks[j]], ordered_rows[ranks[j]] = (

@@ -12,14 +12,15 @@ from nearkin.kernels.compile import TypedKernel, inline, routine
 from nearkin.kernels.distances import Space, screen_distance
 from nearkin.kernels.grid import EIGHT, PANEL, TILE, Grid, encode, score_limit
 from nearkin.kernels.instructions import append
-from nearkin.kernels.primitives import call
+from nearkin.kernels.primitives import call, lowest_bit
 from nearkin.kernels.ranking import LANES, cutoff, keep_within, trim
 from nearkin.kernels.spans import Doubles, Ints, Longs, part
 from nearkin.kernels.sweep import NEVER, Log, Panels
-from nearkin.kernels.vectors import gather, lane_numbers, load, minimum, store
+from nearkin.kernels.vectors import bits, count_bits, gather, lane_numbers, load, minimum, store
 
 # Marks in place of a query's first row, when it has to be searched again.
 GUESSED_SHORT, GAVE_UP = -2, -3
+FEW = 5  # rows of a panel that are quicker to copy one by one than as vectors
 CLOSED = -(2**31)  # a limit below every score
 
 
@@ -133,11 +134,21 @@ def _set_radius(space: Space, screen: Screen, group: Group, member: int, radius:
 def _enlist(screen: Screen, group: Group, member: int, entry: int) -> bool:
     """Add the rows of a log entry that pass to the query's list. Returns whether it is full."""
     scores = load(group.log.scores, entry * PANEL, PANEL)
-    places = lane_numbers(PANEL) + (group.log.tags[entry] >> 3) * PANEL
+    first = (group.log.tags[entry] >> 3) * PANEL
+    places = lane_numbers(PANEL) + first
     passed = (scores <= group.limits[member]) & (places < screen.filled)
-    start = member * group.stride
-    append(group.places, start + group.waiting[member], places, passed)
-    waiting = append(group.scores, start + group.waiting[member], scores, passed) - start
+    at, lanes = member * group.stride + group.waiting[member], bits(passed)
+    count = count_bits(lanes)
+    if count > FEW:
+        append(group.places, at, places, passed)
+        append(group.scores, at, scores, passed)
+    else:
+        for i in range(FEW):  # writing too many is cheaper than guessing when to stop
+            lane = lowest_bit(lanes) & PANEL - 1
+            lanes &= lanes - 1
+            group.places[at + i] = first + lane
+            group.scores[at + i] = group.log.scores[entry * PANEL + lane]
+    waiting = group.waiting[member] + count
     group.waiting[member] = waiting
     return waiting > group.room - PANEL
 

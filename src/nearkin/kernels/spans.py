@@ -33,7 +33,6 @@ class _SpanModel(models.StructModel):
         super().__init__(manager, span, members + [("single", types.boolean)] * span.flexible)
 
 
-Shorts = Annotated[Any, Span(types.int16)]
 Ints = Annotated[Any, Span(types.int32)]
 Longs = Annotated[Any, Span(types.int64)]
 Singles = Annotated[Any, Span(types.float32)]

@@ -40,6 +40,8 @@ class Tree(NamedTuple):
     mismatch: Doubles
     cuts: Ints  # (nodes, FAN + 1): where each child's rows start, and where the last one's stop
     children: Ints  # (nodes, FAN): the child's node, or 0 for a leaf
+    parents: Ints  # of each node, its place in `children`
+    depths: Ints
     boxes: Reals  # (nodes, columns, 2, FAN): the lowest and highest value in each child
 
 
@@ -61,8 +63,8 @@ def split_nodes(tree: Tree, cuts: Ints, halve: bool, misplaced: Ints) -> None:
         own = part(cuts, node, FAN + 1)
         # Short nodes go near the root, where they are few.
         enough = LEAF
-        while enough * 5 < own[FAN] - own[0]:
-            enough *= 5
+        while enough * 6 < own[FAN] - own[0]:
+            enough *= 6
         for _ in range(FAN - 1):
             largest = 0
             for child in range(1, FAN):

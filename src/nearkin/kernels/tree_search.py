@@ -20,7 +20,7 @@ from nearkin.kernels.distances import (
 from nearkin.kernels.instructions import append
 from nearkin.kernels.primitives import call, lowest_bit
 from nearkin.kernels.ranking import LANES, cutoff, keep_within, trim, trimmed_size
-from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, Shorts, part
+from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part, prefetch
 from nearkin.kernels.tree_build import FAN, LEAF, Tree
 from nearkin.kernels.vectors import (
     bits,
@@ -30,6 +30,7 @@ from nearkin.kernels.vectors import (
     least,
     load,
     maximum,
+    minimum,
     reinterpret,
     square_root,
     store,
@@ -37,8 +38,9 @@ from nearkin.kernels.vectors import (
 )
 
 WIDENING = 1 + 4e-9  # far more than two orders of summing can differ by
-VISITED = 2**63 - 1
-PLACES = 8192
+VISITED = np.inf
+LOWEST_KEY, HIGHEST_KEY, HIGHEST_BOUND = 1e-305, 1e308, 1.1e308
+AHEAD = 4  # queries whose memory is fetched in advance
 
 
 class Scoring(NamedTuple):
@@ -56,7 +58,7 @@ class Trail(NamedTuple):
 
     query: Doubles  # embedded
     nodes: Longs  # from the root down
-    keys: Longs  # for each of those, its children's scores with the child in the last three bits
+    keys: Doubles  # for each of those, its children's scores with the child in the last three bits
     scores: Doubles  # of the rows that may be among the best
     rows: Ints
 
@@ -68,18 +70,26 @@ def search_tree(
     scoring: Scoring,
     batch: Batch,
     queries: Ints,
+    homes: Ints,
     trail: Trail,
     found: Found,
 ) -> tuple[int, int]:
-    """Returns how many nodes and leaves were scored, and how many rows were measured."""
+    """Returns how many nodes and leaves were scored, and how many rows were measured.
+
+    `homes`, unless it is empty, gives for each query a node to start from.
+    """
     k, norm = batch.k, scoring.norm
     visits = measured = 0
     for i in range(len(queries)):
         query = queries[i]
+        _fetch(batch, queries[minimum(i + AHEAD, len(queries) - 1)], tree.columns, homes)
         read_row(batch.embedded, query, trail.query)
         radius = first_radius(batch, query)
         bound = _bound(space, scoring, radius)
-        node = depth = waiting = held = 0
+        node = homes[query] if len(homes) else 0
+        depth = _come_down(norm, tree, node, trail)
+        visits += depth
+        waiting = held = 0
         crowded = k
         while depth >= 0:
             if node >= 0:
@@ -88,10 +98,10 @@ def search_tree(
                 visits += 1
             keys = load(trail.keys, depth * FAN, FAN)
             node = -1
-            if bits(keys <= reinterpret(bound, np.int64) | 7):
+            if bits(keys <= minimum(bound, HIGHEST_BOUND)):
                 nearest = least(keys)
                 store(trail.keys, depth * FAN, where(keys == nearest, VISITED, keys))
-                parent, child = trail.nodes[depth], nearest & 7
+                parent, child = trail.nodes[depth], reinterpret(nearest, np.int64) & 7
                 if tree.children[parent * FAN + child]:
                     node = tree.children[parent * FAN + child]
                     depth += 1
@@ -107,7 +117,7 @@ def search_tree(
             # The list is crowded, or the walk has ended.
             if scoring.ranks_alike and waiting >= (k if depth >= 0 else trimmed_size(k)):
                 kth = cutoff(trail.scores, waiting, k, (k >> 2) + 1, found.spare)
-                bound = min(bound, kth * WIDENING + scoring.floor)
+                bound = minimum(bound, kth * WIDENING + scoring.floor)
                 waiting = keep_within(trail.scores, trail.rows, 0, waiting, bound)
             crowded = waiting + (k >> 1) + 2
             if depth < 0 or not scoring.ranks_alike or waiting > 2 * trimmed_size(k):
@@ -116,9 +126,37 @@ def search_tree(
                 waiting, crowded = 0, (k >> 1) + 2
                 if held >= (k if depth >= 0 else trimmed_size(k) + LANES):
                     held, radius = trim(found.distances, found.rows, held, k, k, found.spare)
-                    bound = min(bound, _bound(space, scoring, radius))
+                    bound = minimum(bound, _bound(space, scoring, radius))
         write_result(batch, query, found, held)
     return visits, measured
+
+
+@inline
+def _fetch(batch: Batch, query: int, columns: int, homes: Ints) -> None:
+    prefetch(batch.embedded, query * columns)
+    prefetch(batch.embedded, (query + 1) * columns - 1)
+    if len(homes):
+        prefetch(homes, query)
+    for at in range(query * batch.k, query * batch.k + minimum(batch.k, 32), 8):
+        prefetch(batch.distances, at)
+        prefetch(batch.rows, at)
+    prefetch(batch.distances, (query + 1) * batch.k - 1)
+    prefetch(batch.rows, (query + 1) * batch.k - 1)
+
+
+@inline
+def _come_down(norm: int, tree: Tree, home: int, trail: Trail) -> int:
+    """Fill the trail as if the walk had gone straight to a node, and return that node's depth.
+
+    Unlike a real descent, no step waits for the one before it.
+    """
+    node = home
+    for depth in range(tree.depths[home] - 1, -1, -1):
+        node, child = tree.parents[node] >> 3, tree.parents[node] & 7
+        keys = _child_keys(norm, tree, node, trail.query)
+        trail.nodes[depth] = node
+        store(trail.keys, depth * FAN, where(lane_numbers(FAN) == child, VISITED, keys))
+    return tree.depths[home]
 
 
 @inline
@@ -142,7 +180,9 @@ def _child_keys(norm: int, tree: Tree, node: int, query: Doubles) -> Any:
         below = load(tree.boxes, at, FAN) - query[j]
         above = full(query[j], FAN) - load(tree.boxes, at + FAN, FAN)
         sums = _add_column(norm, tree, j, sums, maximum(maximum(below, above), 0.0))
-    keys = reinterpret(sums, np.int64) & ~7 | convert(lane_numbers(FAN), np.int64)
+    sums = minimum(maximum(sums, LOWEST_KEY), HIGHEST_KEY)
+    numbered = reinterpret(sums, np.int64) & ~7 | convert(lane_numbers(FAN), np.int64)
+    keys = reinterpret(numbered, np.float64)
     at = node * (FAN + 1)
     return where(load(tree.cuts, at, FAN) < load(tree.cuts, at + 1, FAN), keys, VISITED)
 
@@ -199,28 +239,31 @@ def _settle(
 
 
 @TypedKernel
-def locate(tree: Tree, norm: int, queries: Reals, places: Shorts, query: Doubles) -> None:
-    """Find where each query belongs in the tree's order of rows, on a scale of PLACES."""
-    scale = PLACES / len(tree.rows)
-    for i in range(len(places)):
-        read_row(queries, i, query)
-        node = 0
-        while True:
-            child = least(_child_keys(norm, tree, node, query)) & 7
-            cut = node * (FAN + 1) + child
-            node = tree.children[node * FAN + child]
-            if tree.cuts[cut + 1] - tree.cuts[cut] <= FAN * LEAF:
-                break
-        places[i] = int(tree.cuts[cut] * scale)
+def locate(tree: Tree, norm: int, queries: Reals, homes: Ints, query: Doubles) -> None:
+    """Find for each query the node that holds its nearest leaf, as far as boxes tell."""
+    for start in range(0, len(homes), 32):
+        # A level at a time, so that the CPU can work on several queries at once.
+        moving = (1 << minimum(32, len(homes) - start)) - 1
+        while moving:
+            left = moving
+            while left:
+                lane = lowest_bit(left)
+                left &= left - 1
+                i = start + lane
+                read_row(queries, i, query)
+                child = reinterpret(least(_child_keys(norm, tree, homes[i], query)), np.int64) & 7
+                below = tree.children[homes[i] * FAN + child]
+                homes[i] = maximum(homes[i], below)
+                moving ^= (below == 0) << lane
 
 
 @TypedKernel
-def sort_by_place(places: Shorts, order: Ints, counts: Ints) -> None:
-    for i in range(len(places)):
-        counts[places[i]] += 1
+def sort_by_home(homes: Ints, order: Ints, counts: Ints) -> None:
+    for i in range(len(homes)):
+        counts[homes[i]] += 1
     before = 0
-    for place in range(PLACES):
-        counts[place], before = before, before + counts[place]
-    for i in range(len(places)):
-        order[counts[places[i]]] = i
-        counts[places[i]] += 1
+    for node in range(len(counts)):
+        counts[node], before = before, before + counts[node]
+    for i in range(len(homes)):
+        order[counts[homes[i]]] = i
+        counts[homes[i]] += 1

@@ -15,6 +15,7 @@ from numba.extending import models, register_model
 
 from nearkin.kernels.primitives import BIT, INT32, INT64, Site, primitive, type_suffix
 from nearkin.kernels.spans import access, widened
+from nearkin.kernels.target import AVX512
 
 
 class Vector(types.Type):
@@ -255,6 +256,18 @@ def multiply_add(site: Site, *three: Any) -> Any:
 def counters(site: Site, vector: Any) -> Any:
     """Zeros in integers as wide as the vector's lanes, which makes them cheapest to count in."""
     return site.llvm(site.result)(None)
+
+
+@primitive(lambda counts, mask: counts)
+def tally(site: Site, counts: Any, mask: Any) -> Any:
+    """Add 1 to the lanes under the mask."""
+    one = INT64(1)
+    if AVX512:  # LLVM spends an extra instruction on a masked addition of a constant that it sees
+        one = site.builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", [one], False)
+        one.attributes.add("readnone")
+        one.attributes.add("nounwind")
+    ones = _spread(site._replace(types=(types.int64,)), 0, one, site.result)
+    return site.builder.select(mask, site.builder.add(counts, ones), counts)
 
 
 # Across the lanes

@@ -42,11 +42,12 @@ class Donors:
         cells = np.flatnonzero(self._counts[columns] >= COMMON * len(self._points))
         cells = cells[np.argsort(owners[cells], kind="stable")]
         length = self._list_length(columns[cells], k)
-        step = max(1, 2 * SLAB_CELLS // length)
+        step = max(1, 4 * SLAB_CELLS // length)
         for some in (cells[start : start + step] for start in range(0, len(cells), step)):
             asked, owner = np.unique(owners[some], return_inverse=True)
-            found = (part[owner] for part in self._everyone.query(queries[asked], length))
-            pending[some] = self._pick(*found, columns[some], distances, rows, some)
+            near, found = self._everyone.query(queries[asked], length)
+            near, found = near[owner], found[owner]
+            pending[some] = self._pick(near, found, columns[some], distances, rows, some)
 
         # The other cells search just the rows that have their column.
         cells = np.flatnonzero(pending)
@@ -54,9 +55,9 @@ class Donors:
             some, able = cells[columns[cells] == column], np.flatnonzero(self._known[:, column])
             asked, owner = np.unique(owners[some], return_inverse=True)
             size = min(k, len(able))
-            near, found_rows = self._searcher(self._points[able]).query(queries[asked], size)
+            near, found = self._searcher(self._points[able]).query(queries[asked], size)
             distances[some, :size] = near[owner]
-            rows[some, :size] = np.where(found_rows >= 0, able[found_rows], -1)[owner]
+            rows[some, :size] = np.where(found >= 0, able[found], -1)[owner]
         return distances, rows
 
     def _searcher(self, points: np.ndarray) -> Searcher:

@@ -111,8 +111,8 @@ class NeighborIndex:
             others = rows != np.repeat(np.arange(len(queries)), np.diff(offsets))
             distances, rows = distances[others], rows[others]
             offsets = np.concatenate([[0], np.cumsum(others)])[offsets]
-        runs = [slice(start, stop) for start, stop in pairwise(offsets.tolist())]
-        return list(map(distances.__getitem__, runs)), list(map(rows.__getitem__, runs))
+        ends = offsets.tolist()
+        return _split(distances, ends), _split(rows, ends)
 
     def add(self, points: Any) -> None:
         """Append rows, which are numbered after those that the index has."""
@@ -155,6 +155,10 @@ class NeighborIndex:
         if searcher.metric == "haversine":
             _check_places(rows, what)
         return rows
+
+
+def _split(values: np.ndarray, ends: list[int]) -> list[np.ndarray]:
+    return [values[start:stop] for start, stop in pairwise(ends)]  # far quicker than np.split
 
 
 def _radii(r: Any, queries: int) -> np.ndarray:

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearkin.kernels.collect import BLOCK, Batch, Found, search_every_row
+from nearkin.kernels.copying import merge_results
 from nearkin.kernels.ranking import RUN, SPARE_LANES
 from nearkin.search.metrics import Geometry
-from nearkin.search.threads import run_chunks
+from nearkin.search.threads import WORTH_A_THREAD, run_chunks
 
 Memory = TypeVar("Memory")
+CACHE_BYTES = 16_000_000
 LONGEST_KEPT_LIST = 20_000
 
 
@@ -37,7 +39,7 @@ class EveryRow(Method):
 
     @staticmethod
     def cost(geometry: Geometry, k: int) -> float:
-        return geometry.count * geometry.measuring_cost() + 100 + 25 * k
+        return geometry.count * geometry.measuring_cost() + 300 + 14 * k
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         space, length = self.geometry.space, list_length(batch.k, self.geometry.count)
@@ -46,8 +48,31 @@ class EveryRow(Method):
             found = per_thread(found_lists, space.columns, length, 1)
             search_every_row(space, self._rows, batch, queries[start:stop], found)
 
-        run_chunks(work, len(queries), cost, self.n_jobs)
+        if len(batch.rows) == 1 and cost > 2 * WORTH_A_THREAD and 64 * batch.k < len(self._rows):
+            self._share_the_rows(batch, queries, cost)
+        else:
+            run_chunks(work, len(queries), cost, self.n_jobs)
         return self.cost(self.geometry, batch.k)
+
+    def _share_the_rows(self, batch: Batch, queries: np.ndarray, cost: float) -> None:
+        """Spread a lone query over the threads."""
+        space, results = self.geometry.space, {}
+
+        def work(start: int, stop: int) -> None:
+            results[start] = distances, rows = np.empty(batch.k), np.empty(batch.k, np.int64)
+            own = batch._replace(distances=distances, rows=rows)
+            found = per_thread(found_lists, space.columns, list_length(batch.k, len(self._rows)), 1)
+            search_every_row(space, self._rows[start:stop], own, queries, found)
+
+        run_chunks(work, len(self._rows), cost / len(self._rows), self.n_jobs)
+        batch.distances[:], batch.rows[:] = results.pop(0)
+        for start in sorted(results):
+            merge_results(batch.distances, batch.rows, *results[start], 0, batch.k)
+
+
+def fetching_cost(geometry: Geometry) -> float:
+    """Of measuring a row that a screen or a tree has picked out."""
+    return 8 + geometry.measuring_cost() + 45 * min(1, geometry.points.nbytes / CACHE_BYTES)
 
 
 def list_length(k: int, count: int) -> int:

@@ -10,10 +10,12 @@ import numpy as np
 
 from nearkin.errors import InputError
 from nearkin.kernels import distances
+from nearkin.kernels.copying import scatter
 from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, Space
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine")
 _NAMED_POWERS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
+_COLUMN_COSTS = {"minkowski": 15.0, "haversine": 20.0, "masked": 0.4, "cosine": 0.15}
 NOTHING = np.empty(0)
 
 
@@ -90,10 +92,32 @@ class Geometry:
         """The numbers of some of the `count` rows to search."""
         return places if self._rows is None else self._rows[places]
 
+    def sample(self, count: int) -> np.ndarray:
+        return self.rows_at(scattered(self.count, count))
+
+    def embedded_as(self, embedded: np.ndarray, stretch: float, slack: float) -> "Geometry":
+        """The same, screened on a further embedding that has the given bound."""
+        other = copy.copy(self)
+        other.embedded, other.ranks_alike, other.is_distance = embedded, False, False
+        other.stretch, other.slack = self.stretch * stretch, self.slack * stretch + slack
+        return other
+
     def measuring_cost(self) -> float:
         """Nanoseconds to measure one row that is in the cache."""
-        each = {"minkowski": 15.0, "haversine": 20.0, "masked": 0.3}.get(self.metric, 0.08)
-        return 2.0 + each * self.space.columns
+        columns = self.space.columns
+        if self.is_distance and columns < 8 and not len(self.mismatch):
+            return 0.5 + 0.25 * columns
+        return 3 + columns * _COLUMN_COSTS.get(self.metric, 0.11)
+
+
+def scattered(total: int, count: int) -> np.ndarray:
+    """`count` steps around range(total), in an order whose every start is spread evenly."""
+    step = int(total * (math.sqrt(5) - 1) / 2)
+    while math.gcd(step, total) != 1:
+        step += 1
+    order = np.empty(count, np.int32)
+    scatter(order, step, total)
+    return order
 
 
 def _closest_norm(p: float) -> tuple[int, float]:

@@ -15,13 +15,14 @@ from nearkin.kernels.collect import Batch
 from nearkin.kernels.distances import MASKED
 from nearkin.search.method import EveryRow, Method
 from nearkin.search.metrics import Geometry
+from nearkin.search.projection import ProjectedScan, axis_count
 from nearkin.search.scan import Scan
-from nearkin.search.screen import scattered
 from nearkin.search.tree import KdTree
 
 PROBES = 24
 SAMPLE_TREE = 2048  # rows
-SMALL = 4_000_000  # bytes of rows, up to which several structures may exist at once
+FEW_COLUMNS = 6  # up to which a tree is always worth a try
+SPARE_BYTES = 4_000_000
 
 
 class Plan(NamedTuple):
@@ -35,82 +36,101 @@ class _Option(NamedTuple):
     build: Callable[[], Method]
     building_cost: float
     least_cost: float  # of one query, if all goes well
+    size: float  # in bytes
 
 
 class Planner:
+    """Plans for so many queries like the probes. `built` holds structures that exist already."""
+
     def __init__(
         self,
         geometry: Geometry,
-        algorithm: str,
+        probes: Batch,
+        queries: int,
         n_jobs: int | None,
         built: dict[str, Method],
     ) -> None:
-        self._geometry, self._n_jobs = geometry, n_jobs
-        self._algorithm, self._built = algorithm, built
+        self._geometry, self._probes, self._queries = geometry, probes, queries
+        self._n_jobs, self._built = n_jobs, built
 
-    def plan(self, probes: Batch, queries: int) -> Plan:
-        """The plan with the least cost for so many queries like the probes, building included."""
-        geometry, k = self._geometry, probes.k
-        everyone = np.arange(len(probes.queries), dtype=np.int32)
-        if self._algorithm == "kd_tree":
-            tree = self._built.get("tree") or KdTree(geometry, self._n_jobs)
-            return Plan("tree", tree, tree.search(probes, everyone, 0))
+    def plan(self, algorithm: str) -> Plan:
+        """Try the options from the most promising down, while one could still pay for itself."""
+        geometry = self._geometry
+        if algorithm == "kd_tree":
+            return self._try(self._tree(0))
+        cost = EveryRow.cost(geometry, self._probes.k)
+        chosen = _Option("every row", partial(EveryRow, geometry, self._n_jobs), 0, cost, 0)
+        options = [chosen, *self._scans()]
+        if algorithm == "auto" and geometry.norm != MASKED:
+            options.append(self._tree(min(map(self._total, options))))
 
-        name, cost = "every row", EveryRow.cost(geometry, k)
-        rebuild: Callable[[], Method] = partial(EveryRow, geometry, self._n_jobs)
-        method = None
-        for option in sorted(self._options(probes, queries), key=partial(self._total, queries)):
-            if self._total(queries, option) + PROBES * option.least_cost > 0.9 * queries * cost:
-                break
-            if geometry.points.nbytes > SMALL:
-                method = None  # to build it again is cheap beside the memory of both
-            candidate = self._built.get(option.name) or option.build()
-            probed = candidate.search(probes, everyone, 2 * option.least_cost)
-            if probed < cost:
-                name, method, cost, rebuild = option.name, candidate, probed, option.build
-            del candidate
-        return Plan(name, method or self._built.get(name) or rebuild(), cost)
+        best, memory = None, 1.4 * geometry.points.nbytes + SPARE_BYTES
+        for option in sorted(options[1:], key=self._total):
+            crowded = best is not None and chosen.size + option.size > memory
+            stake = self._total(option) + PROBES * option.least_cost
+            # A trial seldom goes as well as hoped, and is lost if it then comes second.
+            stake += (option.building_cost + crowded * chosen.building_cost) * (best is not None)
+            if stake < 0.9 * self._queries * cost:
+                best = None if crowded else best  # it is built again if it stays the best
+                trial = self._try(option)
+                if trial.cost < cost:
+                    chosen, best, cost = option, trial.method, trial.cost
+                del trial
+        return Plan(chosen.name, best or self._built.get(chosen.name) or chosen.build(), cost)
 
-    def _total(self, queries: int, option: _Option) -> float:
-        return queries * option.least_cost + option.building_cost * (option.name not in self._built)
+    def _try(self, option: _Option) -> Plan:
+        method = self._built.get(option.name) or option.build()
+        everyone = np.arange(len(self._probes.queries), dtype=np.int32)
+        return Plan(option.name, method, method.search(self._probes, everyone, option.least_cost))
 
-    def _options(self, probes: Batch, queries: int) -> Iterator[_Option]:
-        geometry, k, count = self._geometry, probes.k, self._geometry.count
-        rival = queries * EveryRow.cost(geometry, k)
+    def _total(self, option: _Option) -> float:
+        building = 0 if option.name in self._built else option.building_cost
+        return building + self._queries * option.least_cost
+
+    def _scans(self) -> Iterator[_Option]:
+        geometry, k, count = self._geometry, self._probes.k, self._geometry.count
+        building = Scan.building_cost(geometry)
         for parts in Scan.forms(geometry):
             # Bytes are coarse enough to let extra rows through, even on the kindest data.
-            measured = min(count, (2.0 if parts == 4 else 1.3) * k + 10)
-            scan = _Option(
-                f"scan {32 // parts}",
-                partial(Scan, geometry, self._n_jobs, parts),
-                Scan.building_cost(geometry),
-                Scan.cost(geometry, k, parts, measured),
+            cost = Scan.cost(geometry, k, parts, min(count, (1.8 if parts == 4 else 1.3) * k + 10))
+            build = partial(Scan, geometry, self._n_jobs, parts)
+            yield _Option(f"scan {32 // parts}", build, building, cost, Scan.size(geometry, parts))
+        if self._queries * cost > 50e6 and (axes := axis_count(geometry)):
+            shape = geometry.embedded_as(np.empty((0, axes)), 1, 0)
+            parts = Scan.forms(shape)[0]
+            yield _Option(
+                "projected scan",
+                partial(ProjectedScan, geometry, self._n_jobs, axes),
+                ProjectedScan.building_cost(geometry, axes),
+                Scan.cost(shape, k, parts, min(count, 5 * k + 30)),
+                Scan.size(shape, parts) + 4 * axes * count,
             )
-            rival = min(rival, self._total(queries, scan))
-            yield scan
-        if self._algorithm == "auto" and geometry.norm != MASKED:
-            tree = _Option(
-                "tree",
-                partial(KdTree, geometry, self._n_jobs),
-                KdTree.building_cost(geometry),
-                KdTree.cost(geometry, k, visits=8 + k / 4),
-            )
-            if rival > self._total(queries, tree) and tree.building_cost > rival / 20:
-                tree = tree._replace(least_cost=self._tree_cost_from_sample(probes, rival))
-            yield tree
 
-    def _tree_cost_from_sample(self, probes: Batch, rival: float) -> float:
-        """A hopeful guess at the cost of a query, from a tree of a few of the rows."""
-        geometry, count, k = self._geometry, self._geometry.count, probes.k
-        if geometry.embedded.shape[1] <= 6:
-            return KdTree.cost(geometry, k, visits=8 + k / 4)
-        size = min(count // 4, SAMPLE_TREE)
-        some = geometry.only(geometry.rows_at(scattered(count, size)))
-        if size < 256 or KdTree.building_cost(some) > rival / 12:
+    def _tree(self, rival: float) -> _Option:
+        """The option of a tree. If that is dear beside its rival, a small tree is tried first."""
+        geometry, k = self._geometry, self._probes.k
+        tree = _Option(
+            "tree",
+            partial(KdTree, geometry, self._n_jobs),
+            KdTree.building_cost(geometry),
+            KdTree.cost(geometry, k, visits=8 + k / 4),
+            1.2 * geometry.embedded.nbytes + 4 * geometry.count,
+        )
+        if geometry.embedded.shape[1] <= FEW_COLUMNS or not 0 < self._total(tree) < rival:
+            return tree
+        if tree.building_cost < rival / 30:
+            return tree
+        return tree._replace(least_cost=self._tree_cost_from_sample(rival))
+
+    def _tree_cost_from_sample(self, rival: float) -> float:
+        geometry, probes = self._geometry, self._probes
+        size = min(geometry.count // 4, SAMPLE_TREE)
+        some = geometry.only(geometry.sample(size))
+        if size < 256 or KdTree.building_cost(some) > rival / 15:
             return math.inf
-        sample = KdTree(some, self._n_jobs)
-        few = probes._replace(k=1 + k // 4)
-        visits, _ = sample.walk(few, np.arange(0, len(probes.queries), 2, dtype=np.int32), 0)
+        every_other = np.arange(0, len(probes.queries), 2, dtype=np.int32)
+        few = probes._replace(k=1 + probes.k // 4)
+        visits, _ = KdTree(some, self._n_jobs).walk(few, every_other, 0)
         # The larger the share of the sample that is visited, the faster visits grow with the rows.
-        growth = min(1.0, visits / (size / 18))
-        return KdTree.cost(geometry, k, visits * (count / size) ** growth)
+        growth = min(1.0, 0.1 + 0.9 * visits / (size / 18))
+        return KdTree.cost(geometry, probes.k, visits * (geometry.count / size) ** growth)

@@ -15,6 +15,7 @@ from nearkin.search.method import (
     EveryRow,
     Method,
     aligned_empty,
+    fetching_cost,
     found_lists,
     list_length,
     per_thread,
@@ -30,7 +31,7 @@ GROWTH = 8  # from one stage to the next
 RISK = 0.002  # that a stage guesses too short a radius
 
 # Nanoseconds for one word of one row, with 64-byte registers.
-_WORD_COSTS = {EUCLIDEAN: 0.009, MANHATTAN: 0.011, CHEBYSHEV: 0.016, MASKED: 0.018}
+_WORD_COSTS = {EUCLIDEAN: 0.010, MANHATTAN: 0.010, CHEBYSHEV: 0.015, MASKED: 0.018}
 
 
 class Scan(Method):
@@ -54,17 +55,22 @@ class Scan(Method):
 
     @staticmethod
     def building_cost(geometry: Geometry) -> float:
-        return 60_000 + geometry.count * (5 + 0.7 * geometry.embedded.shape[1])
+        return 90_000 + geometry.count * (7 + 0.75 * geometry.embedded.shape[1])
 
     @staticmethod
     def cost(geometry: Geometry, k: int, parts: int, measured: float) -> float:
         """Of a query that measures so many rows."""
         numbers, others = word_counts(geometry, parts)
-        slower = 1.6 if parts == 1 and geometry.norm == MANHATTAN else 1
-        each = 0.02 + _WORD_COSTS[geometry.norm] * slower * numbers + 0.014 * others
-        from_memory = 2 if geometry.points.nbytes > 8e6 else 1
-        measuring = measured * (8 + from_memory * geometry.measuring_cost())
-        return geometry.count * each * 64 / REGISTER_BYTES + 500 + 12 * k + measuring
+        slower = 1.8 if parts == 1 and geometry.norm == MANHATTAN else 1
+        each = 0.03 + _WORD_COSTS[geometry.norm] * slower * numbers + 0.014 * others
+        sweeping = geometry.count * each * 64 / REGISTER_BYTES
+        ranking = (50 + 0.8 * k) * math.log2(geometry.count)
+        return sweeping + ranking + measured * fetching_cost(geometry)
+
+    @staticmethod
+    def size(geometry: Geometry, parts: int) -> int:
+        """In bytes."""
+        return 4 * geometry.count * (2 + sum(word_counts(geometry, parts)))
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         measured, marked = self._pass_over(batch, queries, cost, RISK)

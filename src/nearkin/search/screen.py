@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.copying import scatter
 from nearkin.kernels.distances import EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.kernels.grid import PANEL, Grid, pack
 from nearkin.kernels.scan import Screen
@@ -27,21 +26,11 @@ def word_counts(geometry: Geometry, parts: int) -> tuple[int, int]:
     return -(-(columns - codes) // parts), codes + presence
 
 
-def scattered(total: int, count: int) -> np.ndarray:
-    """`count` steps around range(total), in an order whose every start is spread evenly."""
-    step = int(total * (math.sqrt(5) - 1) / 2)
-    while math.gcd(step, total) != 1:
-        step += 1
-    order = np.empty(count, np.int32)
-    scatter(order, step, total)
-    return order
-
-
 def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> Screen:
     count, points = geometry.count, geometry.embedded
     panel_count = -(-count // PANEL)
-    order = geometry.rows_at(scattered(count, panel_count * PANEL))  # the padding repeats rows
-    grid = _grid(geometry, points[order[: min(SAMPLE, count)]], parts)
+    order = geometry.sample(panel_count * PANEL)  # the padding repeats rows
+    grid = choose_grid(geometry, parts)
     words = aligned_empty(len(order) * grid.words, np.int32)
     panels = Panels(words, aligned_empty(len(order), np.int32), _penalties(geometry, grid))
     moved = []
@@ -63,7 +52,8 @@ def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> Screen:
     )
 
 
-def _grid(geometry: Geometry, sample: np.ndarray, parts: int) -> Grid:
+def choose_grid(geometry: Geometry, parts: int) -> Grid:
+    sample = geometry.embedded[geometry.sample(min(SAMPLE, geometry.count))]
     columns = sample.shape[1]
     is_code = geometry.mismatch > 0 if len(geometry.mismatch) else np.zeros(columns, bool)
     numbers, codes = np.flatnonzero(~is_code), np.flatnonzero(is_code)

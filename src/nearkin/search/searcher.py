@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from nearkin.errors import InputError
-from nearkin.kernels.copying import copy_runs, merge_results
+from nearkin.kernels.copying import copy_runs, count_found, merge_results
 from nearkin.limits import check_result_size
-from nearkin.search.metrics import NOTHING, Geometry
+from nearkin.search.metrics import NOTHING, Geometry, scattered
 from nearkin.search.segment import Segment
 
 ALGORITHMS = ("auto", "brute", "kd_tree")
 MOST_ROWS = 2_000_000_000  # kernels number rows in 32 bits
-SLAB_CELLS = 500_000
+SLAB_CELLS = 250_000
 
 
 def check_algorithm(algorithm: Any) -> None:
@@ -75,11 +75,12 @@ class Searcher:
         # Ask for the k nearest within the radius, and ask for more wherever all k are.
         k, pending = self._likely_hits(queries, radii), np.arange(len(queries))
         while len(pending):
-            k, step = min(k, len(self.points)), max(16, SLAB_CELLS * 8 // k)
+            k = min(k, len(self.points))
+            step = max(24, 8 * SLAB_CELLS // k)
             for start in range(0, len(pending), step):
                 chosen = pending[start : start + step]
                 distances, rows = self._nearest(queries[chosen], k, radii[chosen])
-                hits = counts[chosen] = np.count_nonzero(rows >= 0, axis=1)
+                hits = counts[chosen] = _hits(rows)
                 check_result_size(len(queries), int(counts.sum()) // len(queries))
                 done = np.flatnonzero((hits < k) | (k == len(self.points)))
                 offsets = _offsets(hits[done])
@@ -98,7 +99,16 @@ class Searcher:
         return distances, rows, offsets
 
     def _likely_hits(self, queries: np.ndarray, radii: np.ndarray) -> int:
-        return 48
+        """A k that few queries will fill, judging by a sample of them."""
+        k = min(256, len(self.points))
+        if len(queries) < 2000:
+            return k
+        some = scattered(len(queries), 64)
+        while (most := _hits(self._nearest(queries[some], k, radii[some])[1]).max()) == k:
+            if k == len(self.points) or k > 10_000:
+                break
+            k = min(4 * k, len(self.points))
+        return int(1.25 * most) + 16
 
     def _nearest(
         self, queries: np.ndarray, k: int, radii: np.ndarray
@@ -142,6 +152,12 @@ class Searcher:
             segments.append(Segment(geometry, self.algorithm, self.n_jobs))
             self._segments = segments
         return segments
+
+
+def _hits(rows: np.ndarray) -> np.ndarray:
+    counts = np.empty(len(rows), np.int64)
+    count_found(rows, rows.shape[1], counts)
+    return counts
 
 
 def _offsets(counts: np.ndarray) -> np.ndarray:

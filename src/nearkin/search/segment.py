@@ -7,10 +7,9 @@ import numpy as np
 from nearkin.kernels.collect import Batch
 from nearkin.kernels.twins import add_twins, link_twins
 from nearkin.search.method import EveryRow, found_lists, list_length, per_thread
-from nearkin.search.metrics import NOTHING, Geometry
+from nearkin.search.metrics import NOTHING, Geometry, scattered
 from nearkin.search.planner import PROBES, Plan, Planner
 from nearkin.search.scan import Scan
-from nearkin.search.screen import scattered
 from nearkin.search.threads import run_chunks
 
 MANY_TWINS = 8  # for the average row, from which on it pays to search only distinct rows
@@ -27,7 +26,7 @@ class Segment:
         self._queries = 0
         self._searched: Geometry | None = None  # all rows, or only the distinct ones
         self._following: np.ndarray | None = None  # in that case, each row's next twin
-        # By the size of k: a plan, and the number of queries at which to think again.
+        # By the size of k, or 0 for a radius: a plan, and after how many queries to think again.
         self._plans: dict[int, tuple[Plan, int]] = {}
 
     def search(
@@ -41,7 +40,7 @@ class Segment:
         count, k = rows.shape
         batch = Batch(*self.geometry.prepare(queries), radii, k, distances, rows)
         self._queries += count
-        size = k.bit_length() * (-1 if len(radii) else 1)
+        size = 0 if len(radii) else k.bit_length()
         plan, expiry = self._plans.get(size, (None, 0))
         if plan is None or self._queries >= expiry:
             plan = self._plan(batch)
@@ -59,8 +58,8 @@ class Segment:
                 return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
             self._searched = self._distinct() if self._has_many_twins() else geometry
         built = {plan.name: plan.method for plan, _ in list(self._plans.values())}
-        planner = Planner(self._searched, self._algorithm, self._n_jobs, built)
-        return planner.plan(self._probes(batch), self._queries)
+        planner = Planner(self._searched, self._probes(batch), self._queries, self._n_jobs, built)
+        return planner.plan(self._algorithm)
 
     def _probes(self, batch: Batch) -> Batch:
         """A few of the batch's queries, or some stored rows if it has too few to judge by."""

@@ -16,14 +16,21 @@ from nearkin.kernels.tree_build import (
     split_nodes,
     transpose,
 )
-from nearkin.kernels.tree_search import PLACES, Scoring, Trail, locate, search_tree, sort_by_place
-from nearkin.search.method import Method, aligned_empty, found_lists, list_length, per_thread
+from nearkin.kernels.tree_search import Scoring, Trail, locate, search_tree, sort_by_home
+from nearkin.search.method import (
+    CACHE_BYTES,
+    Method,
+    aligned_empty,
+    fetching_cost,
+    found_lists,
+    list_length,
+    per_thread,
+)
 from nearkin.search.metrics import Geometry
 from nearkin.search.threads import run_chunks
 
 FREE_LEVELS = 24  # below these, rows are halved as they lie
 DEEPEST = FREE_LEVELS + 32
-FITS_IN_CACHE = 500_000  # bytes
 
 
 class KdTree(Method):
@@ -40,16 +47,18 @@ class KdTree(Method):
     def building_cost(geometry: Geometry) -> float:
         count = geometry.count
         levels = math.log2(2 + count / LEAF)
-        return 100_000 + count * (geometry.embedded.shape[1] + 3) * (1.2 + 0.22 * levels)
+        return 130_000 + count * (geometry.embedded.shape[1] + 1) * (2 + 0.3 * levels)
 
     @staticmethod
     def cost(geometry: Geometry, k: int, visits: float) -> float:
         """Of a query that scores so many nodes and leaves."""
-        return 60 + 14 * k + visits * (12 + 1.5 * geometry.embedded.shape[1])
+        columns = geometry.embedded.shape[1]
+        from_memory = geometry.embedded.nbytes > CACHE_BYTES and visits * columns > 10_000
+        return 60 + 12 * k + visits * (22 + 2.6 * columns * (1 + from_memory))
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         visits, measured = self.walk(batch, queries, cost)
-        return self.cost(self.geometry, batch.k, visits) + measured * self.geometry.measuring_cost()
+        return self.cost(self.geometry, batch.k, visits) + measured * fetching_cost(self.geometry)
 
     def walk(self, batch: Batch, queries: np.ndarray, cost: float) -> tuple[float, float]:
         """Search, and return the nodes and leaves scored and the rows measured for each query."""
@@ -58,34 +67,41 @@ class KdTree(Method):
             self._tree,
             list_length(batch.k, self.geometry.count),
         )
-        if tree.values.nbytes > FITS_IN_CACHE and len(queries) == len(batch.embedded) > 256:
-            self._sort_by_place(batch.embedded, queries)
-        counts = []
+        homes = queries[:0]
+        if len(queries) == len(batch.embedded) > 256:
+            # In this order, each query finds in the cache what the one before it needed.
+            homes = self._homes(batch.embedded)
+            sort_by_home(homes, queries, np.zeros(len(tree.depths), np.int32))
+        scoring, counts = self._scoring, []
 
         def work(start: int, stop: int) -> None:
             trail = per_thread(_trail, tree.columns, length)
             found = per_thread(found_lists, space.columns, length, 1)
             chunk = queries[start:stop]
-            counts.append(search_tree(space, tree, self._scoring, batch, chunk, trail, found))
+            counts.append(search_tree(space, tree, scoring, batch, chunk, homes, trail, found))
 
         run_chunks(work, len(queries), cost, self.n_jobs)
         visits, measured = map(sum, zip(*counts, strict=True))
         return visits / len(queries), measured / len(queries)
 
-    def _sort_by_place(self, queries: np.ndarray, order: np.ndarray) -> None:
-        """Make it an order in which each query finds in the cache what the one before needed."""
+    def _homes(self, queries: np.ndarray) -> np.ndarray:
         tree, norm = self._tree, self.geometry.norm
-        places = np.empty(len(queries), np.int16)
+        homes = np.zeros(len(queries), np.int32)
 
         def work(start: int, stop: int) -> None:
-            locate(tree, norm, queries[start:stop], places[start:stop], np.empty(tree.columns))
+            locate(tree, norm, queries[start:stop], homes[start:stop], np.empty(tree.columns))
 
         run_chunks(work, len(queries), 30 + 3 * tree.columns, self.n_jobs)
-        sort_by_place(places, order, np.zeros(PLACES, np.int32))
+        return homes
+
+
+def spatial_order(points: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """An order of the rows in which most follow a near one."""
+    return _build(Geometry(points, "euclidean", None, None), n_jobs).rows[: len(points)]
 
 
 def _trail(columns: int, length: int) -> Trail:
-    nodes, keys = np.empty(DEEPEST, np.int64), aligned_empty(DEEPEST * FAN, np.int64)
+    nodes, keys = np.empty(DEEPEST, np.int64), aligned_empty(DEEPEST * FAN, np.float64)
     return Trail(np.empty(columns), nodes, keys, np.empty(length), np.empty(length, np.int32))
 
 
@@ -97,7 +113,9 @@ def _build(geometry: Geometry, n_jobs: int | None) -> Tree:
     values.reshape(columns, stride)[:, count:] = 0
     order, unset = np.arange(count + LEAF, dtype=np.int32), np.empty(0, np.int32)
     order[:count] = geometry.rows_at(order[:count])
-    tree = Tree(columns, stride, values, order, geometry.mismatch, unset, unset, values)
+    tree = Tree(
+        columns, stride, values, order, geometry.mismatch, unset, unset, unset, unset, values
+    )
     run_chunks(lambda start, stop: transpose(tree, points, start, stop), count, columns, n_jobs)
 
     levels: list[np.ndarray] = []
@@ -111,7 +129,9 @@ def _build(geometry: Geometry, n_jobs: int | None) -> Tree:
     inner = cuts[:, 1:] - cuts[:, :-1] > LEAF
     children = np.cumsum(inner, dtype=np.int32) * inner.ravel()  # nodes are numbered level by level
     boxes = aligned_empty(len(cuts) * columns * 2 * FAN, points.dtype)
-    tree = tree._replace(cuts=cuts, children=children, boxes=boxes)
+    parents = np.concatenate([[0], np.flatnonzero(inner)], dtype=np.int32)
+    depths = np.arange(len(levels), dtype=np.int32).repeat([len(level) for level in levels])
+    tree = tree._replace(cuts=cuts, children=children, parents=parents, depths=depths, boxes=boxes)
 
     first = len(cuts)
     for level in reversed(levels):

@@ -1,0 +1,190 @@
+"""Times NeighborIndex beside the fastest other library on each job, and checks its neighbours.
+
+    uv run --group bench python benchmarks/search.py [WORD ...]
+
+With words, it runs the jobs whose names hold any of them. Without, it runs all and writes
+docs/search-speed.md and its chart. Real tables come from NEARKIN_DATA, images from FASHION_MNIST.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from search_jobs import AWKWARD, MAIN, Job, gaussian
+from timing import THREADS, best_time, cpu_fact, duration, timed
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import naive_search
+
+CHECKED = 20  # queries of each job that are held to the oracle
+PREDICT = "KNNClassifier.predict on one row, 10,000 × 20"
+HELD_TO_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_OPT_LEVEL": "avx2",
+    "FAISS_SIMD_LEVEL": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+
+
+def main(words: list[str]) -> None:
+    results = [*in_a_process(words, avx2=False), *in_a_process(words, avx2=True)]
+    if not words:
+        from search_page import write_page
+
+        write_page(results)
+    if not all(result["exact"] for result in results):
+        raise SystemExit("nearkin gave a wrong neighbour.")
+
+
+def in_a_process(words: list[str], avx2: bool) -> Iterator[dict]:
+    """Libraries read their thread and CPU settings once, as they load."""
+    settings = {name: value for name, value in os.environ.items() if "OPENBLAS" not in name}
+    settings |= {"OMP_NUM_THREADS": str(THREADS), "OPENBLAS_NUM_THREADS": str(THREADS)}
+    if avx2:
+        settings |= HELD_TO_AVX2
+    elif "avx512bw" in cpu_fact("flags"):
+        settings["OPENBLAS_CORETYPE"] = "SkylakeX"  # older builds do not know newer CPUs
+    command = [sys.executable, __file__, "--avx2" if avx2 else "--native", *words]
+    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout:
+            result = json.loads(line)
+            print(describe(result), flush=True)
+            yield result
+    if process.returncode:
+        raise SystemExit("The benchmark failed.")
+
+
+def describe(result: dict) -> str:
+    ratio = result["theirs"] / result["ours"]
+    text = f"{result['name']:50} {duration(result['ours']):>9}  {result['peer']:18}"
+    text += f" {duration(result['theirs']):>9} {ratio:6.1f}× of {result['target']}×"
+    if result.get("choice"):
+        text += f"  auto/best {result['choice']:.2f}"
+    return text + " MISSED" * (ratio < result["target"]) + " WRONG" * (not result["exact"])
+
+
+def run_jobs(words: list[str], avx2: bool) -> Iterator[dict]:
+    def wanted(name: str) -> bool:
+        return not words or any(word in name for word in words)
+
+    for job in MAIN + AWKWARD:
+        if job.avx2 == avx2 and wanted(job.name):
+            yield run(job)
+    if not avx2 and wanted(PREDICT):
+        yield predict_one_row()
+
+
+def run(job: Job) -> dict:
+    from search_peers import peers
+
+    from nearkin.search.index import NeighborIndex
+
+    points, queries = job.data()
+    own = queries is None
+    asked = points if own else queries
+
+    def nearkin(algorithm: str) -> Callable:
+        def build(points: np.ndarray) -> Callable:
+            index = NeighborIndex(points, job.metric, algorithm=algorithm, n_jobs=THREADS)
+            if job.radius is not None:
+                return lambda queries: index.query_radius(queries, job.radius)
+            return lambda queries: index.query(None if queries is points else queries, job.k)
+
+        return build
+
+    seconds = 1.0 if job in MAIN else 0.3
+    nearkin("auto")(points)(asked)  # compiles
+    ours, (distances, rows) = best_time(lambda: nearkin("auto")(points)(asked), seconds)
+    contenders = dict(peers(job, job.k + own, points.shape[1]))
+    if job.only_peer:
+        contenders = {name: build for name, build in contenders.items() if job.only_peer in name}
+    peer, theirs, their_rows = fastest(contenders, points, asked, seconds)
+    result = {"name": job.name, "target": job.target, "main": job in MAIN, "ours": ours}
+    result |= {"peer": peer, "theirs": theirs}
+    result |= check(job, points, queries, distances, rows, their_rows)
+    if not job.only_peer and not job.avx2:
+        forced = {algorithm: nearkin(algorithm) for algorithm in ("brute", "kd_tree")}
+        for build in forced.values():
+            build(points[:2000])(asked[:100])  # compiles
+        result["choice"] = ours / fastest(forced, points, asked, seconds / 2)[1]
+    return result
+
+
+def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray, seconds: float) -> tuple:
+    """The name, time and result of the best contender. Only the promising ones run in full."""
+    estimates: dict[str, float] = {}
+    for name, build in contenders.items():
+        estimates[name] = estimate(build, points, queries, min(estimates.values(), default=np.inf))
+    best = "", np.inf, None
+    for name in sorted(estimates, key=estimates.get):
+        if estimates[name] < 2 * best[1] + 0.01:
+            took, result = best_time(lambda build=contenders[name]: build(points)(queries), seconds)
+            best = min(best, (name, took, result), key=lambda entry: entry[1])
+    return best
+
+
+def estimate(build: Callable, points: np.ndarray, queries: np.ndarray, to_beat: float) -> float:
+    """Time ever larger batches, and extend the last step to all the queries."""
+    building, query = timed(lambda: build(points))
+    size, last = min(64, len(queries)), 0.0
+    query(queries[:1].copy())
+    while True:
+        took, _ = timed(lambda size=size: query(queries[:size].copy()))
+        total = building + took + max(took - last, took / 4) * (len(queries) - size) / size
+        if size == len(queries) or took > 0.25 or (took > 0.08 and total > 8 * to_beat):
+            return total
+        size, last = min(4 * size, len(queries)), took
+
+
+def check(job: Job, points, queries, distances, rows, their_rows) -> dict:
+    """Whether nearkin is exact on a sample of the queries, and how much of it the peer finds."""
+    exact, shared, total = True, 0, 0
+    wide = points.astype(np.float64)
+    sample = np.unique(np.linspace(0, len(rows) - 1, CHECKED).astype(int))
+    for i in sample[:: 1 + points.size // 20_000_000]:
+        query = points[i] if queries is None else queries[i]
+        true = naive_search.distances_to(wide, query, job.metric)
+        if queries is None:
+            true[i] = np.inf
+        limit = job.radius or np.partition(true, job.k - 1)[job.k - 1]
+        near = np.flatnonzero(true <= limit)
+        near = near[np.argsort(true[near], kind="stable")][: None if job.radius else job.k]
+        exact &= np.array_equal(rows[i], near) and np.allclose(distances[i], true[near], 1e-13, 0)
+        if job.radius is None:
+            shared += min(job.k, int(np.sum(true[their_rows[i]] <= limit * (1 + 1e-9))))
+            total += job.k
+    return {"exact": bool(exact), "peer_right": shared / total if total else None}
+
+
+def predict_one_row() -> dict:
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    from nearkin import KNNClassifier
+
+    points, queries = gaussian(10_000, 20, 200, "f8")
+    labels = (points[:, :3].sum(axis=1) > 0).astype(int)
+    ours = KNNClassifier(n_neighbors=5, weights="uniform", n_jobs=THREADS).fit(points, labels)
+    theirs = make_pipeline(StandardScaler(), KNeighborsClassifier(5)).fit(points, labels)
+    (our_time, our_labels), (their_time, their_labels) = (
+        best_time(lambda model=model: [model.predict(row[None])[0] for row in queries])
+        for model in (ours, theirs)
+    )
+    result = {"name": PREDICT, "target": 8, "main": True, "ours": our_time / len(queries)}
+    result |= {"peer": "scikit-learn", "theirs": their_time / len(queries)}
+    return result | {"exact": our_labels == their_labels}
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] in (["--native"], ["--avx2"]):
+        for outcome in run_jobs(sys.argv[2:], avx2=sys.argv[1] == "--avx2"):
+            print(json.dumps(outcome), flush=True)
+    else:
+        main(sys.argv[1:])

@@ -1,0 +1,53 @@
+"""Holds the search to the oracle when it is compiled for other CPUs, and with bounds checks."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nearkin.kernels import target
+from nearkin.kernels.copying import scatter
+
+TESTS = Path(__file__).parents[1]
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt"}
+BASELINE = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+
+
+def run_with(settings, *arguments):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        pytest.param(AVX2, id="avx2", marks=pytest.mark.skipif(not target.AVX2, reason="no AVX2")),
+        pytest.param(
+            BASELINE, id="x86-64", marks=pytest.mark.skipif(not target.X86, reason="not x86")
+        ),
+        pytest.param({"NUMBA_BOUNDSCHECK": "1"}, id="boundscheck"),
+    ],
+)
+def test_every_method(settings):
+    chosen = [str(TESTS / "search" / "test_methods.py")]
+    if "NUMBA_BOUNDSCHECK" in settings:
+        chosen += [str(TESTS / "search" / "test_searcher.py"), "-k", "not memory and not choice"]
+    result = run_with(settings, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *chosen)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+
+def test_bounds_checks_catch_a_stray_access():
+    program = (
+        "import numpy as np; from nearkin.kernels.copying import count_found\n"
+        "count_found(np.zeros(5, np.int64), 3, np.empty(2, np.int64))"
+    )
+    assert "IndexError" in run_with({"NUMBA_BOUNDSCHECK": "1"}, "-c", program).stderr
+
+
+@pytest.mark.parametrize("array", [np.zeros(4), np.zeros(8, np.int32)[::2], None])
+def test_a_kernel_refuses_an_array_that_it_would_misread(array):
+    with pytest.raises((TypeError, ValueError)):
+        scatter(array, 1, 4)
