@@ -124,6 +124,23 @@ def test_a_model_from_python_predicts_from_standard_input(monkeypatch):
     np.testing.assert_allclose(predicted, model.predict(loans(30, seed=1)))
 
 
+def test_a_model_of_an_array_takes_columns_by_position():
+    known = loans()[["income", "debt"]]
+    library.KNNClassifier(1).fit(known.to_numpy(), loans()["risk"]).save("m.nkn")
+    known.to_csv("two.csv", index=False)
+    assert nearkin("predict m.nkn two.csv").table.equals(known.assign(prediction=loans()["risk"]))
+
+
+@pytest.mark.parametrize("name", ["zoned.csv", "zoned.parquet", "local.csv"])
+def test_a_model_with_a_time_zone_finds_the_same_moments(name):
+    hours = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=9, freq="h", tz="Asia/Tokyo")})
+    library.KNNRegressor(1).fit(hours, range(9)).save("m.nkn")
+    hours.to_csv("zoned.csv", index=False)
+    hours.to_parquet("zoned.parquet")
+    hours["at"].dt.tz_localize(None).to_csv("local.csv", index=False)
+    assert nearkin("predict m.nkn", name).table["prediction"].tolist() == list(range(9))
+
+
 def test_chunks_join_up_as_csv_and_as_json(monkeypatch):
     nearkin("fit loans.csv --target risk -k 5")
     many = loans(6_000, seed=2)

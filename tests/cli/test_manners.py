@@ -64,6 +64,11 @@ def models():
         ("explain loans.nkn new.csv --row 31", "has 30 rows"),
         ("neighbors new.csv -k 30", "the 29 rows"),
         ("inspect .", "folder"),
+        ("inspect --colour", "--colour is no option"),
+        ("fit --colour loans.csv -t risk", "--colour is no option"),
+        ("fit loans.csv -t risk --ignore home debt", "'debt' is one argument too many"),
+        ("fit loans.nkn -t risk -o m.nkn", "is a model, not a table"),
+        ("evaluate loans.csv -t risk -k 161", "160 rows that train a fold"),
     ],
 )
 def test_a_mistake_gets_one_message_that_names_it(models, line, cause):

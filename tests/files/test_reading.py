@@ -178,3 +178,13 @@ def test_a_flag_given_for_the_training_file_still_holds(read):
 def test_a_lone_column_with_spaces_in_its_name(read):
     expected = Expected({"eye colour": "category"})
     assert read("Eye colour\ndark blue\n", expected=expected).frame["eye colour"][0] == "dark blue"
+
+
+def test_a_quoted_line_break_in_the_first_column_is_one_row(read):
+    table = read('note,x,y\n"two\nlines",1.5,2\nplain,2.5,3\nplain,3.5,4\n')
+    assert table.frame["note"].tolist() == ["two\nlines", "plain", "plain"]
+
+
+def test_one_flag_may_list_columns_unless_a_name_has_the_comma(read):
+    table = read('a,b,c,"a,c"\n1.5,2,3,4\n2.5,1,1,1\n', ignore=["a,c"], category=["B, c"])
+    assert [c.kind for c in table.columns] == ["number", "category", "category", "ignored"]

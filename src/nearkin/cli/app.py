@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 import nearkin
 from nearkin import progress
@@ -45,14 +45,23 @@ def run(tokens: list[str]) -> int:
         return 0  # the reader has all that it wanted
     except CycloptsError as error:
         command = " ".join(["nearkin", *(error.command_chain or ())])
-        return _refuse(f"{str(error).strip()} See: {command} --help")
+        return _refuse(f"{_parsing_message(error)} See: {command} --help")
     except (InputError, MissingExtraError) as error:
         return _refuse(_PARAMETER.sub(lambda name: _flag(name[1] or name[2]), str(error)))
     except OSError as error:
-        return _refuse(f"{error.filename or 'The output'}: {error.strerror or error}.")
+        return _refuse(f"{error.filename or 'Cannot write the output'}: {error.strerror or error}.")
     except MemoryError:
         return _refuse("There is not enough memory. Use fewer rows or columns.")
     return 0
+
+
+def _parsing_message(error: CycloptsError) -> str:
+    if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+        return (
+            f"{error.unused_tokens[0]!r} is one argument too many. Give an option again for each value, "
+            "and put quotes around a name that has spaces."
+        )
+    return str(error).strip()
 
 
 def _flag(parameter: str) -> str:
@@ -147,7 +156,7 @@ def evaluate(
     /,
     *,
     target: flags.Target,
-    test: Annotated[str | None, Parameter(metavar="DATA", allow_leading_hyphen=True)] = None,
+    test: Annotated[str | None, flags.FILE, Parameter(metavar="DATA")] = None,
     folds: Annotated[int | None, Parameter(metavar="N")] = None,
     time: Annotated[str | None, Parameter(metavar="COL")] = None,
     report: Annotated[str | None, Parameter(metavar="PAGE.html")] = None,
@@ -274,7 +283,7 @@ def neighbors(
     data: flags.Data,
     /,
     *,
-    queries: Annotated[str | None, Parameter(metavar="DATA", allow_leading_hyphen=True)] = None,
+    queries: Annotated[str | None, flags.FILE, Parameter(metavar="DATA")] = None,
     n_neighbors: Annotated[int | None, Parameter(alias="-k", metavar="K")] = None,
     output: flags.TableOutput = None,
     json: flags.Json = False,
@@ -298,7 +307,7 @@ def neighbors(
 
 @app.command(sort_key=8)
 def inspect(
-    file: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    file: Annotated[str, flags.FILE],
     /,
     *,
     json: flags.Json = False,

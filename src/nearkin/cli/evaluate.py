@@ -40,6 +40,7 @@ def evaluate_study(
     study: Study, test: str | None, folds: int | None, report: str | None, as_json: bool
 ) -> None:
     split = into_folds(study, folds) if test is None else against_file(study, test)
+    _check_k(study, split)
     study.note_suspect_columns()
     _note_twins(split)
     findings = Findings(split.row_numbers, len(split.folds)) if report else None
@@ -77,6 +78,13 @@ def evaluate_study(
     if report:
         terminal.show()
         terminal.show(f"Report: {report}")
+
+
+def _check_k(study: Study, split: Split) -> None:
+    k = study.recipe.classic.get("n_neighbors", "auto")
+    fewest = min(len(fold.train) for fold in split.folds)
+    if k != "auto" and np.max(k) > fewest:
+        raise InputError(f"-k {np.max(k)} is more than the {fewest} rows that train a fold.")
 
 
 def _note_twins(split: Split) -> None:

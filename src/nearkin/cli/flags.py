@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
+from nearkin.errors import InputError
 from nearkin.files.options import ReadOptions
 
 OPTIONS = Group("Options", sort_key=1)
@@ -12,10 +13,18 @@ LEARNING = Group("Learning", sort_key=2)
 CLASSIC = Group("Classic method", sort_key=3)
 READING = Group("Reading", sort_key=4)
 
+
+def _not_a_flag(_: object, path: str | None) -> None:
+    if path and path.startswith("-") and path != "-":
+        raise InputError(f"{path} is no option of this command, and a file was expected there.")
+
+
+FILE = Parameter(allow_leading_hyphen=True, validator=_not_a_flag)  # - is a standard stream
+
 Data = Annotated[
     str,
+    FILE,
     Parameter(
-        allow_leading_hyphen=True,
         help="A table: CSV or other delimited text, Excel, ARFF or Parquet; - is standard input.",
     ),
 ]
@@ -23,10 +32,10 @@ ModelFile = Annotated[str, Parameter(help="A model that `nearkin fit` saved.")]
 Target = Annotated[str, Parameter(alias="-t", metavar="COL", help="The column to predict.")]
 TableOutput = Annotated[
     str | None,
+    FILE,
     Parameter(
         alias="-o",
         metavar="OUT",
-        allow_leading_hyphen=True,
         help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file, instead of CSV on standard output.",
     ),
 ]

@@ -25,7 +25,8 @@ def classic_parameters(flags: Distance, features: list[str]) -> dict[str, Any]:
         "scale": lambda text: None if _name(text) == "none" else _name(text),
         "feature_weights": lambda texts: _feature_weights(texts, features),
     }
-    return {name: readers.get(name, _name)(value) for name, value in given(flags).items()}
+    found = {name: readers.get(name, _name)(value) for name, value in given(flags).items()}
+    return {"metric": "minkowski"} | found if "p" in found else found
 
 
 def given(flags: Distance) -> dict[str, Any]:

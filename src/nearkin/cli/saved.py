@@ -13,6 +13,7 @@ from nearkin.files.models import SavedModel
 from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
 from nearkin.model.model import Model
 from nearkin.schema.column import UNSEEN, level_text
+from nearkin.search.threads import thread_count
 from nearkin.storage.archive import is_archive
 
 OUTPUT_CELLS = 2_000_000  # probabilities held at a time
@@ -23,6 +24,7 @@ def open_model(path: str, data: str, jobs: int | None = None) -> Model:
         raise InputError(f"{data} is a model. Name the model first, and then the table.")
     if not Path(path).exists():
         raise InputError(f"{path} does not exist. Make a model with: nearkin fit")
+    thread_count(jobs)
     model = SavedModel.read(path).model
     model.engine = replace(model.engine, n_jobs=jobs)  # the threads of this run, not of the fit
     return model
@@ -35,10 +37,15 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
         {c.name: list(map(level_text, c.levels)) for c in columns if c.kind == "category"},
         model.about.get("conventions", {}),
         model.about.get("target"),
+        by_position=not model.schema.named,
     )
     rows = min(50_000, OUTPUT_CELLS // model.training.slots)
     for chunk in read_chunks(data, options, expected=expected, rows=rows):
         terminal.note(*chunk.notes)
+        for column in columns:  # or the model would take these for its own zone's clock
+            if column.zone and chunk.column(column.name).in_utc:
+                moments = chunk.frame[column.name].dt.tz_localize("UTC")
+                chunk.frame[column.name] = moments.dt.tz_convert(column.zone)
         yield chunk
 
 

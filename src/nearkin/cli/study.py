@@ -9,7 +9,7 @@ import pandas as pd
 from nearkin.cli import flags, parameters, terminal
 from nearkin.cli.recipe import Recipe
 from nearkin.errors import InputError
-from nearkin.files.identifiers import _is_id_name as is_id_name
+from nearkin.files.identifiers import is_id_name
 from nearkin.files.labels import fold_name, listed, quoted
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.learn import leaks

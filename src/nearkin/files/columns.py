@@ -37,6 +37,7 @@ class Column:
     unit: numbers.Unit = numbers.NO_UNIT
     day_first: bool | None = None
     date_format: str = ""
+    in_utc: bool = False  # its dates had a zone, which they were converted from
 
 
 class Cells:
@@ -106,6 +107,7 @@ class Typist:
         if values is not None and self._can_take(values, kind):
             column.kind = "date" if values.dtype.kind == "M" else "number"
             column.date_format = self.origin.date_formats.get(position, "")
+            column.in_utc = bool(getattr(getattr(rows.native(position), "type", 0), "tz", None))
         else:
             values = self._from_text(rows.text([position])[0], kind)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -284,6 +286,7 @@ class Typist:
         if candidates and day_first is not None:
             column.day_first = self.settled[key] = day_first
         values, column.date_format = dates.parse(texts, bool(day_first))
+        column.in_utc = bool(texts) and dates.has_zone(texts[0])
         if np.isnat(values).any():
             self._refuse(cells, np.isnat(values), "date")
         return cells.spread(values, "NaT")

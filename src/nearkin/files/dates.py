@@ -45,6 +45,10 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
 
 
+def has_zone(cell: str) -> bool:
+    return bool(re.search(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$", cell))
+
+
 def may_be_serials(name: str, values: NDArray[np.float64]) -> bool:
     """Whether a column of numbers has the name and the range of dates that lost their format."""
     if not re.search(r"date|datum|fecha|дата|when|day$", name, re.IGNORECASE):

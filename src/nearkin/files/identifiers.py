@@ -18,7 +18,7 @@ def _last_word(name: str) -> str:
     return (_WORD.findall(name) or [""])[-1].lower()
 
 
-def _is_id_name(name: str) -> bool:
+def is_id_name(name: str) -> bool:
     is_first = name.lower().startswith(("id_", "id ", "id."))
     return is_first or _last_word(name) in _ID_WORDS or bool(_ROW_NAME.fullmatch(name.lower()))
 
@@ -28,7 +28,7 @@ def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: 
 
     `unnamed` is for a first column under a blank header cell, as pandas and R save their index.
     """
-    named, coded = unnamed or _is_id_name(name), _last_word(name) in _CODE_WORDS
+    named, coded = unnamed or is_id_name(name), _last_word(name) in _CODE_WORDS
     counts = len(values) > 2 and values[0] in (0, 1) and values[-1] == values[0] + len(values) - 1
     if not (named or coded or counts):
         return ""
@@ -48,7 +48,7 @@ def among_labels(labels: list[str], cells: int, name: str) -> str:
     """Why a column of text is no feature, or "". It holds these labels in this many cells."""
     distinct = len(labels) / cells
     if cells < _ENOUGH_ROWS:
-        return "identifiers" if distinct == 1 and cells > 2 and _is_id_name(name) else ""
+        return "identifiers" if distinct == 1 and cells > 2 and is_id_name(name) else ""
     words = np.mean([len(label.split()) for label in labels[:1000]])
     if words >= 2.5 and distinct > (0.5 if cells >= 50 else 0.9):
         return "free text"

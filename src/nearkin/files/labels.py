@@ -79,6 +79,13 @@ def find_name(name: str, names: Sequence[str], source: str) -> str:
     raise InputError(f"{source} has no column {name!r}. {hint}")
 
 
+def find_names(typed: Iterable[str], names: Sequence[str], source: str) -> list[str]:
+    """As `find_name` for each. One that is no column's name may list several, with commas."""
+    known = set(map(fold_name, names)) if typed else set()
+    lists = ([text] if fold_name(text) in known else text.split(",") for text in typed)
+    return [find_name(name, names, source) for parts in lists for name in parts]
+
+
 def unused_name(name: str, taken: Iterable[str]) -> str:
     """`name`, or failing that `name_2`, `name_3`, ..."""
     taken = taken if isinstance(taken, set | dict) else set(taken)

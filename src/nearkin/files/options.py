@@ -74,3 +74,5 @@ class Expected:
     """`Table.conventions` of the training file, for what the new file leaves open."""
     target: str | None = None
     """The column that a file without a header may or may not hold."""
+    by_position: bool = False
+    """Whether the model learned from an array, so that any header with as many names will do."""

@@ -17,6 +17,7 @@ from nearkin.files.options import WHITESPACE
 from nearkin.files.source import Text
 
 _TAIL = 1 << 15  # the end of a file is cut off and sifted for a footer
+_BLOCK = 1 << 18  # bytes that stay in the cache while they are counted
 _LONGEST_CELL = 1 << 20  # of those with line breaks
 _TOTAL = re.compile(
     r"(grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|suma|итого|всего|合计|合計", re.I
@@ -45,7 +46,9 @@ class Piece:
 
 def count(data: bytes, character: str) -> int:
     """As bytes.count, but several times faster, and other threads run meanwhile."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+    letters = np.frombuffer(data, np.uint8)
+    blocks = (letters[start : start + _BLOCK] for start in range(0, len(letters), _BLOCK))
+    return int(sum(np.count_nonzero(block == ord(character)) for block in blocks))
 
 
 def _outside_quotes(data: bytes, end: int, quote: str) -> int:
@@ -147,7 +150,8 @@ class Sieve:
         closed = len(list(dialect.split([*lines, "\n"]))) == 2
         # An unclosed quote runs on to the next one, and takes whole rows with it.
         inside = [cell.strip() for cell in lines[-1].split(dialect.separator)]
-        took_rows = len(lines) > 1 and len(inside) == self.layout.width > 1
+        began = lines[0].count(dialect.separator) + 1  # a cell that breaks early leaves too few
+        took_rows = len(lines) > 1 and began >= len(inside) == self.layout.width > 1
         if not closed or (took_rows and (self._has_values(inside) or not self._is_strict(lines))):
             raise InputError(
                 f"{self.source}, line {line}: a quote ({dialect.quote}) is not closed in "

@@ -15,7 +15,7 @@ from nearkin.errors import InputError
 from nearkin.files import dates, formats, labels, numbers
 from nearkin.files.columns import Column, Typist
 from nearkin.files.delimited import Parser, skipped_note
-from nearkin.files.labels import MISSING_WORDS, find_name, listed, quoted
+from nearkin.files.labels import MISSING_WORDS, find_name, find_names, listed, quoted
 from nearkin.files.layout import Layout, find_layout, split_lines
 from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.pieces import cut
@@ -23,6 +23,7 @@ from nearkin.files.rows import Origin, Rows
 from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
 from nearkin.limits import check_columns
+from nearkin.storage.archive import is_archive
 from nearkin.storage.atomic import StrPath
 
 CHUNK_ROWS = 50_000
@@ -100,6 +101,8 @@ class _Reading:
             magic, stream = peek(stream, 4)
             if magic == formats.PARQUET_MAGIC:
                 yield from formats.parquet_chunks(stream, origin, size)
+            elif origin.path and is_archive(origin.path):
+                raise InputError(f"{origin.source} is a model, not a table.")
             elif magic in formats.WORKBOOK_MAGIC:
                 sheet, self.notes = formats.sheet_as_csv(stream, self.options.sheet, origin)
                 origin.line_word, origin.extras = "row", "its formatting, formulas and other sheets"
@@ -202,8 +205,7 @@ class _Reading:
             keep = {find_name(name, origin.names, origin.source) for name in self.keep}
             flagged: dict[str, str] = {}
             for flag in ("number", "category", "date", "ignore"):
-                for typed in getattr(options, flag):
-                    name = find_name(typed, origin.names, origin.source)
+                for name in find_names(getattr(options, flag), origin.names, origin.source):
                     if flag == "ignore" and name in keep:
                         continue
                     if flagged.setdefault(name, flag) != flag:
@@ -228,6 +230,8 @@ class _Reading:
             for key, names in wanted.items()
             if len(names) == 1 == len(found.get(key, ()))
         }
+        if expected.by_position and len(origin.names) == len(absent) == len(expected.kinds):
+            renamed = dict(zip(origin.names, expected.kinds, strict=True))
         origin.names = [renamed.get(name, name) for name in origin.names]
         if absent := [name for name in absent if name not in renamed.values()]:
             raise InputError(
