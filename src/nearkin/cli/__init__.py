@@ -1,5 +1,6 @@
 """The `nearkin` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ def main() -> NoReturn:
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, stop)
     sys.unraisablehook = leave_if_stopped
+    gc.set_threshold(100_000)  # importing and compiling make many objects, and little garbage
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         from nearkin.cli.app import run
@@ -37,4 +39,5 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except OSError:  # already dealt with, and Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # or Python would search all of them once more as it exits
     sys.exit(status)

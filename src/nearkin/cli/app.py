@@ -58,8 +58,8 @@ def run(tokens: list[str]) -> int:
 def _parsing_message(error: CycloptsError) -> str:
     if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
         return (
-            f"{error.unused_tokens[0]!r} is one argument too many. Give an option again for each value, "
-            "and put quotes around a name that has spaces."
+            f"{error.unused_tokens[0]!r} is one argument too many. Repeat an option for each "
+            "value, and put quotes around a name that has spaces."
         )
     return str(error).strip()
 

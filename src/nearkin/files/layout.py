@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nearkin.errors import InputError
+from nearkin.files import dates
 from nearkin.files.cells import Row, by_column, is_value, reach
 from nearkin.files.header import MOST_TITLE_LINES, fit_header, locate
 from nearkin.files.labels import fold_name
@@ -94,6 +95,8 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
     evenness += 0.4 * (len(rows[0]) == width)  # a header is split as its rows are
     if dialect.separator != WHITESPACE:
         return evenness + values + 0.3 * (1 - 1 / width)
+    if dates.is_date(" ".join(rows[-1])):  # one column, with a space before the time
+        return 0
     is_prose = alike < 0.8 * len(rows) and values < 0.3
     unsplit = sum(cell[-1:] in (",", ";", "|") for cell in cells) / len(cells)
     return 0 if is_prose or unsplit > 0.3 else evenness + values - 0.1
