@@ -75,6 +75,26 @@ def test_auto_takes_few_neighbours_for_a_pattern_and_many_for_noise(rng):
     assert_array_equal(imputer.transform(X), fixed.fit_transform(X))
 
 
+def test_the_guided_vote_sees_past_irrelevant_columns(rng):
+    X = rng.normal(size=(800, 15))
+    X[:, 0] = X[:, 1] - X[:, 2] + 0.1 * rng.normal(size=800)
+    gaps = np.where(rng.random(X.shape) < 0.05, np.nan, X)
+    default, plain = KNNImputer().fit(gaps), KNNImputer(guided=False).fit(gaps)
+    misses = [imputer.transform(gaps) - X for imputer in (default, plain)]
+    assert default.guided_share_[0] > 0.5
+    assert not plain.guided_share_.any()
+    assert misses[0][:, 0].std() < 0.7 * misses[1][:, 0].std()
+    assert misses[0][:, 3:].std() < 1.03 * misses[1][:, 3:].std()
+    assert_allclose(default.transform(gaps[:40]), default.transform(gaps)[:40])
+
+
+def test_wide_noise_is_filled_about_as_well_as_by_the_mean(rng):
+    X = rng.normal(size=(100, 80))
+    hidden = rng.random(X.shape) < 0.1
+    filled = KNNImputer().fit_transform(np.where(hidden, np.nan, X))
+    assert (filled - X)[hidden].std() < 1.04 * X[hidden].std()
+
+
 def test_an_empty_column_is_kept_and_reported():
     X = np.array([[1, _, 10], [2, _, _], [9, _, 90]])
     imputer = KNNImputer(1, "uniform", None)
@@ -211,6 +231,8 @@ def test_large_integers_are_untouched():
 def test_bad_input_is_named():
     with pytest.raises(InputError, match="n_neighbors"):
         KNNImputer(0).fit([[1.0]])
+    with pytest.raises(InputError, match="guided"):
+        KNNImputer(guided="yes").fit([[1.0]])
     with pytest.raises(InputError, match="infinity"):
         KNNImputer().fit([[1.0, np.inf]])
     with pytest.raises(InputError, match=r"lacks.*'b'"):

@@ -9,6 +9,7 @@ from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from nearkin.errors import InputError
 from nearkin.estimators.base import TableEstimator
 from nearkin.learn.imputation import fit_imputation
 from nearkin.learn.settings import Settings
@@ -40,12 +41,16 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     n_neighbors : k. "auto" covers 1 to 64.
     weights, q : as for `KNNClassifier`.
     scale : "standard", "minmax", "robust", or None to compare the columns in their own units.
+    guided : whether a second vote may join in, among donors that are near in the columns that bear
+        on the missing one. Hidden cells decide its share. "auto" allows it when `n_neighbors` is
+        "auto" and there is a `scale`.
     categorical : further columns to treat as categories, by name or position.
     n_jobs : threads. None is every core that the process may use.
 
     Attributes
     ----------
     n_neighbors_ : each column's k; 0 for an empty or constant column, which needs no vote.
+    guided_share_ : each column's share of the guided vote. Above a half, k is that vote's.
     empty_columns_ : the names of the columns that had no value to learn from.
     """
 
@@ -56,6 +61,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         scale: str | None = "standard",
         *,
         q: Any = "auto",
+        guided: bool | str = "auto",
         categorical: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -63,21 +69,28 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         self.weights = weights
         self.scale = scale
         self.q = q
+        self.guided = guided
         self.categorical = categorical
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep these rows as the donors, and learn the scales and each column's k."""
         settings = Settings.parse(self.get_params() | FIXED, classify=False)
+        if self.guided not in ("auto", True, False):
+            raise InputError(f"`guided` must be True, False or 'auto', not {self.guided!r}.")
+        self_tuning = settings.ks is None and self.scale is not None
+        guided = self_tuning if self.guided == "auto" else bool(self.guided)
         schema, cells = Schema.fit(X, self.categorical)
-        imputation = self._imputation = fit_imputation(schema, cells, settings)
+        imputation = self._imputation = fit_imputation(schema, cells, settings, guided)
         source = Source(X)
         self._spellings = [
             Spelling.of(column, source, j, cells[:, j]) for j, column in enumerate(schema.columns)
         ]
         self._note_columns(schema)
         self.n_neighbors_ = np.zeros(len(schema.columns), np.int64)
-        self.n_neighbors_[imputation.pool.scaling.sources] = [vote.k for vote in imputation.votes]
+        self.guided_share_ = np.zeros(len(schema.columns))
+        for j, recipe in zip(imputation.pool.scaling.sources, imputation.recipes, strict=True):
+            self.n_neighbors_[j], self.guided_share_[j] = recipe.k, recipe.share
         self.empty_columns_ = [
             schema.names[j] for j in np.flatnonzero(np.isnan(imputation.centres))
         ]

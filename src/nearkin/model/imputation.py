@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels.hashing import number_sites
-from nearkin.model.ballots import BATCH_CELLS, Ballots, map_ballots
+from nearkin.model.ballots import Finder, map_ballots
 from nearkin.model.decision import Decision
+from nearkin.model.guide import Guide, Lens
+from nearkin.model.poll import Poll
 from nearkin.model.sites import Sites
 from nearkin.model.training import Training
 from nearkin.model.vote import Vote
@@ -16,6 +18,8 @@ from nearkin.schema.scaling import Scaling
 from nearkin.schema.schema import Schema
 from nearkin.search.donors import Donors
 from nearkin.search.searcher import Searcher
+
+BATCH_CELLS = 1 << 20  # donors, or shares of levels, held at once
 
 Found = tuple[np.ndarray, np.ndarray]  # distances and sites, with a row for each cell
 
@@ -28,6 +32,7 @@ class Pool:
     cells: np.ndarray
     scaling: Scaling  # with one feature for each column
     n_jobs: int | None
+    guide: Guide | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}
@@ -45,6 +50,11 @@ class Pool:
     @cached_property
     def points(self) -> np.ndarray:
         return self.embed(_one_of_each(self.cells, self.site_of))
+
+    @cached_property
+    def drafted(self) -> np.ndarray:
+        assert self.guide
+        return self.guide.draft(self.points)
 
     @cached_property
     def _donors(self) -> Donors:
@@ -97,22 +107,24 @@ class Lenders:
         points = pool.points[self._lending]
         return Searcher(points, "masked", None, pool.scaling.mismatch, "auto", pool.n_jobs)
 
-    def values(self, finder: "_Finder", vote: Vote) -> np.ndarray:
-        """What the vote gives each of the finder's cells, or NaN if no row can lend one."""
-        values = np.empty(len(finder.rows))
+    def guided_finder(self, lens: Lens) -> Searcher:
+        return Searcher(lens.donors(self.pool.drafted[self._lending]), n_jobs=self.pool.n_jobs)
 
-        def visit(ballots: Ballots) -> None:
-            at, poll = vote.count(ballots, self.sites)
-            mean = poll.outputs[:, 0]
-            if self.decision:
-                chosen = self.decision.choose(poll.outputs, poll.nearest)
-                values[at] = np.where(np.isnan(mean), np.nan, chosen)
-            else:
-                values[at] = mean.clip(*self._range) * self.unit  # rounding may overshoot
+    def poll(
+        self, finder: Finder, queries: np.ndarray, vote: Vote, left_out: np.ndarray | None = None
+    ) -> Poll:
+        """The outputs are NaN for a query with no donor."""
+        sites, n_jobs = self.sites, self.pool.n_jobs
+        parts = map_ballots(
+            lambda b: vote.count(b, sites), finder, sites, queries, vote.k, left_out, n_jobs
+        )
+        return Poll.assemble(parts, len(queries), sites.slots)
 
-        cells = np.arange(len(values))
-        map_ballots(visit, finder, self.sites, cells, vote.k, n_jobs=self.pool.n_jobs)
-        return values
+    def conclude(self, poll: Poll) -> np.ndarray:
+        mean = poll.outputs[:, 0]
+        if not self.decision:
+            return mean.clip(*self._range) * self.unit  # rounding may overshoot
+        return np.where(np.isnan(mean), np.nan, self.decision.choose(poll.outputs, poll.nearest))
 
     @cached_property
     def _range(self) -> tuple[float, float]:
@@ -135,38 +147,74 @@ class _Finder:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How to fill one column."""
+
+    plain: Vote
+    guided: Vote
+    share: float = 0.0  # of the guided vote
+
+    @property
+    def k(self) -> int:
+        return (self.guided if self.share > 0.5 else self.plain).k
+
+
+@dataclass(frozen=True)
 class Imputation:
     pool: Pool
-    votes: list[Vote]  # one for each coordinate of the pool's points
+    recipes: list[Recipe]  # one for each coordinate of the pool's points
     centres: np.ndarray  # one for each column; NaN if it is empty
 
     def fill(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells with their gaps filled, and for each column how many took its centre."""
-        filled, varying = cells.astype(np.float64), self.pool.scaling.sources
+        varying = self.pool.scaling.sources
         needy = np.flatnonzero(np.isnan(cells)[:, varying].any(axis=1))
-        if len(needy):
-            kind = _number_rows(queries := cells[needy])
-            queries = _one_of_each(queries, kind).astype(np.float64, copy=False)
-            self._vote(queries)
-            filled[needy] = queries[kind]
-        left = np.isnan(filled)
-        np.copyto(filled, self.centres, where=left)
-        centred = np.zeros(len(self.centres), np.int64)
-        centred[varying] = left.sum(axis=0)[varying]
+        kind = _number_rows(cells[needy])
+        voted = self._vote(self.pool.embed(cells[_one_of_each(needy, kind)])) if len(needy) else {}
+        filled, centred = cells.astype(np.float64), np.zeros(len(self.centres), np.int64)
+        for feature, values in voted.items():
+            column = varying[feature]
+            gaps = np.isnan(cells[needy, column])
+            own = values[np.unique(kind[gaps], return_inverse=True)[1]]
+            filled[needy[gaps], column], centred[column] = own, np.isnan(own).sum()
+        np.copyto(filled, self.centres, where=np.isnan(filled))
         return filled, centred
 
-    def _vote(self, cells: np.ndarray) -> None:
-        pool, points = self.pool, self.pool.embed(cells)
-        k = max(self.votes[j].k for j in np.flatnonzero(np.isnan(points).any(axis=0)))
+    def _vote(self, points: np.ndarray) -> dict[int, np.ndarray]:
+        """For each feature with gaps, their values from top to bottom; NaN if there is no donor."""
+        pool, gaps = self.pool, np.isnan(points)
+        gappy = np.flatnonzero(gaps.any(axis=0)).tolist()
+        guided = self._guided_outputs(points, [j for j in gappy if self.recipes[j].share])
+        values: dict[int, list[np.ndarray]] = {feature: [] for feature in gappy}
+        k = max(self.recipes[feature].plain.k for feature in gappy)
         for batch in pool.batches(points, k):
             distances, sites = pool.search(points[batch], k)
-            rows, features = np.nonzero(np.isnan(points[batch]))
-            rows += batch.start
+            rows, features = np.nonzero(gaps[batch])
             for feature in np.flatnonzero(np.bincount(features)).tolist():
                 own, lenders = np.flatnonzero(features == feature), Lenders(pool, feature)
-                finder = lenders.finder(points, rows[own], (distances[own], sites[own]))
-                values = lenders.values(finder, self.votes[feature])
-                cells[rows[own], pool.scaling.sources[feature]] = values
+                finder = lenders.finder(points[batch], rows[own], (distances[own], sites[own]))
+                recipe, pieces = (
+                    self.recipes[feature],
+                    len(own) * lenders.sites.slots // BATCH_CELLS,
+                )
+                for cells in np.array_split(np.arange(len(own)), min(1 + pieces, len(own))):
+                    poll = lenders.poll(finder, cells, recipe.plain)
+                    if recipe.share:
+                        other, guided[feature] = np.split(guided[feature], [len(cells)])
+                        poll.outputs[:] = (1 - recipe.share) * poll.outputs + recipe.share * other
+                    values[feature].append(lenders.conclude(poll))
+        return {feature: np.concatenate(parts) for feature, parts in values.items()}
+
+    def _guided_outputs(self, points: np.ndarray, features: list[int]) -> dict[int, np.ndarray]:
+        guide, outputs = self.pool.guide, {}
+        if guide and features:
+            drafted = guide.draft(points)
+            for feature in features:
+                lenders, lens = Lenders(self.pool, feature), guide.lens(feature)
+                queries = lens.queries(drafted[np.isnan(points[:, feature])])
+                vote = self.recipes[feature].guided
+                outputs[feature] = lenders.poll(lenders.guided_finder(lens), queries, vote).outputs
+        return outputs
 
 
 def _number_rows(cells: np.ndarray) -> np.ndarray:

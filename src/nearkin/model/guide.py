@@ -1,0 +1,108 @@
+"""A second distance for imputation, which knows the column that is being filled.
+
+The columns' covariance gives a linear draft of every gap, and says which columns bear on which.
+It only chooses donors: a filled cell is still a weighted mean of observed ones.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.kernels.ballots import TIE
+
+BLOCK_CELLS = 1 << 15
+SOLVER_STEPS = 8
+MOST_COLUMNS = 40  # that one column's distance looks at
+DRAFT_WEIGHT = 0.7  # beside 1 for all the other columns together
+DOUBT = 0.15  # of the draft's error; keeps a chance match from taking the whole vote
+
+
+@dataclass(frozen=True)
+class Guide:
+    """Its terms are the standardised numbers, and indicators of the commoner levels."""
+
+    feature: np.ndarray  # the coordinate of the points behind each term
+    level: np.ndarray  # NaN for a number
+    offset: np.ndarray
+    spread: np.ndarray
+    covariance: np.ndarray
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return np.linalg.inv(self.covariance)
+
+    def terms(self, points: np.ndarray) -> np.ndarray:
+        """Missing where the points are."""
+        values = points[:, self.feature]
+        coded = ~np.isnan(self.level)
+        values[:, coded] = 1 - np.abs(np.sign(values[:, coded] - self.level[coded]))
+        return (values - self.offset) / self.spread
+
+    def draft(self, points: np.ndarray) -> np.ndarray:
+        """The terms, with each gap at its expected value given the rest of its row."""
+        drafted = np.empty((len(points), len(self.feature)))
+        step = max(64, BLOCK_CELLS // len(self.feature))
+        for start in range(0, len(points), step):
+            block = drafted[start : start + step]
+            block[:] = self.terms(points[start : start + step])
+            gappy = np.isnan(block).any(axis=1)
+            block[gappy] = self._solve(block[gappy])
+        return drafted
+
+    def _solve(self, terms: np.ndarray) -> np.ndarray:
+        """Conjugate gradients on every row at once, each over its own gaps."""
+        gaps = np.isnan(terms)
+        values, free = np.where(gaps, 0, terms), gaps / np.diag(self.precision)
+        residual, direction, before = -values @ self.precision, np.zeros_like(values), np.inf
+        for _ in range(SOLVER_STEPS):
+            scaled = residual * free
+            size = _dots(residual, scaled) + 1e-40
+            direction = scaled + size / before * direction
+            change = direction @ self.precision
+            stride = size / (_dots(direction, change) + 1e-40)
+            values += stride * direction
+            residual -= stride * change
+            before = size
+        return values
+
+    def lens(self, feature: int) -> "Lens":
+        own = self.feature == feature
+        error = np.linalg.inv(self.precision[np.ix_(own, own)])
+        slopes = -self.precision[:, own] @ error
+        slopes[own] = 0
+        # A column weighs as the fourth root of the variance that it adds to the draft.
+        added = np.bincount(self.feature, _dots(slopes, self._within_columns @ slopes)[:, 0])
+        floor = np.sort(added)[-MOST_COLUMNS - 1] if len(added) > MOST_COLUMNS else 0
+        squares = np.sqrt(np.where(added > floor * (1 + TIE) + 1e-12, added, 0))
+        weights = np.sqrt(squares / (squares.sum() or 1))[self.feature]
+        return Lens(own, weights, slopes, DOUBT * np.sqrt(np.trace(error)))
+
+    @cached_property
+    def _within_columns(self) -> np.ndarray:
+        return self.covariance * (self.feature[:, None] == self.feature)
+
+
+@dataclass(frozen=True)
+class Lens:
+    """From drafted terms to the points among which one column's donors are found."""
+
+    own: np.ndarray  # which terms are that column's
+    weights: np.ndarray
+    slopes: np.ndarray  # from the other terms to its own
+    doubt: float
+
+    def donors(self, drafted: np.ndarray) -> np.ndarray:
+        return replace(self, doubt=0.0).queries(drafted)
+
+    def queries(self, drafted: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
+        used = np.flatnonzero(self.weights)
+        points = np.empty((len(drafted), len(used) + self.slopes.shape[1] + 1))
+        np.multiply(drafted[:, used], self.weights[used], out=points[:, : len(used)])
+        guess = drafted @ self.slopes if guess is None else guess
+        points[:, len(used) : -1], points[:, -1] = DRAFT_WEIGHT * guess, self.doubt
+        return points
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", a, b)[:, None]
