@@ -102,6 +102,8 @@ def run(job: Job) -> dict:
     nearkin("auto")(points)(asked)  # compiles
     ours, (distances, rows) = best_time(lambda: nearkin("auto")(points)(asked), seconds)
     contenders = dict(peers(job, job.k + own, points.shape[1]))
+    if job.avx2:  # intelex cannot be held to it
+        contenders = {name: build for name, build in contenders.items() if "intelex" not in name}
     if job.only_peer:
         contenders = {name: build for name, build in contenders.items() if job.only_peer in name}
     peer, theirs, their_rows = fastest(contenders, points, asked, seconds)

@@ -190,6 +190,8 @@ def test_bad_calls_change_nothing(method, arguments, message):
 def test_a_huge_result_is_refused_at_once():
     with pytest.raises(InputError, match="The result would hold"):
         NeighborIndex(np.zeros((100_000, 1))).query(k=50_000)
+    with pytest.raises(InputError, match="The result would hold"):
+        NeighborIndex(np.zeros((100_000, 1))).query_radius(None, 1)
 
 
 def test_no_queries():

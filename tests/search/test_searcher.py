@@ -30,10 +30,10 @@ def test_results_ignore_algorithm_batch_and_threads(kind, columns):
 @pytest.mark.parametrize("kind", ["normal", "ties", "duplicates", "constant"])
 @pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
 def test_radius(kind, algorithm):
-    points, queries = points_and_queries(kind, 2500, 4, queries=200)
+    points, queries = points_and_queries(kind, 2500, 4, queries=600)
     radii = np.resize([0, 0.3, 1, 1, 2, np.inf, 0.5], len(queries))
     distances, rows, offsets = Searcher(points, algorithm=algorithm).query_radius(queries, radii)
-    for i in range(len(queries)):
+    for i in range(0, len(queries), 3):
         run = slice(offsets[i], offsets[i + 1])
         assert_equal((distances[run], rows[run]), naive_search.within(points, queries[i], radii[i]))
 

@@ -90,7 +90,7 @@ def search_tree(
         depth = _come_down(norm, tree, node, trail)
         visits += depth
         waiting = held = 0
-        crowded = k
+        crowded, warm = k, False
         while depth >= 0:
             if node >= 0:
                 trail.nodes[depth] = node
@@ -98,19 +98,28 @@ def search_tree(
                 visits += 1
             keys = load(trail.keys, depth * FAN, FAN)
             node = -1
-            if bits(keys <= minimum(bound, HIGHEST_BOUND)):
-                nearest = least(keys)
-                store(trail.keys, depth * FAN, where(keys == nearest, VISITED, keys))
-                parent, child = trail.nodes[depth], reinterpret(nearest, np.int64) & 7
-                if tree.children[parent * FAN + child]:
-                    node = tree.children[parent * FAN + child]
+            near = keys <= minimum(bound, HIGHEST_BOUND)
+            if bits(near):
+                parent = trail.nodes[depth]
+                chosen = near & (load(tree.children, parent * FAN, FAN) == 0)
+                # Once the bound is about right, it costs more to order leaves than to score them.
+                if not (warm and bits(chosen)):
+                    chosen = keys == least(keys)
+                store(trail.keys, depth * FAN, where(chosen, VISITED, keys))
+                lanes = bits(chosen)
+                if tree.children[parent * FAN + lowest_bit(lanes)]:
+                    node = tree.children[parent * FAN + lowest_bit(lanes)]
                     depth += 1
                     continue
-                waiting = _score_leaf(norm, tree, parent * (FAN + 1) + child, trail, waiting, bound)
-                visits += 1
+                while lanes:
+                    cut = parent * (FAN + 1) + lowest_bit(lanes)
+                    lanes &= lanes - 1
+                    waiting = _score_leaf(norm, tree, cut, trail, waiting, bound)
+                    visits += 1
                 if waiting < crowded:
                     continue
             else:
+                warm = bound < np.inf
                 depth -= 1
                 if depth >= 0:
                     continue
@@ -195,6 +204,8 @@ def _score_leaf(norm: int, tree: Tree, cut: int, trail: Trail, waiting: int, bou
         gaps = load(tree.values, j * tree.stride + start, LEAF) - trail.query[j]
         sums = _add_column(norm, tree, j, sums, gaps)
     within = (sums <= bound) & (lane_numbers(LEAF) < tree.cuts[cut + 1] - start)
+    if not bits(within):
+        return waiting
     append(trail.rows, waiting, load(tree.rows, start, LEAF), within)
     return append(trail.scores, waiting, sums, within)
 

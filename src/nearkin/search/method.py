@@ -75,6 +75,14 @@ def fetching_cost(geometry: Geometry) -> float:
     return 8 + geometry.measuring_cost() + 45 * min(1, geometry.points.nbytes / CACHE_BYTES)
 
 
+def added_up(counts: list[tuple[int, int]]) -> tuple[int, int]:
+    """The totals of what a kernel counted in each chunk."""
+    first = second = 0
+    for one, other in counts:
+        first, second = first + one, second + other
+    return first, second
+
+
 def list_length(k: int, count: int) -> int:
     """Room for the rows that any search holds at once for one query."""
     return min(6 * k + 1100, count) + BLOCK + SPARE_LANES

@@ -52,6 +52,7 @@ class Geometry:
         elif metric in ("cosine", "haversine"):
             raise InputError(f"The {metric} metric cannot compare categories.")
         self.mismatch = np.ascontiguousarray(mismatch, np.float64)
+        self.codes = int(np.count_nonzero(mismatch)) if len(mismatch) else 0  # columns of them
         self.points, self.embedded = self.prepare(points)
 
         code = getattr(distances, self.metric.upper())

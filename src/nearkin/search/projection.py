@@ -29,7 +29,7 @@ def axis_count(geometry: Geometry) -> int:
         return 0
     # Two rows that spread evenly over r dimensions have a squared cosine of 1/r, on average.
     sample = _directions(geometry, SAMPLE // 2)
-    cosines = np.einsum("ij,ij->i", sample[1:], sample[:-1])
+    cosines = np.einsum("ij,ij->i", sample[2:], sample[:-2])  # adjacent ones share a row
     return 64 * min(4, columns // 256) if np.sum(cosines**2) * columns > 8 * len(sample) else 0
 
 

@@ -1,7 +1,7 @@
 """Search by screening every row on a grid, for rows with many dimensions."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nearkin.kernels.target import REGISTER_BYTES, VNNI
 from nearkin.search.method import (
     EveryRow,
     Method,
+    added_up,
     aligned_empty,
     fetching_cost,
     found_lists,
@@ -43,6 +44,8 @@ class Scan(Method):
         self._screen = build_screen(geometry, parts, n_jobs)
         self._finer: Scan | None = None
         self._given_up = 0
+        self._fixed_cost = lru_cache(partial(self.cost, geometry, parts=parts, measured=0))
+        self._fetching_cost = fetching_cost(geometry)
 
     @staticmethod
     def forms(geometry: Geometry) -> tuple[int, ...]:
@@ -74,7 +77,7 @@ class Scan(Method):
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         measured, marked = self._pass_over(batch, queries, cost, RISK)
-        cost = self.cost(self.geometry, batch.k, self._parts, measured / len(queries))
+        cost = self._fixed_cost(batch.k) + self._fetching_cost * measured / len(queries)
         if not marked:
             return cost
         again = queries[batch.rows[queries, 0] == GUESSED_SHORT]
@@ -89,16 +92,15 @@ class Scan(Method):
         length, words = list_length(k, self.geometry.count), screen.grid.words
         stages = _stages(self.geometry.count, words, k, risk, self._parts > 1)
         size = min(LARGEST_GROUP, len(queries) + TILE - 1, TILE + 200_000 // length) // TILE * TILE
-        counts = [(0, 0)]
+        room, counts = min(4 * k + 1024, length - PANEL), []
 
         def work(start: int, stop: int) -> None:
-            group = per_thread(_group, size, length, min(4 * k + 1024, length - PANEL), words)
+            group = per_thread(_group, size, length, room, words)
             found = per_thread(found_lists, space.columns, length, size)
             counts.append(scan(space, screen, stages, batch, queries[start:stop], group, found))
 
         run_chunks(work, len(queries), cost, self.n_jobs, grain=min(size, 4 * TILE))
-        measured, marked = map(sum, zip(*counts, strict=True))
-        return measured, marked
+        return added_up(counts)
 
     def _search_finer(self, batch: Batch, queries: np.ndarray) -> float:
         """Serve the queries for which the grid is too coarse, such as those that lie outside it."""

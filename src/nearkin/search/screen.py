@@ -21,7 +21,7 @@ FLOAT_LEVELS = 1e15  # keeps sums of squares within float32
 
 def word_counts(geometry: Geometry, parts: int) -> tuple[int, int]:
     """How many of a row's words hold numbers, and how many hold anything else."""
-    columns, codes = geometry.embedded.shape[1], int(np.count_nonzero(geometry.mismatch))
+    columns, codes = geometry.embedded.shape[1], geometry.codes
     presence = -(-columns // 32) if geometry.norm == MASKED else 0
     return -(-(columns - codes) // parts), codes + presence
 

@@ -1,13 +1,14 @@
 """Exact search on arrays that are already checked. `NeighborIndex` is its public face."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nearkin.errors import InputError
-from nearkin.kernels.copying import copy_runs, count_found, merge_results
-from nearkin.limits import check_result_size
-from nearkin.search.metrics import NOTHING, Geometry, scattered
+from nearkin.kernels.copying import merge_results
+from nearkin.search.metrics import NOTHING, Geometry
+from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
 
 ALGORITHMS = ("auto", "brute", "kd_tree")
@@ -63,63 +64,24 @@ class Searcher:
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances and rows of the k nearest, each (queries, k)."""
-        return self._nearest(queries, int(k), NOTHING)
+        return self._nearest(self._segments_for(queries), queries, int(k), NOTHING)
 
-    def query_radius(
-        self, queries: np.ndarray, r: float | np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Flat distances and rows: those within r of query i are at offsets[i]:offsets[i + 1]."""
+    def query_radius(self, queries: np.ndarray, r: float | np.ndarray) -> Hits:
+        """Flat (distances, rows, offsets) of the rows within r, which may differ by query."""
         radii = np.broadcast_to(np.asarray(r, np.float64), len(queries))
-        counts = np.zeros(len(queries), np.int64)
-        pieces = []
-        # Ask for the k nearest within the radius, and ask for more wherever all k are.
-        k, pending = self._likely_hits(queries, radii), np.arange(len(queries))
-        while len(pending):
-            k = min(k, len(self.points))
-            step = max(24, 8 * SLAB_CELLS // k)
-            for start in range(0, len(pending), step):
-                chosen = pending[start : start + step]
-                distances, rows = self._nearest(queries[chosen], k, radii[chosen])
-                hits = counts[chosen] = _hits(rows)
-                check_result_size(len(queries), int(counts.sum()) // len(queries))
-                done = np.flatnonzero((hits < k) | (k == len(self.points)))
-                offsets = _offsets(hits[done])
-                flat = np.empty(offsets[-1]), np.empty(offsets[-1], np.int64)
-                copy_runs(distances, rows, done * k, hits[done], *flat, offsets)
-                pieces.append((chosen[done], flat, offsets))
-            pending = pending[(counts[pending] == k) & (k < len(self.points))]
-            k *= 4
-        offsets = _offsets(counts)
-        if len(pieces) == 1:
-            return *pieces[0][1], offsets
-        distances, rows = np.empty(offsets[-1]), np.empty(offsets[-1], np.int64)
-        while pieces:
-            chosen, flat, starts = pieces.pop()
-            copy_runs(*flat, starts, counts[chosen], distances, rows, offsets[chosen])
-        return distances, rows, offsets
-
-    def _likely_hits(self, queries: np.ndarray, radii: np.ndarray) -> int:
-        """A k that few queries will fill, judging by a sample of them."""
-        k = min(256, len(self.points))
-        if len(queries) < 2000:
-            return k
-        some = scattered(len(queries), 64)
-        while (most := _hits(self._nearest(queries[some], k, radii[some])[1]).max()) == k:
-            if k == len(self.points) or k > 10_000:
-                break
-            k = min(4 * k, len(self.points))
-        return int(1.25 * most) + 16
+        nearest = partial(self._nearest, self._segments_for(queries))
+        return search_radius(nearest, len(self.points), queries, radii, self.n_jobs)
 
     def _nearest(
-        self, queries: np.ndarray, k: int, radii: np.ndarray
+        self, segments: list[Segment], queries: np.ndarray, k: int, radii: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         count, columns = queries.shape
-        if columns != self.points.shape[1] or k < 1:
+        if columns != self.points.shape[1] or k < 1 or not len(self.points):
             raise ValueError(f"cannot search {self.points.shape} for {k} of {queries.shape}")
         if not columns:
             rows = np.tile(np.arange(k), (count, 1))
-            return np.full((count, k), float(self.metric == "cosine")), rows
-        first, *others = self._current_segments()
+            return np.zeros((count, k)), rows
+        first, *others = segments
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         # Working memory grows with the queries, so take them in slabs.
         step = max(len(self.points) // 3, SLAB_CELLS // columns)
@@ -138,30 +100,22 @@ class Searcher:
                 shift += segment.geometry.count
         return distances, rows
 
-    def _current_segments(self) -> list[Segment]:
-        """Cover the rows added since the last search, merging segments of like size."""
+    def _segments_for(self, queries: np.ndarray) -> list[Segment]:
+        """Cover any rows added since the last search, and tell each segment what is coming."""
         segments, points = self._segments, self.points
         start = 0
         for segment in segments:
             start += segment.geometry.count
-        if start < len(points):
+        if start < len(points) and points.size:
             segments = segments.copy()
             while segments and segments[-1].geometry.count < 8 * (len(points) - start) + 256:
                 start -= segments.pop().geometry.count
             geometry = Geometry(points[start:], self.metric, self.p, self.mismatch)
             segments.append(Segment(geometry, self.algorithm, self.n_jobs))
             self._segments = segments
+        for segment in segments:
+            segment.expected += len(queries)
         return segments
-
-
-def _hits(rows: np.ndarray) -> np.ndarray:
-    counts = np.empty(len(rows), np.int64)
-    count_found(rows, rows.shape[1], counts)
-    return counts
-
-
-def _offsets(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts)])
 
 
 def _check_rows(count: int) -> None:

@@ -23,7 +23,7 @@ class Segment:
 
     def __init__(self, geometry: Geometry, algorithm: str, n_jobs: int | None) -> None:
         self.geometry, self._algorithm, self._n_jobs = geometry, algorithm, n_jobs
-        self._queries = 0
+        self.expected = 0  # queries, past and announced
         self._searched: Geometry | None = None  # all rows, or only the distinct ones
         self._following: np.ndarray | None = None  # in that case, each row's next twin
         # By the size of k, or 0 for a radius: a plan, and after how many queries to think again.
@@ -39,12 +39,11 @@ class Segment:
         """Fill the results with each query's nearest rows, within its radius if there are any."""
         count, k = rows.shape
         batch = Batch(*self.geometry.prepare(queries), radii, k, distances, rows)
-        self._queries += count
         size = 0 if len(radii) else k.bit_length()
         plan, expiry = self._plans.get(size, (None, 0))
-        if plan is None or self._queries >= expiry:
+        if plan is None or self.expected >= expiry:
             plan = self._plan(batch)
-            self._plans[size] = plan, 4 * self._queries
+            self._plans[size] = plan, 4 * self.expected
         plan.method.search(batch, np.arange(count, dtype=np.int32), plan.cost)
         if plan.method.geometry.count < self.geometry.count:
             self._add_twins(batch)
@@ -53,12 +52,12 @@ class Segment:
         geometry = self.geometry
         if self._searched is None:
             cost = EveryRow.cost(geometry, batch.k)
-            cheap = self._queries * cost < 2 * Scan.building_cost(geometry)
+            cheap = self.expected * cost < 2 * Scan.building_cost(geometry)
             if cheap and self._algorithm != "kd_tree":
                 return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
             self._searched = self._distinct() if self._has_many_twins() else geometry
         built = {plan.name: plan.method for plan, _ in list(self._plans.values())}
-        planner = Planner(self._searched, self._probes(batch), self._queries, self._n_jobs, built)
+        planner = Planner(self._searched, self._probes(batch), self.expected, self._n_jobs, built)
         return planner.plan(self._algorithm)
 
     def _probes(self, batch: Batch) -> Batch:

@@ -20,6 +20,7 @@ from nearkin.kernels.tree_search import Scoring, Trail, locate, search_tree, sor
 from nearkin.search.method import (
     CACHE_BYTES,
     Method,
+    added_up,
     aligned_empty,
     fetching_cost,
     found_lists,
@@ -81,7 +82,7 @@ class KdTree(Method):
             counts.append(search_tree(space, tree, scoring, batch, chunk, homes, trail, found))
 
         run_chunks(work, len(queries), cost, self.n_jobs)
-        visits, measured = map(sum, zip(*counts, strict=True))
+        visits, measured = added_up(counts)
         return visits / len(queries), measured / len(queries)
 
     def _homes(self, queries: np.ndarray) -> np.ndarray:

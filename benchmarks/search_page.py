@@ -1,0 +1,112 @@
+"""Writes the search benchmark's page and chart."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from timing import THREADS, cpu_fact, duration, machine
+
+DOCS = Path(__file__).parents[1] / "docs"
+PEERS = ("scikit-learn", "faiss-cpu", "scipy", "pykdtree", "napf")
+CHOICE_TARGET = 1.3
+
+PAGE = """\
+# Search speed
+
+How many times as fast as the fastest other library `NeighborIndex` is, build included.
+
+![The speed-up on each job, beside its target](search-speed.svg)
+
+A job is rows × columns; queries. The data is float32 and Gaussian, and k = 10, unless the job says otherwise.
+
+{main}
+
+## Awkward shapes
+
+The target for each is to be no slower than the fastest peer.
+
+{awkward}
+
+## Method
+
+    NEARKIN_DATA=... uv run --group bench python benchmarks/search.py
+
+That command wrote this page in one run, with {threads} threads on: {machine}, {vectors}.
+On a CPU without VNNI, expect about half the speed-up on the Euclidean scans.
+
+- Each time is the best of several warm runs of build plus query. The peers are {peers} and, where it is
+  installed, scikit-learn-intelex. Each is tried with its brute-force search and its tree, where it has them, and faiss
+  with and without BLAS. Those that a short trial shows to be far behind do not run in full.
+- The AVX2 rows hold Numba, faiss and OpenBLAS to AVX2. scikit-learn-intelex has no such switch, and is left out of them.
+- nearkin's neighbours and distances are checked against a plain float64 search, on up to 20 queries a job.
+  {exact} "Peer right" is the share of the true neighbours that the peer found on those queries.
+- "Auto / best" is the time of `algorithm="auto"` over that of the better of `"brute"` and `"kd_tree"`. Its target
+  is {choice_target}, and the highest here is {choice:.2f}.
+- Real tables have z-scored numbers and one 0/1 column for each category level.
+"""
+
+
+def write_page(results: list[dict]) -> None:
+    main = [result for result in results if result["main"]]
+    flags = cpu_fact("flags")
+    wrong = [result["name"] for result in results if not result["exact"]]
+    page = PAGE.format(
+        main=table(main),
+        awkward=table([result for result in results if not result["main"]]),
+        threads=THREADS,
+        machine=machine(),
+        vectors=("AVX-512" if "avx512bw" in flags else "no AVX-512")
+        + (" with VNNI" if "vnni" in flags else ", no VNNI"),
+        peers=", ".join(f"{name} {version(name)}" for name in PEERS),
+        exact=f"They were WRONG on: {', '.join(wrong)}." if wrong else "All were exact.",
+        choice_target=CHOICE_TARGET,
+        choice=max(result.get("choice", 0) for result in results),
+    )
+    (DOCS / "search-speed.md").write_text(page, encoding="utf-8")
+    draw(main)
+
+
+def speed_up(result: dict) -> float:
+    return result["theirs"] / result["ours"]
+
+
+def table(results: list[dict]) -> str:
+    lines = [
+        "| Job | nearkin | Fastest peer | Its time | Speed-up | Target | Auto / best | Peer right |",
+        "|---|--:|---|--:|--:|--:|--:|--:|",
+    ]
+    for result in results:
+        cells = [
+            result["name"],
+            duration(result["ours"]),
+            result["peer"],
+            duration(result["theirs"]),
+            f"{speed_up(result):.1f}×",
+            f"{result['target']}×" + ", missed" * (speed_up(result) < result["target"]),
+            f"{result['choice']:.2f}" if "choice" in result else "",
+            "" if result.get("peer_right") is None else f"{result['peer_right']:.0%}",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def draw(results: list[dict]) -> None:
+    figure = Figure(figsize=(8.5, 1 + 0.28 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    places, ratios = range(len(results)), [speed_up(result) for result in results]
+    targets = [result["target"] for result in results]
+    axes.barh(places, [ratio - 1 for ratio in ratios], 0.62, left=1, color="#3b75af")
+    axes.scatter(targets, places, s=130, marker="|", color="#1a1a1a", label="Target", zorder=3)
+    for place, ratio, target in zip(places, ratios, targets, strict=True):
+        axes.text(1.05 * max(ratio, target), place, f"{ratio:.1f}×", va="center", fontsize=9)
+    axes.set_yticks(places, [result["name"] for result in results], fontsize=9)
+    axes.set(xscale="log", ylim=(len(results) - 0.4, -0.6), xlabel="Times the fastest peer's speed")
+    ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < 1.4 * max(ratios)]
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    axes.set_xlim(min(1, *ratios), 1.4 * max(ratios))
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nearkin"}):
+        figure.savefig(DOCS / "search-speed.svg", metadata={"Date": None})

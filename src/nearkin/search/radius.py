@@ -1,0 +1,89 @@
+"""Radius search: ask for the k nearest within the radius, and for more wherever all k are."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.copying import copy_runs, count_found
+from nearkin.limits import check_result_size
+from nearkin.search.metrics import scattered
+from nearkin.search.threads import run_chunks
+
+BLOCK_CELLS = 2_000_000
+# (queries, k, radii) -> distances and rows, each (queries, k)
+Nearest = Callable[[np.ndarray, int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Hits(NamedTuple):
+    """Those of query i are at offsets[i]:offsets[i + 1]."""
+
+    distances: np.ndarray
+    rows: np.ndarray
+    offsets: np.ndarray
+
+
+def search_radius(
+    nearest: Nearest, stored: int, queries: np.ndarray, radii: np.ndarray, n_jobs: int | None
+) -> Hits:
+    counts, pending = np.zeros(len(queries), np.int64), np.arange(len(queries))
+    k = _likely_enough(nearest, stored, queries, radii)
+    pieces, total = [], 0
+    while len(pending):
+        k = min(k, stored)
+        step = max(24, BLOCK_CELLS // k)
+        for chosen in (pending[start : start + step] for start in range(0, len(pending), step)):
+            distances, rows = nearest(queries[chosen], k, radii[chosen])
+            found = counts[chosen] = _count(rows, n_jobs)
+            done = np.flatnonzero((found < k) | (k == stored))
+            piece = _room_for(found[done])
+            _copy(Hits(distances, rows, done * k), found[done], piece, n_jobs)
+            pieces.append((chosen[done], piece))
+            total += len(piece.rows)
+            check_result_size(len(queries), total // len(queries))
+        pending = pending[(counts[pending] == k) & (k < stored)]
+        k *= 4
+    if len(pieces) == 1:
+        return pieces[0][1]
+    hits = _room_for(counts)
+    while pieces:
+        chosen, piece = pieces.pop()
+        _copy(piece, counts[chosen], hits._replace(offsets=hits.offsets[chosen]), n_jobs)
+    return hits
+
+
+def _likely_enough(nearest: Nearest, stored: int, queries: np.ndarray, radii: np.ndarray) -> int:
+    """A k that few queries will fill, judging by a sample. Also refuses a huge result early."""
+    k = min(256, stored)
+    if len(queries) < 500:
+        return k
+    some = scattered(len(queries), 32)
+    while True:
+        found = _count(nearest(queries[some], k, radii[some])[1], 1)
+        check_result_size(len(queries), int(np.median(found)))
+        if k == stored or np.median(found) < k:
+            return int(1.3 * found.max()) + 16
+        k = min(8 * k, stored)
+
+
+def _count(rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    counts = np.empty(len(rows), np.int64)
+
+    def work(start: int, stop: int) -> None:
+        count_found(rows[start:stop], rows.shape[1], counts[start:stop])
+
+    run_chunks(work, len(rows), 20 + rows.shape[1] / 2, n_jobs)
+    return counts
+
+
+def _room_for(counts: np.ndarray) -> Hits:
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    return Hits(np.empty(offsets[-1]), np.empty(offsets[-1], np.int64), offsets)
+
+
+def _copy(source: Hits, counts: np.ndarray, target: Hits, n_jobs: int | None) -> None:
+    def work(start: int, stop: int) -> None:
+        runs = source.offsets[start:stop], counts[start:stop]
+        copy_runs(*source[:2], *runs, *target[:2], target.offsets[start:stop])
+
+    run_chunks(work, len(counts), 20 + 2 * int(counts.sum()) / max(1, len(counts)), n_jobs)
