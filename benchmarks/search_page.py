@@ -18,7 +18,8 @@ How many times as fast as the fastest other library `NeighborIndex` is, build in
 
 ![The speed-up on each job, beside its target](search-speed.svg)
 
-A job is rows × columns; queries. The data is float32 and Gaussian, and k = 10, unless the job says otherwise.
+A job is rows × columns; queries. The data is float32 and Gaussian, and k = 10, unless the job says
+otherwise.
 
 {main}
 
@@ -35,14 +36,17 @@ The target for each is to be no slower than the fastest peer.
 That command wrote this page in one run, with {threads} threads on: {machine}, {vectors}.
 On a CPU without VNNI, expect about half the speed-up on the Euclidean scans.
 
-- Each time is the best of several warm runs of build plus query. The peers are {peers} and, where it is
-  installed, scikit-learn-intelex. Each is tried with its brute-force search and its tree, where it has them, and faiss
-  with and without BLAS. Those that a short trial shows to be far behind do not run in full.
-- The AVX2 rows hold Numba, faiss and OpenBLAS to AVX2. scikit-learn-intelex has no such switch, and is left out of them.
-- nearkin's neighbours and distances are checked against a plain float64 search, on up to 20 queries a job.
-  {exact} "Peer right" is the share of the true neighbours that the peer found on those queries.
-- "Auto / best" is the time of `algorithm="auto"` over that of the better of `"brute"` and `"kd_tree"`. Its target
-  is {choice_target}, and the highest here is {choice:.2f}.
+- Each time is the best of several warm runs of build plus query. The peers are {peers} and, where
+  it is installed, scikit-learn-intelex. Each is tried with its brute-force search and its tree,
+  where it has them, and faiss with and without BLAS. Those that a short trial shows to be far
+  behind do not run in full.
+- The AVX2 rows hold Numba, faiss and OpenBLAS to AVX2. scikit-learn-intelex has no such switch,
+  and is left out of them.
+- nearkin's neighbours and distances are checked against a plain float64 search, on up to 20
+  queries a job. {exact} "Peer right" is the share of the true neighbours that the peer found on
+  those queries.
+- "Auto / best" is the time of `algorithm="auto"` over that of the better of `"brute"` and
+  `"kd_tree"`. Its target is {choice_target}, and the highest here is {choice:.2f}.
 - Real tables have z-scored numbers and one 0/1 column for each category level.
 """
 
@@ -73,7 +77,7 @@ def speed_up(result: dict) -> float:
 
 def table(results: list[dict]) -> str:
     lines = [
-        "| Job | nearkin | Fastest peer | Its time | Speed-up | Target | Auto / best | Peer right |",
+        "| Job | nearkin | Fastest peer | Time | Speed-up | Target | Auto / best | Peer right |",
         "|---|--:|---|--:|--:|--:|--:|--:|",
     ]
     for result in results:
