@@ -1,6 +1,8 @@
 """Estimates the covariance that guides imputation, from rows with gaps."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ ROUNDS = 3
 
 def fit_guide(points: np.ndarray, is_category: np.ndarray) -> Guide | None:
     """None if the rows are too few, or the columns too many."""
-    terms: list[tuple[float, ...]] = []
+    terms: list[tuple[Any, ...]] = []
     for feature, values in enumerate(points.T):
         values = values[~np.isnan(values)]
         if not is_category[feature]:
@@ -24,7 +26,7 @@ def fit_guide(points: np.ndarray, is_category: np.ndarray) -> Guide | None:
             continue
         shares = np.bincount(values.astype(np.int64)) / len(values)
         levels = np.flatnonzero(shares >= RAREST_LEVEL)
-        spread = np.sqrt(
+        spread = math.sqrt(
             shares[levels] @ (1 - shares[levels])
         )  # so that the column's variance is 1
         terms += [(feature, level, shares[level], spread) for level in levels]
@@ -43,6 +45,5 @@ def fit_guide(points: np.ndarray, is_category: np.ndarray) -> Guide | None:
         guide = replace(guide, covariance=covariance)
         if not left or not gaps.any():
             break
-        del drafted
         drafted, unexplained = guide.draft(points), 1 / np.diag(guide.precision)
     return guide

@@ -1,0 +1,272 @@
+"""Prediction, search and the classic vote on a Dask cluster. Needs the `dask` extra.
+
+Models and shards are results of tasks, never scattered data, so the scheduler can build them again
+when a worker dies.
+"""
+
+import pickle
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.errors import InputError, import_extra
+from nearkin.estimators.base import Predictor
+from nearkin.estimators.classic import ClassicEstimator
+from nearkin.kernels.copying import drop_own_rows
+from nearkin.learn.shards import Plan
+from nearkin.limits import check_result_size
+from nearkin.model import shards
+from nearkin.model.poll import Poll
+from nearkin.model.space import Space
+from nearkin.model.training import Training
+from nearkin.search.arrays import as_rows
+from nearkin.search.index import NeighborIndex
+from nearkin.search.metrics import check_metric
+from nearkin.search.searcher import check_algorithm
+
+dask = import_extra("dask", "dask")
+da = import_extra("dask.array", "dask")
+dd = import_extra("dask.dataframe", "dask")
+cloudpickle = import_extra("cloudpickle", "dask")
+
+__all__ = ["ShardedIndex", "ShardedModel", "predict"]
+
+MERGED_CELLS = 1 << 22  # neighbours that one task merges
+FEWEST_QUERIES = 256  # in a batch
+
+Neighbors = tuple[np.ndarray, np.ndarray]
+
+
+def predict(model: Predictor, frame: Any, proba: bool = False) -> Any:
+    """A fitted estimator's predictions, lazily. Each worker gets the model once.
+
+    A Dask frame gives a series named "prediction", or with `proba` a frame with a column for each
+    class. A Dask array gives an array.
+    """
+    if not isinstance(model, Predictor):
+        raise InputError(f"The model must be a nearkin classifier or regressor, not {model!r}.")
+    schema, decision = model._model.schema, model._model.decision
+    if proba and not decision:
+        raise InputError("`proba` is for classifiers, and this model predicts numbers.")
+    frame, shared = _by_rows(frame, "table"), _shared(model)
+    if isinstance(frame, dd.DataFrame):
+        schema.encode(frame._meta)  # a missing column is an error now, and not hours later
+        meta = _predict_partition(frame._meta, model, proba)
+        return frame.map_partitions(_predict_partition, shared, proba, meta=meta)
+    meta = _predict_block(np.empty((0, frame.shape[1])), model, proba)
+    if proba:
+        chunks = frame.chunks[0], meta.shape[1:]
+        return frame.map_blocks(_predict_block, shared, proba, chunks=chunks, meta=meta)
+    return frame.map_blocks(_predict_block, shared, proba, drop_axis=1, meta=meta)
+
+
+def _predict_block(block: Any, model: Any, proba: bool) -> np.ndarray:
+    return model.predict_proba(block) if proba else model.predict(block)
+
+
+def _predict_partition(partition: pd.DataFrame, model: Any, proba: bool) -> Any:
+    outputs = _predict_block(partition, model, proba)
+    if proba:
+        return pd.DataFrame(outputs, partition.index, model.classes_)
+    dtype = "str" if outputs.dtype.kind in "OU" else outputs.dtype
+    return pd.Series(outputs, partition.index, dtype, "prediction")
+
+
+class ShardedIndex:
+    """A `NeighborIndex` over a Dask array, with each block of rows indexed on a worker."""
+
+    def __init__(
+        self,
+        points: Any,
+        metric: str = "euclidean",
+        p: float | None = None,
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        check_metric(metric, p)
+        check_algorithm(algorithm)
+        points = _by_rows(points, "points")
+        self._names = None
+        if isinstance(points, dd.DataFrame):
+            self._names = list(points) if all(isinstance(name, str) for name in points) else None
+        build = dask.delayed(_index_block)
+        blocks = dask.persist(
+            *(build(b, at, metric, p, algorithm, n_jobs) for at, b in enumerate(_blocks(points)))
+        )
+        sizes = np.array(dask.compute(*map(dask.delayed(len), blocks)))
+        if not sizes.any():
+            raise InputError("The points are empty.")
+        self._shards = [block for block, size in zip(blocks, sizes, strict=True) if size]
+        self._sizes = sizes[sizes > 0].tolist()
+
+    def __len__(self) -> int:
+        return sum(self._sizes)
+
+    def query(self, queries: Any = None, k: int = 1) -> Neighbors:
+        """What `NeighborIndex.query` would return, with rows numbered through all the blocks."""
+        own = queries is None
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
+        if k > len(self) - own:
+            raise InputError(f"k is {k:,}, but there are only {len(self) - own:,} rows to find.")
+        k = int(k)
+        width, step = k + own, _batch_size(k, len(self._shards))
+        if own:
+            check_result_size(len(self), width)
+            batches = [
+                dask.delayed(_stored_rows)(shard, start, step)
+                for shard, size in zip(self._shards, self._sizes, strict=True)
+                for start in range(0, size, step)
+            ]
+        else:
+            queries = as_rows(_computed(queries), "queries", self._names, None, own=False)
+            check_result_size(len(queries), width)
+            batches = _batches(queries, step)
+        firsts = np.cumsum([0, *self._sizes[:-1]]).tolist()
+        merged = [
+            dask.delayed(_merge)(
+                [
+                    dask.delayed(_search_block)(shard, first, batch, width)
+                    for shard, first in zip(self._shards, firsts, strict=True)
+                ],
+                width,
+            )
+            for batch in batches
+        ]
+        distances, rows = map(np.concatenate, zip(*dask.compute(*merged), strict=True))
+        if not own:
+            return distances, rows
+        drop_own_rows(distances, rows, len(self), k)
+        size = len(self) * k
+        return distances.ravel()[:size].reshape(-1, k), rows.ravel()[:size].reshape(-1, k)
+
+
+def _index_block(block: Any, position: int, *settings: Any) -> Any:
+    try:
+        return NeighborIndex(block, *settings) if len(block) else ()
+    except InputError as error:
+        raise InputError(f"In block {position}: {error}") from None
+
+
+def _stored_rows(index: NeighborIndex, start: int, size: int) -> np.ndarray:
+    return index.points[start : start + size]
+
+
+def _search_block(index: NeighborIndex, first: int, queries: np.ndarray, k: int) -> Neighbors:
+    distances, rows = index.query(queries, min(k, len(index)))
+    return distances, rows + first
+
+
+def _merge(found: list[Neighbors], k: int) -> Neighbors:
+    distances, rows = map(np.hstack, zip(*found, strict=True))
+    best = np.argsort(distances, axis=1, kind="stable")[:, :k]  # so equal distances go by row
+    return np.take_along_axis(distances, best, 1), np.take_along_axis(rows, best, 1)
+
+
+class ShardedModel:
+    """A classic estimator's vote among the rows of a Dask frame or array, which stay on workers.
+
+    `model` was fitted on a sample. Its scales, metric, weights, k and costs are kept, and the rows
+    of X take the place of its own. They may hold levels and classes that the sample lacked.
+    """
+
+    def __init__(self, model: ClassicEstimator, X: Any, y: Any, sample_weight: Any = None) -> None:
+        if not isinstance(model, ClassicEstimator):
+            raise InputError(f"The model must be a KNNClassifier or KNNRegressor, not {model!r}.")
+        fitted, scale = model._model, model.get_params()["scale"]
+        plan = Plan(
+            fitted.schema, model._classic, scale, fitted.engine, model._task(), fitted.decision
+        )
+        sample = _shared(plan)
+        parts = _aligned(_by_rows(X, "table"), y, sample_weight)
+        surveys = dask.compute(*(sample.survey(*part) for part in parts))
+        parts = [part for part, survey in zip(parts, surveys, strict=True) if survey]
+        self._plan = plan.widened([survey for survey in surveys if survey])
+        if self._plan.decision:
+            self.classes_ = self._plan.decision.classes
+        shared = _shared(self._plan)
+        built = dask.persist(*(shared.shard(*part) for part in parts))
+        votes = dask.compute(*map(dask.delayed(bool), built))
+        self._shards = [shard for shard, has_voters in zip(built, votes, strict=True) if has_voters]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The classes or values of a table that fits in this process's memory."""
+        poll = self._poll(X)
+        if self._plan.decision:
+            return self._plan.decision.choose(poll.outputs, poll.nearest)
+        return poll.outputs[:, 0]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        if not self._plan.decision:
+            raise InputError("Probabilities are for classifiers, and this model predicts numbers.")
+        return self._poll(X).outputs
+
+    def _poll(self, X: Any) -> Poll:
+        cells, vote = self._plan.schema.encode(_computed(X)), self._plan.classic.vote
+        classes = len(self._plan.decision.classes) if self._plan.decision else 0
+        check_result_size(len(cells), classes)
+        if not len(cells):
+            return Poll.empty(0, classes or 1)
+        polls = [
+            dask.delayed(shards.count)(
+                [dask.delayed(_nominate)(shard, batch, vote.k) for shard in self._shards],
+                dask.delayed(vote, traverse=False),
+                classes,
+            )
+            for batch in _batches(cells, _batch_size(vote.k, len(self._shards)))
+        ]
+        return Poll(*map(np.concatenate, zip(*dask.compute(*polls), strict=True)))
+
+
+def _nominate(shard: tuple[Space, Training], cells: np.ndarray, k: int) -> shards.Nominees:
+    return shards.nominate(*shard, cells, k)
+
+
+def _shared(value: Any) -> Any:
+    """One task whose result is the value as it is now."""
+    return dask.delayed(pickle.loads)(cloudpickle.dumps(value))
+
+
+def _by_rows(table: Any, what: str) -> Any:
+    if isinstance(table, dd.DataFrame):
+        return table
+    if not isinstance(table, da.Array) or table.ndim != 2:
+        raise InputError(f"The {what} must be a Dask frame or a Dask array of rows and columns.")
+    return table.rechunk({1: -1})
+
+
+def _blocks(collection: Any) -> list[Any]:
+    blocks = collection.to_delayed()
+    return blocks if isinstance(blocks, list) else blocks.ravel().tolist()
+
+
+def _aligned(X: Any, y: Any, weights: Any) -> list[tuple[Any, Any, Any]]:
+    """Each block of X with its targets and weights."""
+    columns = {"y": y} if weights is None else {"y": y, "sample_weight": weights}
+    for name, column in columns.items():
+        if not isinstance(column, da.Array | dd.Series) or column.ndim != 1:
+            raise InputError(f"{name} must be a Dask series, or a Dask array of one dimension.")
+        if isinstance(column, da.Array) and isinstance(X, da.Array) and column.size == X.shape[0]:
+            columns[name] = column = column.rechunk(X.chunks[:1])
+        if column.npartitions != X.npartitions:
+            raise InputError(f"{name} must have the same rows and partitions as the table.")
+    # Both passes read them, so they are worked out once.
+    blocks = [dask.persist(*_blocks(part)) for part in (X, *columns.values())]
+    return list(
+        zip(*blocks[:2], [None] * len(blocks[0]) if weights is None else blocks[2], strict=True)
+    )
+
+
+def _computed(table: Any) -> Any:
+    return table.compute() if dask.is_dask_collection(table) else table
+
+
+def _batch_size(k: int, shard_count: int) -> int:
+    return max(FEWEST_QUERIES, MERGED_CELLS // (k * shard_count))
+
+
+def _batches(rows: np.ndarray, step: int) -> list[Any]:
+    starts = range(0, max(len(rows), 1), step)
+    return [dask.delayed(rows[start : start + step], traverse=False) for start in starts]

@@ -1,0 +1,168 @@
+import os
+import subprocess
+import sys
+import uuid
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nearkin.dask
+from nearkin import InputError, KNNClassifier, KNNRegressor, NeighborIndex
+from nearkin.dask import ShardedIndex, ShardedModel, predict
+
+
+@pytest.fixture
+def mixed(rng):
+    frame = pd.DataFrame(rng.integers(0, 4, (400, 2)).astype(float), columns=["a", "b"])
+    frame["kind"] = rng.choice(["p", "q", None], 400)
+    labels = pd.Series(np.where(frame["a"] + rng.normal(size=400) > 1.5, "high", "low"))
+    frame.loc[200::7, "kind"], frame.loc[300::9, "kind"], labels[350::3] = "new", "newer", "late"
+    return frame, labels
+
+
+@pytest.mark.parametrize("proba", [False, True])
+def test_predictions_of_frames_and_arrays(mixed, proba):
+    frame, labels = mixed
+    model = KNNClassifier().fit(frame, labels)
+    call = model.predict_proba if proba else model.predict
+    lazy = dd.from_pandas(frame[["kind", "b", "a"]].assign(row=frame.index), npartitions=4)
+    result = predict(model, lazy[lazy["row"] >= 150], proba).compute()  # one partition is empty
+    assert_array_equal(result, call(frame[150:]))
+    assert_array_equal(result.index, frame.index[150:])
+
+    X = frame[["a", "b"]].to_numpy()
+    model.fit(X, labels)
+    lazy, expected = predict(model, da.from_array(X, (150, 1)), proba), call(X)
+    model.fit(X, labels[::-1])
+    assert lazy.shape == expected.shape
+    assert_array_equal(lazy.compute(), expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "cosine"])
+@pytest.mark.parametrize("k", [1, 12, 299])
+def test_a_sharded_index_equals_one_index(rng, monkeypatch, metric, k):
+    monkeypatch.setattr(nearkin.dask, "MERGED_CELLS", 0)
+    monkeypatch.setattr(nearkin.dask, "FEWEST_QUERIES", 70)
+    points, queries = rng.integers(0, 4, (300, 3)), rng.integers(0, 5, (100, 3))
+    sharded = ShardedIndex(da.from_array(points, ((140, 0, 3, 157), (2, 1))), metric)
+    for asked in queries, None, queries[:0]:
+        assert_array_equal(sharded.query(asked, k), NeighborIndex(points, metric).query(asked, k))
+
+
+def test_an_index_of_a_frame_matches_columns_by_name(mixed):
+    frame = mixed[0][["a", "b"]]
+    sharded = ShardedIndex(dd.from_pandas(frame, npartitions=3))
+    assert_array_equal(sharded.query(frame[["b", "a"]], 3), NeighborIndex(frame).query(frame, 3))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNNClassifier(cost={("high", "low"): 3}),
+        KNNClassifier(2, weights="uniform", metric="gower"),
+        KNNClassifier(90, weights="triangular", class_weight={"low": 2}),
+        KNNRegressor(weights="distance_squared"),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("jitter", [0, 0.3])
+def test_a_sharded_vote_equals_one_machine_with_all_rows(rng, mixed, model, jitter):
+    frame, y = mixed
+    frame["asleep"] = np.where(frame.index < 250, 5, rng.integers(0, 9, 400))
+    frame["a"] += jitter * rng.normal(size=400)
+    y = y if isinstance(model, KNNClassifier) else frame["a"] + rng.normal(size=400)
+    weights = pd.Series(rng.integers(1, 4, 400)).mask(frame.index.isin(range(160, 240)), 0)
+    model.fit(frame[:100], y[:100], weights[:100])
+    sharded = ShardedModel(model, *(dd.from_pandas(part, 5) for part in (frame, y, weights)))
+    model.partial_fit(frame[100:], y[100:], sample_weight=weights[100:])
+    if isinstance(model, KNNClassifier):
+        assert_allclose(sharded.predict_proba(frame), model.predict_proba(frame), atol=1e-12)
+        assert_array_equal(sharded.predict(frame), model.predict(frame))
+    else:
+        assert_allclose(sharded.predict(frame), model.predict(frame))
+
+
+def test_balanced_classes_count_every_shard(rng):
+    X, y = rng.integers(0, 5, (300, 2)), np.arange(300) % 100 > np.arange(300) // 4
+    model = KNNClassifier(7, q=0.9, scale=None, class_weight="balanced").fit(X[::9], y[::9])
+    sharded = ShardedModel(model, da.from_array(X, 70), da.from_array(y, 200))
+    assert_allclose(sharded.predict_proba(X), model.fit(X, y).predict_proba(X))
+
+
+def test_bad_input_is_named(mixed):
+    frame, labels = mixed
+    model, lazy = KNNClassifier().fit(frame, labels), dd.from_pandas(frame, 3)
+    with pytest.raises(InputError, match="Dask frame"):
+        predict(model, frame)
+    with pytest.raises(InputError, match="'kind'"):
+        predict(model, lazy[["a", "b"]])
+    with pytest.raises(InputError, match="same rows and partitions"):
+        ShardedModel(model, lazy, dd.from_pandas(labels, 2))
+    with pytest.raises(InputError, match=r"block 1.*row 0"):
+        ShardedIndex(da.from_array(np.array([[1], [np.nan]]), 1))
+    with pytest.raises(InputError, match="only 3 rows"):
+        ShardedIndex(da.ones((4, 2), chunks=2)).query(k=4)
+
+
+def test_an_absent_extra_says_how_to_install_it():
+    code = "import sys; sys.modules['dask'] = None; import nearkin.dask"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert 'pip install ".[dask]"' in result.stderr
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as c,
+    ):
+        yield c
+
+
+def test_each_worker_gets_the_model_once(client, rng):
+    class Stamped(KNNRegressor):
+        def __setstate__(self, state):
+            super().__setstate__(state | {"stamp": uuid.uuid4().int % 2**40})
+
+        def predict(self, X):
+            return np.full(len(X), getattr(self, "stamp", 0))
+
+    X = rng.normal(size=(60, 2))
+    model = Stamped(3, q=1).fit(X, X[:, 0])
+    for table in da.from_array(X, (3, 2)), dd.from_pandas(pd.DataFrame(X), 20):
+        assert 0 < len(np.unique(predict(model, table).compute())) <= 2
+
+
+def test_results_survive_a_worker_that_dies_midway(client, rng, tmp_path):
+    X, queries = rng.integers(0, 9, (2000, 3)).astype(float), rng.normal(4, 2, (600, 3)).round()
+    y, fuse = X[:, 0] + rng.normal(size=2000), tmp_path / "fuse"
+
+    def die_once(value):
+        try:
+            fuse.unlink()
+        except FileNotFoundError:
+            return value
+        os._exit(1)
+
+    def weights(distances):
+        return die_once(1 / (1 + distances))
+
+    model = KNNRegressor(9, weights=weights, scale=None).fit(X, y)
+    expected, neighbors = model.predict(queries), NeighborIndex(X).query(queries, 5)
+    rows = da.from_array(X, (300, 3))
+    index, sharded = ShardedIndex(rows), ShardedModel(model, rows, da.from_array(y, 300))
+    jobs = [
+        (lambda: predict(model, da.from_array(queries, (50, 3))).compute(), expected),
+        (lambda: sharded.predict(queries), expected),
+        (lambda: index.query(da.from_array(queries).map_blocks(die_once, meta=X), 5), neighbors),
+    ]
+    for job, right in jobs:
+        fuse.touch()
+        assert_allclose(job(), right, rtol=1e-12)
+        assert not fuse.exists()
