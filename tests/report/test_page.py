@@ -103,6 +103,16 @@ def test_the_page_in_a_browser(tmp_path, case):
     assert (f"{result['error']:.1%}" if classes else f"{result['rmse']:.4g}") in page["text"]
 
 
+@pytest.mark.parametrize("method", ["classic", "auto"])
+def test_the_strongest_features_are_those_that_predict(tmp_path, method):
+    write_report(
+        tmp_path, loans()[["noise", "home", "income", "debt", "margin"]], ["--method", method]
+    )
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    names = re.findall(">(noise|home|income|debt)</text>", page)
+    assert set(names[:2]) == set(names[4:]) == {"income", "debt"}  # the bars, then the axes
+
+
 def test_the_page_is_offline_and_leads_with_the_worst_mistake(tmp_path):
     table = loans().drop(columns="risk")
     table.loc[3, "margin"], table.loc[76, "margin"] = None, 999.5

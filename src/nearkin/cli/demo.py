@@ -5,8 +5,12 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
+import pandas as pd
+from sklearn.datasets import load_breast_cancer
+
 from nearkin.cli import terminal
 from nearkin.errors import InputError
+from nearkin.report.text import percent
 
 NEW_ROWS = [13, 19, 40, 49, 99]  # set aside as the patients to predict
 
@@ -36,9 +40,17 @@ def tour(run: Callable[[list[str]], object], output: str | None, as_json: bool) 
         terminal.show(f"{number}. {title}", "bold magenta")
         terminal.show(f"$ nearkin {shlex.join(command)}", "cyan")
         run(command)
+        if predictions in command:
+            _show_predictions(predictions)
     terminal.show()
     terminal.show(f"Open the report: {Path(report).resolve().as_uri()}", "bold")
     terminal.show("Then try a table of your own: nearkin evaluate DATA --target COL")
+
+
+def _show_predictions(path: str) -> None:
+    table = pd.read_csv(path)[["prediction", "probability_malignant"]]
+    lines = ([str(row + 1), label, percent(share)] for row, label, share in table.itertuples())
+    terminal.show_table(["Row", *table], lines, left=(0, 1))
 
 
 def _empty_folder(output: str | None) -> Path:
@@ -55,8 +67,6 @@ def _empty_folder(output: str | None) -> Path:
 
 
 def _write_tables(known: str, new: str) -> None:
-    from sklearn.datasets import load_breast_cancer
-
     tumours = load_breast_cancer(as_frame=True)
     table = tumours.data.assign(diagnosis=tumours.target_names[tumours.target])
     table.drop(index=NEW_ROWS).to_csv(known, index=False)

@@ -13,6 +13,7 @@ from nearkin.report.cases import Case
 MISTAKES, NEIGHBORS = 5, 4
 COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 SHUFFLED_QUERIES = 40_000  # over all folds and columns
+MOST_SHUFFLED_COLUMNS = 200
 COVERED_ROWS = 5_000  # of a fold
 
 
@@ -72,8 +73,8 @@ class Findings:
     def _add_importances(self, model: Model, held: HeldOut) -> None:
         weights = model.importances()
         if not self._importances:
-            # Where all columns weigh the same, the weights tell nothing.
-            self.shuffled = model.is_classic and np.ptp(weights[weights > 0]) == 0
+            # Weights say less: a classic model's are all equal, however useless a column is.
+            self.shuffled = len(weights) <= MOST_SHUFFLED_COLUMNS
         if self.shuffled:
             size = max(SHUFFLED_QUERIES // (self.folds * len(weights)), 10)
             weights = _harm_of_shuffling(model, held, size)

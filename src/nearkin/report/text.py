@@ -42,6 +42,8 @@ def figure(value: float, digits: int = 3) -> str:
 def percent(share: float) -> str:
     if not math.isfinite(share):
         return "–"
+    if 0.9995 <= share < 1 - 1e-12:
+        return ">99.9%"
     return f"{figure(100 * share, 2)}%" if 0 < abs(share) < 0.001 else f"{share:.1%}"
 
 
