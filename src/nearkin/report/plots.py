@@ -15,7 +15,6 @@ from nearkin.errors import InputError
 from nearkin.learn import scores
 from nearkin.report import canvas
 from nearkin.report.canvas import BLUE, GREY, ORANGE, label
-from nearkin.report.text import figure
 
 MOST_CLASSES = 30
 MOST_POINTS = 5_000
@@ -129,7 +128,7 @@ def loo_map(results: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.minorticks_off()
     marks = norm.inverse(np.linspace(0, 1, 4)).tolist()
     canvas.colour_bar(ax, mesh, "Leave-one-out score").set_ticks(
-        marks, labels=[figure(mark) for mark in marks]
+        marks, labels=[f"{mark:.3g}" for mark in marks]
     )
     return ax
 
