@@ -91,6 +91,12 @@ def call(site: Site, address: Any, *values: Any) -> Any:
 
 
 @primitive(lambda _: types.int64)
+def opaque(site: Site, value: Any) -> Any:
+    """The same integer, at no cost, but the optimiser cannot tell that it is."""
+    return site.builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", [value], True)
+
+
+@primitive(lambda _: types.int64)
 def lowest_bit(site: Site, bits: Any) -> Any:
     """The position of the lowest bit that is set."""
     return site.builder.cttz(bits, BIT(0))

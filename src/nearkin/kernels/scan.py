@@ -204,7 +204,7 @@ def _refine(
         waiting = keep_within(scores, places, 0, left, group.limits[member])
         if not final and held >= rank and 2 * waiting < group.room:
             break
-        wanted = 4 * wanted + LANES
+        wanted = 2 * wanted + LANES
     group.waiting[member], group.held[member] = waiting, held
 
 

@@ -12,6 +12,7 @@ from nearkin.kernels.compile import Plugin, inline
 from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, accumulate
 from nearkin.kernels.grid import EIGHT, PANEL, Grid
 from nearkin.kernels.instructions import add_byte_products, add_pair_products, byte_maximum
+from nearkin.kernels.primitives import opaque
 from nearkin.kernels.spans import Ints, part
 from nearkin.kernels.target import REGISTER_BYTES
 from nearkin.kernels.vectors import (
@@ -79,8 +80,14 @@ def _sweep(
     logged = 0
     for panel in range(first, last):
         words = part(panels.words, panel * grid.words * PANEL, grid.words * PANEL)
-        base = load(panels.bases, panel * PANEL, PANEL)
-        sums = base, base, base, base, base, base
+        sums = (
+            _start(panels, panel),
+            _start(panels, panel),
+            _start(panels, panel),
+            _start(panels, panel),
+            _start(panels, panel),
+            _start(panels, panel),
+        )
         for w in range(grid.number_words):
             sums = _step_all(form, _NUMBERS, sums, load(words, w * PANEL, PANEL), tile, w, 0)
         for w in range(grid.number_words, grid.number_words + len(panels.penalties)):
@@ -95,6 +102,12 @@ def _sweep(
             logged = _record(form, grid, sums[4], words, tile, limits, log, logged, tag + 4)
             logged = _record(form, grid, sums[5], words, tile, limits, log, logged, tag + 5)
     return logged
+
+
+@inline
+def _start(panels: Panels, panel: int) -> Any:
+    # If LLVM sees that the sums start out equal, it copies them between registers at every step.
+    return load(panels.bases, opaque(panel * PANEL), PANEL)
 
 
 @inline
