@@ -73,31 +73,31 @@ def measure_time(data):
     show("Second `demo`", run("demo", **nothing_cached), "–")
 
 
-def measure_memory():
+def measure_memory(method, fewer):
     header, body = Path("block.csv").read_bytes().split(b"\n", 1)
-    peaks = {}
-    for method in "auto", "classic":
-        run(f"fit train.csv --target y --method {method} -o {method}.nkn")
-        run(f"predict {method}.nkn block.csv")  # compiling would count as memory
-    print("| Method | Rows | Time | Peak memory | Ratio |\n|---|---|---|---|---|")
-    for rows in 1_000_000, 10_000_000:
+    run(f"fit train.csv --target y --method {method}")
+    run("predict train.nkn block.csv")  # compiling would count as memory
+    peaks = []
+    print("| Method | Rows | Processor time | Peak memory | Ratio |\n|---|---|---|---|---|")
+    for rows in fewer, 10 * fewer:
         with Path("many.csv").open("wb") as file:
             file.writelines([header + b"\n", *[body] * (rows // BLOCK)])
-        for method in "auto", "classic":
-            seconds, _, peak = run(f"predict {method}.nkn many.csv --proba")
-            ratio = peak / peaks.setdefault(method, peak)
-            print(f"| {method} | {rows:,} | {seconds:.1f} s | {peak:.0f} MB | {ratio:.2f} |")
+        _, seconds, peak = run("predict train.nkn many.csv --proba")
+        peaks.append(peak)
+        print(f"| {method} | {rows:,} | {seconds:.1f} s | {peak:.0f} MB | {peak / peaks[0]:.2f} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--memory", action="store_true", help="needs 600 MB of disk")
-    memory = parser.parse_args().memory
+    parser.add_argument("--method", default="auto", help="of the model for --memory")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="the smaller size for --memory")
+    arguments = parser.parse_args()
     data = Path(os.environ["NEARKIN_DATA"]).resolve() if "NEARKIN_DATA" in os.environ else None
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         subprocess.run([sys.executable, "-c", MAKE_BLOCK], check=True)
-        measure_memory() if memory else measure_time(data)
+        measure_memory(arguments.method, arguments.rows) if arguments.memory else measure_time(data)
     print(f"\nLoad average: {os.getloadavg()[0]:.1f}, on {os.cpu_count()} cores")

@@ -58,7 +58,7 @@ def test_the_table_shows_the_figures_of_the_json():
     assert shown[-1].split()[-2:] == list(map(str, result["confusion"][1]))
 
 
-@pytest.mark.parametrize("name", ["patient_id", "c"])
+@pytest.mark.parametrize("name", ["Patient", "c"])
 def test_visits_of_one_patient_flatter_the_score_until_they_are_grouped(rng, name):
     patient = np.repeat(rng.permutation(80), 5)
     visits = pd.DataFrame(rng.normal(size=(80, 4))[patient] + rng.normal(0, 0.02, (400, 4)))

@@ -9,7 +9,7 @@ import pandas as pd
 from nearkin.cli import flags, parameters, terminal
 from nearkin.cli.recipe import Recipe
 from nearkin.errors import InputError
-from nearkin.files.identifiers import is_id_name
+from nearkin.files.identifiers import names_someone
 from nearkin.files.labels import fold_name, listed, quoted
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.learn import leaks
@@ -96,7 +96,7 @@ class Study:
         }
 
     def note_suspect_columns(self) -> None:
-        repeated = leaks.repeated_identifiers(self.examples, is_id_name)
+        repeated = leaks.repeated_identifiers(self.examples, names_someone)
         if repeated and not self.group:
             terminal.note(
                 f"{listed(repeated)} looks like a repeated identifier. If new rows will be about "

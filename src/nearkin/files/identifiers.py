@@ -7,6 +7,13 @@ from numpy.typing import NDArray
 
 _ROW_NAME = re.compile(r"(unnamed: 0|index|idx|row(.?(names?|num(ber)?))?|n[or]\.?|#|№|__index.*)")
 _ID_WORDS = {"id", "uuid", "guid", "identifier", "key", "nr", "rowid", "userid"}
+_PERSON_WORDS = _ID_WORDS - {"key", "nr"} | {
+    "patient",
+    "subject",
+    "participant",
+    "customer",
+    "user",
+}
 _CODE_WORDS = {"number", "no", "num", "code", "serial"}
 # Measurements that are often taken at 1, 2, 3, ...
 _STEP_WORDS = {"x", "t", "time", "hour", "day", "week", "month", "year", "age", "dose", "depth"}
@@ -18,9 +25,14 @@ def _last_word(name: str) -> str:
     return (_WORD.findall(name) or [""])[-1].lower()
 
 
-def is_id_name(name: str) -> bool:
+def _is_id_name(name: str) -> bool:
     is_first = name.lower().startswith(("id_", "id ", "id."))
     return is_first or _last_word(name) in _ID_WORDS or bool(_ROW_NAME.fullmatch(name.lower()))
+
+
+def names_someone(name: str) -> bool:
+    """Whether a column of this name, should its values repeat, says whom each row is about."""
+    return _last_word(name) in _PERSON_WORDS or name.lower().startswith(("id_", "id ", "id."))
 
 
 def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: int) -> str:
@@ -28,7 +40,7 @@ def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: 
 
     `unnamed` is for a first column under a blank header cell, as pandas and R save their index.
     """
-    named, coded = unnamed or is_id_name(name), _last_word(name) in _CODE_WORDS
+    named, coded = unnamed or _is_id_name(name), _last_word(name) in _CODE_WORDS
     counts = len(values) > 2 and values[0] in (0, 1) and values[-1] == values[0] + len(values) - 1
     if not (named or coded or counts):
         return ""
@@ -48,7 +60,7 @@ def among_labels(labels: list[str], cells: int, name: str) -> str:
     """Why a column of text is no feature, or "". It holds these labels in this many cells."""
     distinct = len(labels) / cells
     if cells < _ENOUGH_ROWS:
-        return "identifiers" if distinct == 1 and cells > 2 and is_id_name(name) else ""
+        return "identifiers" if distinct == 1 and cells > 2 and _is_id_name(name) else ""
     words = np.mean([len(label.split()) for label in labels[:1000]])
     if words >= 2.5 and distinct > (0.5 if cells >= 50 else 0.9):
         return "free text"

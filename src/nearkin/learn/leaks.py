@@ -31,11 +31,12 @@ def giveaways(examples: Examples) -> list[str]:
     if examples.classify and len(truth) - np.bincount(truth).max() < ENOUGH_ROWS / 2:
         return []  # a handful of rare rows can lie side by side by luck
 
+    # Each class has to end somewhere, however well a column sorts them.
+    borders = len(np.unique(truth)) - 1 if examples.classify else 0
+    free = len(truth) - 1 - borders
+
     def tells(values: pd.Series) -> bool:
-        ordered = truth[np.argsort(_ranks(values), kind="stable")]
-        # Each class has to end somewhere, however well the column sorts them.
-        borders = len(np.unique(truth)) - 1 if examples.classify else 0
-        free = len(truth) - 1 - borders
+        ordered = truth[np.argsort(_sort_keys(values), kind="stable")]
         excess = _disagreements(ordered, examples.classify).sum() - borders
         return free >= len(truth) / 2 and excess < GIVEN_AWAY * chance * free
 
@@ -44,11 +45,10 @@ def giveaways(examples: Examples) -> list[str]:
 
 def repeated_identifiers(examples: Examples, is_id_name: Callable[[str], bool]) -> list[str]:
     """The columns that seem to name who or what a row is about, each name in several rows."""
-    rows = np.random.default_rng(0).permutation(len(examples))
 
     def identifies(name: str, values: pd.Series) -> bool:
         is_number = values.dtype.kind in "fiu"
-        if values.dtype.kind == "M" or (is_number and (values % 1 > 0).any()):
+        if values.dtype.kind == "M" or (is_number and _has_fractions(values.to_numpy())):
             return False
         counts = values.value_counts().to_numpy()
         counts = counts[counts > 0]
@@ -60,24 +60,33 @@ def repeated_identifiers(examples: Examples, is_id_name: Callable[[str], bool]) 
             return False
         if not is_number and len(counts) >= counts.sum() / 25:
             return True
+        if len(counts) >= 50 and counts.std() < 0.1 * counts.mean() ** 0.5:
+            return True  # far more even than chance would make them
         # A measurement predicts by its size, and an identifier only by being the same.
-        ranks = _ranks(values)
-        order = rows[np.argsort(ranks[rows], kind="stable")]
-        same = np.diff(ranks[order]) == 0
+        keys = _sort_keys(values)
+        # A sample of whole values, as one of rows would hold few repeats.
+        rows = np.flatnonzero(pd.util.hash_array(keys) % (len(keys) // LOOKED_AT + 1) == 0)
+        rows = np.random.default_rng(0).permutation(rows)
+        order = rows[np.argsort(keys[rows], kind="stable")]
+        same = np.diff(keys[order]) == 0
+        if same.sum() < 50 or (~same).sum() < MANY_VALUES - 1:
+            return False
         differ = _disagreements(examples.truth[order], examples.classify)
-        is_regular = len(counts) >= 50 and counts.std() < 0.1 * counts.mean() ** 0.5
-        is_telling = differ[~same].mean() > 0.5 * differ.mean() > 0 and (
-            differ[same].mean() < 0.25 * differ[~same].mean()
-        )
-        return is_regular or (is_telling and same.sum() >= 50)
+        chance = _disagreements(examples.truth[rows], examples.classify).mean()
+        between = differ[~same].mean()
+        return between > 0.25 * chance and differ[same].mean() < 0.25 * between
 
     return [name for name, values in examples.features.items() if identifies(name, values)]
 
 
-def _ranks(values: pd.Series) -> np.ndarray:
+def _has_fractions(values: np.ndarray) -> bool:
+    return any((np.floor(part) < part).any() for part in (values[:100], values))
+
+
+def _sort_keys(values: pd.Series) -> np.ndarray:
     """Numbers and dates in their order, and labels in an order that means nothing."""
     if values.dtype.kind in "fiuM":
-        return pd.factorize(values, sort=True)[0]
+        return values.to_numpy()
     codes, labels = pd.factorize(values)
     return np.random.default_rng(0).permutation(len(labels) + 1)[codes]
 
