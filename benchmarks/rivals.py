@@ -15,7 +15,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from tables import Table
 
+from nearkin import AutoKNNClassifier, AutoKNNRegressor
+
 THREADS = 2
+
+
+def relative(error: float, other: float) -> float:
+    """The offset keeps tables that are almost solved from swinging the mean."""
+    return (error + 0.01) / (other + 0.01)
+
+
+def geometric_mean(ratios: Any) -> float:
+    return float(np.exp(np.mean(np.log(list(ratios)))))
+
+
+def auto(table: Table) -> Any:
+    return (AutoKNNClassifier if table.classify else AutoKNNRegressor)(n_jobs=THREADS)
 
 
 def one_hot(numbers: Any) -> Any:

@@ -11,10 +11,10 @@ from sklearn.utils import Tags
 
 from nearkin.errors import InputError
 from nearkin.files.models import SavedModel
-from nearkin.model.tuning import Tuning
 from nearkin.learn.problem import Problem, Task
 from nearkin.model.model import Model
 from nearkin.model.poll import Poll
+from nearkin.model.tuning import Tuning
 from nearkin.schema.schema import Schema
 from nearkin.storage.atomic import StrPath
 

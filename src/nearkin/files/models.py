@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nearkin.errors import InputError, ModelFileError
-from nearkin.model.tuning import Tuning
 from nearkin.model.model import Model
+from nearkin.model.tuning import Tuning
 from nearkin.storage.archive import read_archive, write_archive
 from nearkin.storage.atomic import StrPath
 from nearkin.storage.records import from_state, require, to_state

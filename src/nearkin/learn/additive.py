@@ -17,6 +17,7 @@ MOST_COEFFICIENTS = 600  # columns get fewer ramps to stay near this
 MOST_RAMPS = 8
 MOST_AXES = 8
 RAMP_PRIOR = 0.5
+LONE_EVIDENCE, JOINT_EVIDENCE = 9.0, 6.0  # squared z-scores that noise seldom reaches
 LEVEL_PENALTIES = (np.inf, *2.0 ** np.arange(7, -3, -1))  # the first of equals adds nothing
 
 
@@ -26,6 +27,7 @@ class Additive:
     drift: np.ndarray  # (queries, shapes, axes): what a query's own group adds to its curves
     spreads: np.ndarray  # of each curve
     spread: float  # of their sum
+    idle: np.ndarray  # columns that show nothing, alone or beside the others
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,10 @@ def fit_additive(study: Study, whole: Study, knots: Knots, shapes: list[Shape]) 
     _add_level_effects(tables, drifts, whole, knots, shapes, axes)
     spreads = [shape.spread(table) for shape, table in zip(shapes, tables, strict=True)]
     variances = _sum_of(tables, knots, shapes)(study.query_cells).var(axis=0)
-    return Additive(tables, drifts, np.array(spreads), float(np.sqrt(variances.sum())))
+    alone = np.maximum.reduceat(ridge.lone_evidence(), firsts)
+    beside = np.square(spreads) * len(design) / ridge.noise(coefficients)
+    idle = (alone < 1 + LONE_EVIDENCE / len(axes) ** 0.5) & (beside < JOINT_EVIDENCE)
+    return Additive(tables, drifts, np.array(spreads), float(np.sqrt(variances.sum())), idle)
 
 
 def _sum_of(tables: list[np.ndarray], knots: Knots, shapes: list[Shape]) -> Curves:

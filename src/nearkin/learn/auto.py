@@ -24,6 +24,8 @@ from nearkin.schema.schema import Schema
 from nearkin.search.threads import run_chunks
 
 VIEW_NANOSECONDS = 1e7
+# Added to a view's error. A few mistaken rows can double a good classifier's error by chance.
+CLASS_ERROR_FLOOR, VALUE_ERROR_FLOOR = 0.1, 1e-4
 
 
 def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
@@ -38,9 +40,10 @@ def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
     with single_threaded_blas():
         study, whole = Study.of(training, seed, engine.n_jobs)
         blend, poll, spaces = _fit_blend(schema, study, whole)
+        whole = whole.thinned()
         outputs = whole.uncalibrated.clipped(poll.outputs)
         if is_doubtful(whole, outputs, max(view.curves.features for view in blend.views)):
-            outputs = held_out_outputs(study, fit_predict)
+            outputs = held_out_outputs(study, fit_predict)[: len(outputs)]
         calibration = calibrate(whole, outputs)
         poll = poll._replace(outputs=calibration(outputs))
         blend = replace(blend, calibration=calibration, twin_trust=twin_trust(whole, poll.outputs))
@@ -55,6 +58,7 @@ def _fit_blend(schema: Schema, study: Study, whole: Study) -> tuple[Blend, Poll,
     """The uncalibrated blend, its poll of the left-out rows, and its spaces if they are small."""
     knots, shapes = shapes_of(schema, study.training)
     additive = fit_additive(study, whole, knots, shapes)
+    whole = whole.thinned()
     small = len(whole.sites) <= POOL_ROWS
     fitted: dict[int, Fitted] = {}
 
@@ -67,11 +71,19 @@ def _fit_blend(schema: Schema, study: Study, whole: Study) -> tuple[Blend, Poll,
         run_chunks(work, len(RECIPES), VIEW_NANOSECONDS, study.n_jobs)
     else:  # one view in memory at a time, its searches on all threads
         work(0, len(RECIPES))
-    views, polls, shares, spaces = map(
-        list, zip(*map(fitted.get, range(len(RECIPES))), strict=True)
+    fits = [fitted[at] for at in range(len(RECIPES))]
+    # Near equal, unless a view is far worse: fitted shares would chase the noise.
+    floor = CLASS_ERROR_FLOOR if whole.training.classes else VALUE_ERROR_FLOOR
+    trust = np.array([fit.error + floor for fit in fits]) ** -2
+    shares = trust / trust.sum()
+    views = [replace(fit.view, share=float(share)) for fit, share in zip(fits, shares, strict=True)]
+    column_shares = shares @ [fit.column_shares for fit in fits]
+    blend = Blend(views, whole.uncalibrated, whole.unit_mass, 1.0, column_shares)
+    return (
+        blend,
+        mean_poll(views, [fit.poll for fit in fits]),
+        [fit.space for fit in fits if fit.space],
     )
-    blend = Blend(views, whole.uncalibrated, whole.unit_mass, 1.0, np.mean(shares, axis=0))
-    return blend, mean_poll(views, polls), spaces if small else []
 
 
 def _fit_lone_row(problem: Problem, engine: Engine) -> Model:

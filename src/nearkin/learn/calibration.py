@@ -35,7 +35,7 @@ def calibrate(study: Study, outputs: np.ndarray) -> Calibration:
             sums = np.exp(sharpen * logs) @ np.ones(logs.shape[1], np.float32)
             losses[i, j] = study.importance @ np.log(sums) - sharpen * own_logs
     losses += SHARPENING_DOUBT * np.log(SHARPENINGS) ** 2
-    i, j = np.unravel_index(losses.argmin(), losses.shape)
+    i, j = divmod(int(losses.argmin()), len(SHARPENINGS))
     return replace(plain, shrink=float(SHRINKS[i]), sharpen=SHARPENINGS[j])
 
 

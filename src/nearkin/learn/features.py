@@ -36,6 +36,7 @@ class Features:
     knots: Knots
     blocks: list[Block]
     start: np.ndarray  # the weights to start from
+    idle: np.ndarray  # whether a feature's column seems unrelated to the target
     drift: np.ndarray  # (queries, features): what a query's own group adds to its point
     owners: np.ndarray  # the column of each feature before the axes
     effect_shares: np.ndarray  # each column's part in the axes
@@ -49,6 +50,7 @@ class Features:
         blocks: list[Block] = []
         start: list[float] = []
         owners: list[int] = []
+        idle: list[bool] = []
         drifts: list[tuple[int, np.ndarray]] = []
         for j, (shape, curve) in enumerate(zip(shapes, additive.tables, strict=True)):
             tables = []
@@ -66,6 +68,7 @@ class Features:
                     blocks.append(Block(shape.column, len(start), table))
                     start += [weight * priors[j]] * width
                     owners += [shape.column] * width
+                    idle += [additive.idle[j]] * width
         if recipe.axes or not start:
             unit = 1 / (additive.spread + 1e-6)
             blocks += [
@@ -74,13 +77,21 @@ class Features:
             ]
             drifts.append((len(start), additive.drift.sum(axis=1) * unit))
             start += [AXIS_WEIGHT] * additive.drift.shape[2]
+            idle += [False] * additive.drift.shape[2]
 
         drift = np.zeros((len(additive.drift), len(start)), np.float32)
         for first, moves in drifts:
             drift[:, first : first + moves.shape[1]] = moves
         shares = np.bincount([s.column for s in shapes], effects / effects.sum(), len(knots))
         return cls(
-            recipe.smooth, knots, blocks, np.array(start), drift, np.array(owners, np.int64), shares
+            recipe.smooth,
+            knots,
+            blocks,
+            np.array(start),
+            np.array(idle),
+            drift,
+            np.array(owners, np.int64),
+            shares,
         )
 
     def curves(self) -> Curves:
@@ -89,7 +100,7 @@ class Features:
     def weighted_curves(self, weights: np.ndarray) -> Curves:
         """Without the features whose weight is zero."""
         kept = weights > 0
-        kept_before = np.cumsum(kept) - kept
+        kept_before = np.cumsum(kept) - kept.astype(np.int64)
         blocks = []
         for column, first, table in self.blocks:
             span = slice(first, first + table.shape[1])

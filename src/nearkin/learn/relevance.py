@@ -16,10 +16,14 @@ from nearkin.model.kriging import metric_of, nearest_sites, site_masses
 from nearkin.search.searcher import Searcher
 
 ROUNDS = 3  # each finds the neighbours anew, under the weights so far
-ROUND_QUERIES = 1500
+ROUND_QUERIES = 1000
 ROUND_GAPS = 200_000  # queries × features; wide tables get fewer queries
 STEPS, BATCH, RATE = 24, 256, 0.3
 PENALTY = 4.0
+# A feature is dropped below these shares of a typical one's strength. Gradients are too noisy to
+# take many idle features all the way to zero, and together they would blur every distance.
+NEGLIGIBLE, WEAK = 0.01, 0.4
+CROWD = 6  # fewer weak features do no harm, and may matter in combination
 FIRST_CONTRAST = 2.5  # between the nearest and the farthest neighbour's log vote
 
 
@@ -30,25 +34,32 @@ def learn_weights(
     start: np.ndarray,
     squared: bool,
     is_code: np.ndarray | None = None,
+    idle: np.ndarray | bool = False,
 ) -> np.ndarray:
     """A weight for each feature of `points`, the study's sites, and `queries`, its rows.
 
     Under the weights, a vote by softmax(-distance) predicts the left-out rows well. Distance is
-    Euclidean if `squared`, else Manhattan. Codes are only equal or not.
+    Euclidean if `squared`, else Manhattan. Codes are only equal or not. An `idle` feature shows
+    no sign of mattering by itself, and is dropped unless it earns a fair weight.
     """
     is_code = np.zeros(len(start), np.int64) if is_code is None else is_code.astype(np.int64)
     count = min(len(queries), ROUND_QUERIES, max(BATCH, ROUND_GAPS // len(start)))
-    logs = np.log(start)
+    weights, spreads = start.copy(), np.where(is_code, 1, points.std(axis=0))
     for turn in range(ROUNDS):
         which = np.arange(turn * count, (turn + 1) * count) % len(queries)
-        lessons, contrast = _lessons(
-            study, points, queries[which], which, np.exp(logs), squared, is_code
-        )
-        if not turn:
-            logs += np.log(FIRST_CONTRAST / max(contrast, 1e-3))
+        live = np.flatnonzero(weights)
+        parts = points.take(live, axis=1), queries[which].take(live, axis=1)
+        lessons, contrast = _lessons(study, *parts, which, weights[live], squared, is_code[live])
+        logs = np.log(weights[live] * (1 if turn else FIRST_CONTRAST / max(contrast, 1e-3)))
         penalty = PENALTY / min(len(queries), ROUNDS * count)
         descend(lessons, Descent.starting_at(logs), STEPS, min(BATCH, count), RATE, penalty)
-    return np.exp(logs)
+        weights[live] = np.exp(logs)
+        strengths = weights * spreads
+        typical = strengths @ strengths / (strengths.sum() or 1)
+        weak = idle & (strengths < WEAK * typical)
+        if np.count_nonzero(weak) >= CROWD:
+            weights[weak] = 0
+    return weights * (strengths >= NEGLIGIBLE * typical)
 
 
 def _lessons(

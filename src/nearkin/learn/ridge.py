@@ -27,18 +27,20 @@ class Ridge:
     def fit_rows(
         self, part_of: np.ndarray, asked: np.ndarray, firsts: np.ndarray
     ) -> tuple[np.ndarray, Drift]:
-        """For independent rows: a penalty for each part, by the evidence, and exact leave-one-out."""
-        rows, width = self.design.shape
+        """For independent rows: each part's penalty by the evidence, and exact leave-one-out."""
         common = min(PENALTIES, key=self._surprise)
-        penalties = np.full(width, common)
+        penalties = np.full(len(self.gram), common)
         for turn in range(RELEVANCE_ROUNDS + 1):
             lower = lapack.dpotri(_factor(self.gram, penalties), lower=True)[0]
             inverse = lower + np.tril(lower, -1).T
             coefficients = inverse @ self.moments
             if turn < RELEVANCE_ROUNDS:
-                noise = (self._energy - np.vdot(coefficients, self.moments) + 1e-9) / rows
                 used = np.bincount(part_of, 1 - penalties * inverse.diagonal()) + RELEVANCE_CAUTION
-                size = np.bincount(part_of, (coefficients**2).sum(axis=1)) * common / noise
+                size = (
+                    np.bincount(part_of, (coefficients**2).sum(axis=1))
+                    * common
+                    / self.noise(coefficients)
+                )
                 penalties = np.maximum(common * used / (size + RELEVANCE_CAUTION), 1e-3)[part_of]
 
         own, weights = self.design[asked], self.weights[asked]
@@ -73,6 +75,14 @@ class Ridge:
             return np.stack(moves, axis=2, dtype=np.float32)
 
         return coefficients, drift
+
+    def lone_evidence(self) -> np.ndarray:
+        """The squared z-score of each of the design's columns, were it the only one."""
+        return (self.moments**2).sum(axis=1) / (self.gram.diagonal() + 1e-9)
+
+    def noise(self, coefficients: np.ndarray) -> float:
+        """The variance that the coefficients leave unexplained."""
+        return (self._energy - np.vdot(coefficients, self.moments) + 1e-9) / len(self.design)
 
     def _sums(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         roots = np.sqrt(self.weights[rows])[:, None]

@@ -14,6 +14,7 @@ from nearkin.search.searcher import Searcher
 
 POOL_ROWS = 30_000  # the metric is learned on a sample of a larger table
 QUERY_ROWS = 2000
+TUNING_CELLS, FEWEST_TUNING_ROWS = 80_000, 700  # a wide table is tuned on fewer of them
 MOST_TARGETS = 32  # more classes are coded in this many random signs
 
 
@@ -40,10 +41,18 @@ class Study:
         rows, importance = pool.sample(QUERY_ROWS, seed)
         order = np.random.default_rng(seed).permutation(len(rows))
         rows, importance = rows[order], importance[order] * len(rows)
-        full = cls(training, sites, kept[rows], importance, copies, seed, n_jobs)
-        return full if whole else cls(
-            pool, Sites.collapse(pool, columns), rows, importance, copies, seed, n_jobs
-        ), full
+        pool_sites = sites if whole else Sites.collapse(pool, columns)
+        shared = copies, seed, n_jobs
+        return (
+            cls(pool, pool_sites, rows, importance, *shared),
+            cls(training, sites, kept[rows], importance, *shared),
+        )
+
+    def thinned(self) -> "Study":
+        """The study with only its first rows, if the table is wide."""
+        first = slice(max(FEWEST_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1]))
+        importance = self.importance[first]
+        return replace(self, rows=self.rows[first], importance=importance / importance.mean())
 
     @cached_property
     def site_cells(self) -> np.ndarray:
@@ -129,7 +138,7 @@ def _twins_are_copies(training: Training, sites: Sites) -> bool:
     expected_twins = float(rows)
     for column in training.cells[sites.member_rows[:: 1 + rows // 2000]].T:
         counts = np.unique(column, return_counts=True)[1]
-        expected_twins *= counts @ counts / len(column) ** 2
+        expected_twins *= float(counts @ counts) / len(column) ** 2
         if expected_twins < 0.1:
             return True
     return False

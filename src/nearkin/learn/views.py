@@ -16,13 +16,13 @@ from nearkin.model.space import Engine, Space
 
 K = 48
 SIGNALS = (0.1, 0.5, 3, 20, 200)
-NEGLIGIBLE = 0.01  # of the strongest feature
 PROBES = 64
 
 
 class Fitted(NamedTuple):
     view: View
     poll: Poll  # of the study's rows, left out
+    error: float
     column_shares: np.ndarray
     space: Space | None
 
@@ -34,24 +34,25 @@ def fit_view(study: Study, whole: Study, features: Features, keep_space: bool) -
         curves(study.site_cells, study.n_jobs),
         curves(study.query_cells) - features.drift,
     )
-    weights = learn_weights(study, points, queries, features.start, smooth)
+    weights = learn_weights(study, points, queries, features.start, smooth, idle=features.idle)
 
     strengths = weights * points.std(axis=0)
-    kept = strengths >= NEGLIGIBLE * strengths.max()
-    curves = features.weighted_curves(weights * kept)
-    queries = np.ascontiguousarray((queries * weights)[:, kept], np.float32)
+    curves = features.weighted_curves(weights)
+    queries = np.ascontiguousarray(
+        (queries[: len(whole.rows)] * weights)[:, weights > 0], np.float32
+    )
     space = Space(
         whole.training, curves, metric_of(smooth), None, Engine(n_jobs=whole.n_jobs), whole.sites
     )
-    view, poll = _tune(
+    view, poll, error = _tune(
         whole, View(curves, smooth, min(K, len(whole.sites)), 1.0, 1.0), space, queries
     )
     return Fitted(
-        view, poll, features.column_shares(strengths * kept), space if keep_space else None
+        view, poll, error, features.column_shares(strengths), space if keep_space else None
     )
 
 
-def _tune(study: Study, view: View, space: Space, queries: np.ndarray) -> tuple[View, Poll]:
+def _tune(study: Study, view: View, space: Space, queries: np.ndarray) -> tuple[View, Poll, float]:
     searcher, sites = space.searcher, study.sites
     probes = study.ask(mean_distance, searcher, queries[:PROBES], view.k, slice(PROBES))
     view = replace(view, typical_distance=float(np.concatenate(probes).mean()) or 1.0)
@@ -65,5 +66,6 @@ def _tune(study: Study, view: View, space: Space, queries: np.ndarray) -> tuple[
     polls = [
         Poll.assemble(list(parts), len(queries), sites.slots) for parts in zip(*blocks, strict=True)
     ]
-    best = int(np.argmin([study.error(study.uncalibrated.clipped(poll.outputs)) for poll in polls]))
-    return replace(view, signal=SIGNALS[best]), polls[best]
+    errors = [study.error(study.uncalibrated.clipped(poll.outputs)) for poll in polls]
+    best = int(np.argmin(errors))
+    return replace(view, signal=SIGNALS[best]), polls[best], errors[best]

@@ -57,7 +57,11 @@ class Blend:
     def shares(self, spaces: list[Space], cells: np.ndarray) -> Shares:
         """Each site's total over the views, with its mean distance in typical distances."""
         every = Shares.join(
-            [part for parts in self._map(Shares.of, spaces, cells) for part in parts]
+            [
+                part._replace(shares=view.share * part.shares)
+                for view, parts in zip(self.views, self._map(Shares.of, spaces, cells), strict=True)
+                for part in parts
+            ]
         )
         sites = spaces[0].sites
         pairs, pair_of = np.unique(every.queries * len(sites) + every.sites, return_inverse=True)
@@ -65,9 +69,8 @@ class Blend:
         distances = np.zeros(len(pairs))
         for view, space in zip(self.views, spaces, strict=True):
             gaps = space.searcher.points[found] - view.curves(cells)[queries]
-            distances += np.linalg.norm(gaps, 1 + view.smooth, axis=1) / view.typical_distance
-        shares = np.bincount(pair_of, every.shares, len(pairs))
-        return Shares(queries, found, distances / len(spaces), shares / len(spaces))
+            distances += np.linalg.norm(gaps, 1 + view.smooth, axis=1) * view.per_distance
+        return Shares(queries, found, distances, np.bincount(pair_of, every.shares, len(pairs)))
 
     def _map(
         self, visit: Callable[[Ballots, np.ndarray], Result], spaces: list[Space], cells: np.ndarray
@@ -110,12 +113,10 @@ def count(ballots: Ballots, weights: np.ndarray, sites: Sites) -> tuple[np.ndarr
 
 
 def mean_poll(views: list[View], polls: list[Poll]) -> Poll:
-    """The views' mean, with distances measured in each view's typical distance."""
-    outputs, nearest, spread, reach = zip(*polls, strict=True)
-    units = [view.typical_distance for view in views]
-    scaled = [
-        [part / unit for part, unit in zip(parts, units, strict=True)] for parts in (nearest, reach)
-    ]
-    return Poll(
-        np.mean(outputs, 0), np.min(scaled[0], 0), np.mean(spread, 0), np.mean(scaled[1], 0)
-    )
+    """The views' weighted mean, with distances measured in each view's typical distance."""
+    mean = Poll(*map(np.zeros_like, polls[0]))
+    for view, poll in zip(views, polls, strict=True):
+        factors = view.share, view.per_distance, view.share, view.per_distance
+        for total, part, factor in zip(mean, poll, factors, strict=True):
+            total += factor * part
+    return mean

@@ -20,14 +20,23 @@ class View:
     k: int
     signal: float  # the variance of the target's curve, relative to its noise
     typical_distance: float
+    share: float = 1.0  # of the prediction
 
     def __post_init__(self) -> None:
         require(1 <= self.k <= MOST_NEIGHBOURS, "number of neighbours")
-        require(0 <= self.signal < 1e9 and 0 < self.typical_distance < 1e30, "view")
+        require(
+            0 <= self.signal < 1e9 and 0 < self.typical_distance < 1e30 and 0 < self.share <= 1,
+            "view",
+        )
 
     @property
     def metric(self) -> str:
         return metric_of(self.smooth)
+
+    @property
+    def per_distance(self) -> float:
+        """Turns the view's distances into its part of the blend's."""
+        return self.share / self.typical_distance
 
     def weights(
         self,
