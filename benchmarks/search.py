@@ -134,12 +134,14 @@ def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray, seconds: 
 def estimate(build: Callable, points: np.ndarray, queries: np.ndarray, to_beat: float) -> float:
     """Time ever larger batches, and extend the last step to all the queries."""
     building, query = timed(lambda: build(points))
-    size, last = min(64, len(queries)), 0.0
+    size, last = min(32, len(queries)), 0.0
     query(queries[:1].copy())
     while True:
         took, _ = timed(lambda size=size: query(queries[:size].copy()))
         total = building + took + max(took - last, took / 4) * (len(queries) - size) / size
-        if size == len(queries) or took > 0.25 or (took > 0.08 and total > 8 * to_beat):
+        # One batch alone cannot tell a fixed cost from a slow search.
+        clear = took > 0.25 or (took > 0.08 and total > 8 * to_beat)
+        if size == len(queries) or took > 1.5 or (clear and last):
             return total
         size, last = min(4 * size, len(queries)), took
 

@@ -39,6 +39,18 @@ def test_every_method(settings):
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 
 
+@pytest.mark.skipif(not target.X86, reason="every other test runs it here")
+def test_the_portable_code_that_arm_gets():
+    program = (
+        "import platform, sys, numba, pytest; platform.machine = lambda: 'aarch64'\n"
+        "from nearkin.kernels.grid import PANEL; assert PANEL == 16\n"
+        "sys.exit(pytest.main(sys.argv[1:]))"
+    )
+    chosen = [str(TESTS / "search" / "test_methods.py"), "-k", "random_shapes or toward"]
+    result = run_with(BASELINE, "-c", program, "-qx", "-p", "no:cacheprovider", *chosen)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+
 def test_bounds_checks_catch_a_stray_access():
     program = (
         "import numpy as np; from nearkin.kernels.copying import count_found\n"

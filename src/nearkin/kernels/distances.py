@@ -147,9 +147,15 @@ def _fold(
     return result
 
 
+@inline
+def _rescaling(rough: float) -> float:
+    """A power of two that brings squares into range, when their sum came out too small or large."""
+    return 2.0**600 if rough < 1 else 2.0**-600
+
+
 @routine
 def _rescaled_euclidean(row: Reals, query: Doubles, mismatch: Doubles, rough: float) -> float:
-    factor = 2.0**600 if rough < 1 else 2.0**-600  # exact, and brings every square into range
+    factor = _rescaling(rough)
     return math.sqrt(_fold(EUCLIDEAN, row, query, mismatch, row, factor)) / factor
 
 
@@ -180,13 +186,23 @@ def _cosine(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> f
 
 
 @TypedKernel
-def normalise(rows: Doubles, columns: int) -> None:
-    """Scale each row that is not zero to length 1, in place."""
+def normalise(rows: Reals, columns: int, units: Doubles) -> None:
+    """Write the rows at length 1, or as they are if they are zero."""
     for start in range(0, len(rows), columns):
-        row = part(rows, start, columns)
-        length = math.sqrt(_dot(row, row, row))
-        for j in range(columns if length else 0):
-            row[j] /= length
+        unit = part(units, start, columns)
+        for j in range(columns):
+            unit[j] = rows[start + j]
+        squared = _dot(unit, unit, unit)
+        if squared < SAFE_LOW or squared > SAFE_HIGH:
+            _divide(unit, 1 / _rescaling(squared))
+            squared = _dot(unit, unit, unit)
+        _divide(unit, math.sqrt(squared) if squared else 1.0)
+
+
+@inline
+def _divide(values: Doubles, divisor: float) -> None:
+    for j in range(len(values)):
+        values[j] /= divisor
 
 
 @inline

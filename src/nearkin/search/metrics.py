@@ -12,6 +12,7 @@ from nearkin.errors import InputError
 from nearkin.kernels import distances
 from nearkin.kernels.copying import scatter
 from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, Space
+from nearkin.search.threads import run_chunks
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine")
 _NAMED_POWERS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
@@ -39,9 +40,15 @@ class Geometry:
     """
 
     def __init__(
-        self, points: np.ndarray, metric: str, p: float | None, mismatch: np.ndarray | None
+        self,
+        points: np.ndarray,
+        metric: str,
+        p: float | None,
+        mismatch: np.ndarray | None,
+        n_jobs: int | None = 1,
     ) -> None:
         self.count, columns = points.shape
+        self._n_jobs = n_jobs
         self._rows: np.ndarray | None = None
         p = 2.0 if p is None else float(p)
         self.metric = _NAMED_POWERS.get(p, metric) if metric == "minkowski" else metric
@@ -73,14 +80,15 @@ class Geometry:
         elif code == distances.HAVERSINE:
             self.slack = 1e-14
         elif code == distances.COSINE:
-            self.ranks_alike = bool(self.points.any(axis=1).all())
+            # A zero row is nearer on the sphere than it is by cosine.
+            self.ranks_alike = bool(np.einsum("ij,ij->i", self.points, self.points).all())
         # Whether a column-by-column sum in the norm is the distance, to the last bit.
         self.is_distance = code == self.norm and (columns < 8 or code == CHEBYSHEV)
 
     def prepare(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows or queries as they are measured, and as they are embedded."""
         if self.metric == "cosine":
-            rows = _unit_length(rows)
+            rows = _unit_length(rows, self._n_jobs)
         return rows, _on_sphere(rows) if self.metric == "haversine" else rows
 
     def only(self, rows: np.ndarray) -> "Geometry":
@@ -127,12 +135,14 @@ def _closest_norm(p: float) -> tuple[int, float]:
     return (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
 
 
-def _unit_length(rows: np.ndarray) -> np.ndarray:
-    # Scaling by the largest value first keeps the squares in range.
-    largest = np.maximum(rows.max(axis=1), -rows.min(axis=1)).astype(np.float64)[:, None]
-    unit = rows / np.where(largest > 0, largest, 1)
-    distances.normalise(unit, unit.shape[1])
-    return unit
+def _unit_length(rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    units, columns = np.empty(rows.shape), rows.shape[1]
+
+    def work(start: int, stop: int) -> None:
+        distances.normalise(rows[start:stop], columns, units[start:stop])
+
+    run_chunks(work, len(rows), 5 + columns, n_jobs)
+    return units
 
 
 def _on_sphere(places: np.ndarray) -> np.ndarray:

@@ -110,7 +110,7 @@ class Searcher:
             segments = segments.copy()
             while segments and segments[-1].geometry.count < 8 * (len(points) - start) + 256:
                 start -= segments.pop().geometry.count
-            geometry = Geometry(points[start:], self.metric, self.p, self.mismatch)
+            geometry = Geometry(points[start:], self.metric, self.p, self.mismatch, self.n_jobs)
             segments.append(Segment(geometry, self.algorithm, self.n_jobs))
             self._segments = segments
         for segment in segments:

@@ -62,7 +62,10 @@ class KdTree(Method):
         return self.cost(self.geometry, batch.k, visits) + measured * fetching_cost(self.geometry)
 
     def walk(self, batch: Batch, queries: np.ndarray, cost: float) -> tuple[float, float]:
-        """Search, and return the nodes and leaves scored and the rows measured for each query."""
+        """Search, and return the nodes and leaves scored and the rows measured for each query.
+
+        This may reorder `queries`.
+        """
         space, tree, length = (
             self.geometry.space,
             self._tree,
