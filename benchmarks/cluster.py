@@ -62,6 +62,4 @@ if __name__ == "__main__":
         measure(1, names), measure(2, names), strict=True
     ):
         assert np.array_equal(result, expected)
-        print(
-            f"{title}: {one:.2f} s on one worker, {two:.2f} s on two, {one / two:.2f}× (target 1.7×)"
-        )
+        print(f"{title}: {one:.2f} s, then {two:.2f} s: {one / two:.2f}× (target 1.7×)")

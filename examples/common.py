@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 COLOURS = np.array(["#0072b2", "#e69f00", "#009e73", "#cc79a7"])
 SEEDS = range(20)
-PUBLISHED = {"decision": "vote", "criterion": "error"}
+# The plain vote, tuned by its mistakes. With q = 1 it can tie, and a tie goes by the costs.
+PUBLISHED = {"decision": "vote", "criterion": "error", "q": [0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1]}
 
 
 def arguments(description, plot, data=None):

@@ -2,10 +2,12 @@
 
 from common import arguments, plot_classes
 from credit import FILE, MODELS, TEST, TRAIN, mean_cost, plot_space, read
+from sklearn.base import clone
 
 options = arguments(__doc__, "german_split.png", FILE)
 X, y = read(options.data)
-for name, model in MODELS.items():
+by_range = clone(MODELS["Published settings"]).set_params(scale="minmax")
+for name, model in ({"Published settings, min-max scaled": by_range} | MODELS).items():
     predicted = model.fit(X[TRAIN], y[TRAIN]).predict(X[TEST])
     print(
         f"{name}: test cost {mean_cost(y[TEST], predicted):.3f} with k = {model.n_neighbors_}, "

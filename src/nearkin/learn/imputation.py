@@ -24,6 +24,7 @@ HIDDEN_IN_A_COLUMN = 10, 1_000  # at least and at most
 # columns' losses count as this many more of a column's own cells.
 BORROWED_CELLS = 200
 SHARES = np.linspace(0, 1, 6)
+WORTH_A_SEARCH = 0.015  # the least relative gain for which the guided vote joins in
 MOST_GUIDED_LEVELS = 64
 
 
@@ -153,7 +154,7 @@ class _Trial:
         if lenders.decision:
             truth = truth == lenders.decision.classes
         misses = first + SHARES[:, None, None] * (second - first) - truth
-        return np.nansum(misses**2, axis=2) @ self.importance
+        return np.nansum(misses**2, axis=2) @ self.importance * (1 + WORTH_A_SEARCH * (SHARES > 0))
 
     def _searches(self, lenders: Lenders) -> Iterator[tuple[Finder, np.ndarray]]:
         cells, guide = np.arange(len(self.rows)), self.pool.guide
@@ -164,7 +165,7 @@ class _Trial:
             leverage = np.sum(drafted @ guide.precision * drafted, axis=1) / len(self.pool.points)
             truth = self.pool.drafted[np.ix_(self.pool.site_of[self.rows], lens.own)]
             misses = (drafted @ lens.slopes - truth) / (1 - leverage.clip(max=0.9)[:, None])
-            yield lenders.guided_finder(lens), lens.queries(drafted, truth + misses)
+            yield lenders.guided_finder(lens), lens.queries(drafted, cells, truth + misses)
 
     def _sweep(self, lenders: Lenders, finder: Finder, queries: np.ndarray) -> Sweep:
         def sweep(k: int, visit: Callable[[Ballots], np.ndarray]) -> list[np.ndarray]:

@@ -37,15 +37,16 @@ class Guide:
         values = points[:, self.feature]
         coded = ~np.isnan(self.level)
         values[:, coded] = 1 - np.abs(np.sign(values[:, coded] - self.level[coded]))
-        return (values - self.offset) / self.spread
+        values -= self.offset
+        values /= self.spread
+        return values
 
     def draft(self, points: np.ndarray) -> np.ndarray:
         """The terms, with each gap at its expected value given the rest of its row."""
         drafted = np.empty((len(points), len(self.feature)))
-        step = max(64, BLOCK_CELLS // len(self.feature))
-        for start in range(0, len(points), step):
-            block = drafted[start : start + step]
-            block[:] = self.terms(points[start : start + step])
+        for at in _blocks(*drafted.shape):
+            block = drafted[at]
+            block[:] = self.terms(points[at])
             gappy = np.isnan(block).any(axis=1)
             block[gappy] = self._solve(block[gappy])
         return drafted
@@ -92,16 +93,26 @@ class Lens:
     slopes: np.ndarray  # from the other terms to its own
     doubt: float
 
-    def donors(self, drafted: np.ndarray) -> np.ndarray:
-        return replace(self, doubt=0.0).queries(drafted)
+    def donors(self, drafted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return replace(self, doubt=0.0).queries(drafted, rows)
 
-    def queries(self, drafted: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
+    def queries(
+        self, drafted: np.ndarray, rows: np.ndarray, guesses: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The points of these rows. `guesses` takes the place of the column's own drafts."""
         used = np.flatnonzero(self.weights)
-        points = np.empty((len(drafted), len(used) + self.slopes.shape[1] + 1))
-        np.multiply(drafted[:, used], self.weights[used], out=points[:, : len(used)])
-        guess = drafted @ self.slopes if guess is None else guess
-        points[:, len(used) : -1], points[:, -1] = DRAFT_WEIGHT * guess, self.doubt
+        points = np.empty((len(rows), len(used) + self.slopes.shape[1] + 1))
+        for at in _blocks(len(rows), drafted.shape[1]):
+            block = drafted[rows[at]]
+            guess = block @ self.slopes if guesses is None else guesses[at]
+            points[at, : len(used)] = block[:, used] * self.weights[used]
+            points[at, len(used) : -1], points[at, -1] = DRAFT_WEIGHT * guess, self.doubt
         return points
+
+
+def _blocks(rows: int, columns: int) -> list[slice]:
+    step = max(64, BLOCK_CELLS // columns)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:

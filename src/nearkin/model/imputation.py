@@ -108,7 +108,8 @@ class Lenders:
         return Searcher(points, "masked", None, pool.scaling.mismatch, "auto", pool.n_jobs)
 
     def guided_finder(self, lens: Lens) -> Searcher:
-        return Searcher(lens.donors(self.pool.drafted[self._lending]), n_jobs=self.pool.n_jobs)
+        points = lens.donors(self.pool.drafted, np.flatnonzero(self._lending))
+        return Searcher(points, n_jobs=self.pool.n_jobs)
 
     def poll(
         self, finder: Finder, queries: np.ndarray, vote: Vote, left_out: np.ndarray | None = None
@@ -211,7 +212,7 @@ class Imputation:
             drafted = guide.draft(points)
             for feature in features:
                 lenders, lens = Lenders(self.pool, feature), guide.lens(feature)
-                queries = lens.queries(drafted[np.isnan(points[:, feature])])
+                queries = lens.queries(drafted, np.flatnonzero(np.isnan(points[:, feature])))
                 vote = self.recipes[feature].guided
                 outputs[feature] = lenders.poll(lenders.guided_finder(lens), queries, vote).outputs
         return outputs
