@@ -111,6 +111,6 @@ def draw(results: list[dict]) -> None:
     axes.set_xlim(min(1, *ratios), 1.4 * max(ratios))
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside upper right", frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nearkin"}):
         figure.savefig(DOCS / "search-speed.svg", metadata={"Date": None})

@@ -56,7 +56,7 @@ class Planner:
     def plan(self, algorithm: str) -> Plan:
         """Try the options from the most promising down, while one could still pay for itself."""
         geometry = self._geometry
-        if algorithm == "kd_tree":
+        if algorithm == "kd_tree" and geometry.norm != MASKED:
             return self._try(self._tree(0))
         cost = EveryRow.cost(geometry, self._probes.k)
         chosen = _Option("every row", partial(EveryRow, geometry, self._n_jobs), 0, cost, 0)
@@ -123,14 +123,17 @@ class Planner:
         return tree._replace(least_cost=self._tree_cost_from_sample(rival))
 
     def _tree_cost_from_sample(self, rival: float) -> float:
-        geometry, probes = self._geometry, self._probes
-        size = min(geometry.count // 4, SAMPLE_TREE)
-        some = geometry.only(geometry.sample(size))
-        if size < 256 or KdTree.building_cost(some) > rival / 15:
+        """Extend the growth in visits between two small trees to a tree of all the rows."""
+        geometry, k = self._geometry, self._probes.k
+        size = min(geometry.count // 4, max(SAMPLE_TREE, geometry.count // 40))
+        larger, smaller = (geometry.only(geometry.sample(rows)) for rows in (size, size // 4))
+        if size < 512 or KdTree.building_cost(larger) > rival / 20:
             return math.inf
-        every_other = np.arange(0, len(probes.queries), 2, dtype=np.int32)
-        few = probes._replace(k=1 + probes.k // 4)
-        visits, _ = KdTree(some, self._n_jobs).walk(few, every_other, 0)
-        # The larger the share of the sample that is visited, the faster visits grow with the rows.
-        growth = min(1.0, 0.1 + 0.9 * visits / (size / 18))
-        return KdTree.cost(geometry, probes.k, visits * (geometry.count / size) ** growth)
+        few = self._probes._replace(k=min(k, 1 + size // 400))  # a large k would visit everything
+        every_other = np.arange(0, len(few.queries), 2, dtype=np.int32)
+        visits, _ = KdTree(larger, self._n_jobs).walk(few, every_other, 0)
+        if KdTree.cost(geometry, k, visits) * self._queries > rival:
+            return math.inf
+        fewer, _ = KdTree(smaller, self._n_jobs).walk(few, every_other, 0)
+        growth = 0.8 * max(0, math.log(visits / fewer, 4))  # it slows as trees get larger
+        return KdTree.cost(geometry, k, visits * (geometry.count / size) ** growth)
