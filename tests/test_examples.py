@@ -41,7 +41,7 @@ def test_iris(run):
 
 
 @pytest.mark.parametrize(
-    ("script", "most"), [("german_split", 0.55), ("german_selection", 0.68), ("german_folds", 0.58)]
+    ("script", "most"), [("german_split", 0.55), ("german_selection", 0.6), ("german_folds", 0.58)]
 )
 def test_german_credit(run, data_folder, script, most):
     costs = run(script, data_folder / "classic" / "german.data-numeric")

@@ -49,7 +49,7 @@ def select_columns(
     progress.listener().advanced(0, longest)
     while len(steps) < longest and len(steps) - kept != patience:
         chosen, field = [step.column for step in steps], left
-        with progress.listening(progress.Listener()):  # the steps are the news, not each search
+        with progress.listening(_StepsOnly(progress.listener())):
             for heat, places in heats:
                 if len(field) > places:
                     field = _leaders(heat, judge.steps(heat, chosen, field), places)
@@ -59,6 +59,16 @@ def select_columns(
         progress.listener().advanced(len(steps), longest)
     progress.listener().advanced(longest, longest)
     return steps, kept
+
+
+@dataclass(eq=False)
+class _StepsOnly(progress.Listener):
+    """Keeps the progress of each search from drowning that of the steps."""
+
+    outer: progress.Listener
+
+    def compiling(self, kernel: str) -> None:
+        self.outer.compiling(kernel)
 
 
 def _best(scorer: Scorer, steps: list[Step]) -> Step:
