@@ -23,7 +23,7 @@ def kept_score(rival: str, table: Table) -> dict[str, float]:
     path = RESULTS / f"{rival}.json"
     scores = json.loads(path.read_text()) if path.exists() else {}
     if table.name not in scores:
-        scores[table.name] = rivals.score(getattr(rivals, rival), table)
+        scores[table.name] = {"error": rivals.score(getattr(rivals, rival), table)["error"]}
         path.write_text(json.dumps(scores, indent=1) + "\n")
     return scores[table.name]
 

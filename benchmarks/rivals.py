@@ -66,7 +66,11 @@ def catboost(table: Table) -> Any:
         return frame.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, "missing"))
 
     kind = CatBoostClassifier if table.classify else CatBoostRegressor
-    booster = kind(cat_features=text, verbose=0, allow_writing_files=False, thread_count=THREADS)
+    settings = {"verbose": 0, "allow_writing_files": False, "thread_count": THREADS}
+    if table.classify and len(text) * (table.target.max() + 1) > 500:
+        # Its own handling of this many categories and classes takes hours.
+        return make_pipeline(one_hot("passthrough"), kind(**settings))
+    booster = kind(cat_features=text, **settings)
     return make_pipeline(FunctionTransformer(name_missing_levels), booster)
 
 

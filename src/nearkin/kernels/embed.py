@@ -2,23 +2,29 @@
 
 import numpy as np
 
-from nearkin.kernels.compile import TypedKernel, inline, kernel
+from nearkin.kernels.compile import TypedKernel, inline
 from nearkin.kernels.spans import Doubles, Longs, Reals, Singles, part
+from nearkin.kernels.vectors import reinterpret
 
 
-@kernel
+@TypedKernel
 def scale_cells(
-    cells: np.ndarray, sources: np.ndarray, recipe: np.ndarray, farthest: float, points: np.ndarray
+    cells: Reals,  # (rows, columns)
+    columns: int,
+    sources: Longs,  # (features,)
+    recipes: Doubles,  # (features, 4)
+    farthest: float,
+    points: Doubles,  # (rows, features)
 ) -> bool:
     """Fill `points`, and say whether all stay within `farthest`."""
-    offset, gain, if_missing, level = recipe[0], recipe[1], recipe[2], recipe[3]
-    in_range = True
-    for row in range(len(cells)):
-        for feature in range(len(sources)):
-            cell = cells[row, sources[feature]]
-            change = cell - offset[feature] if np.isnan(level[feature]) else cell == level[feature]
-            value = if_missing[feature] if np.isnan(cell) else change * gain[feature]
-            points[row, feature] = value
+    features, in_range = len(sources), True
+    for row in range(len(points) // features):
+        for j in range(features):
+            offset, gain, level = recipes[4 * j], recipes[4 * j + 1], recipes[4 * j + 3]
+            cell = cells[row * columns + sources[j]]
+            change = cell - offset if np.isnan(level) else cell == level
+            value = recipes[4 * j + 2] if np.isnan(cell) else change * gain
+            points[row * features + j] = value
             in_range &= abs(value) <= farthest
     return in_range
 
@@ -66,7 +72,8 @@ def _locate(knots: Doubles, cell: float) -> tuple[int, np.float32]:
     line, span = 0, len(knots)
     while span > 1:
         half = span // 2
-        line += half * (knots[line + half] <= cell)
+        # By the sign bit, as a comparison would become a branch that cannot be predicted.
+        line += half & ~(reinterpret(cell - knots[line + half], np.int64) >> 63)
         span -= half
     if line + 1 == len(knots) or cell <= knots[line]:
         return line, np.float32(0)

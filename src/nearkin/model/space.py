@@ -24,7 +24,7 @@ class Embedding(Protocol):
     @property
     def mismatch(self) -> np.ndarray | None: ...
 
-    def __call__(self, cells: np.ndarray) -> np.ndarray: ...
+    def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Space:
     def _index(self, cells: np.ndarray) -> Searcher:
         algorithm, n_jobs = self.engine.algorithm, self.engine.n_jobs
         return Searcher(
-            self.embed(cells), self.metric, self.p, self.embed.mismatch, algorithm, n_jobs
+            self.embed(cells, n_jobs), self.metric, self.p, self.embed.mismatch, algorithm, n_jobs
         )
 
     def map_ballots(
@@ -102,7 +102,7 @@ class Space:
         k: int,
         left_out: np.ndarray | None = None,
     ) -> list[Result]:
-        points = self.embed(cells)
+        points = self.embed(cells, self.engine.n_jobs)
         return map_ballots(
             visit, self.searcher, self.sites, points, k, left_out, self.engine.n_jobs
         )

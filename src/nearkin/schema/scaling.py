@@ -9,6 +9,7 @@ from nearkin.errors import InputError
 from nearkin.kernels.embed import scale_cells
 from nearkin.limits import check_columns
 from nearkin.schema.schema import Schema
+from nearkin.search.threads import run_chunks
 from nearkin.storage.records import Floats, Ints, finite, require, within
 
 SCALES = ("standard", "minmax", "robust", None)
@@ -114,28 +115,31 @@ class Scaling:
         is_code = self.form[self.used] == CODE
         return is_code * self.weights[self.sources] if is_code.any() else None
 
-    def __call__(self, cells: np.ndarray) -> np.ndarray:
+    def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
         """The points of these cells. With no feature in use, all rows are the same point."""
         if not len(self.used):
             return np.zeros((len(cells), 1))
         points = np.empty((len(cells), len(self.used)))
-        if not scale_cells(cells, self.sources, self._recipe, FARTHEST, points):
-            row, feature = np.argwhere(~(np.abs(points) <= FARTHEST))[0]
-            raise InputError(
-                f"The value {cells[row, self.sources[feature]]:g} is too large to measure "
-                "distances with."
-            )
+        how = cells.shape[1], self.sources, self._recipes, FARTHEST
+
+        def work(start: int, stop: int) -> None:
+            if not scale_cells(cells[start:stop], *how, points[start:stop]):
+                row, feature = np.argwhere(~(np.abs(points[start:stop]) <= FARTHEST))[0]
+                value = cells[start + row, self.sources[feature]]
+                raise InputError(f"The value {value:g} is too large to measure distances with.")
+
+        run_chunks(work, len(cells), len(self.used), n_jobs)
         return points
 
     @cached_property
-    def _recipe(self) -> np.ndarray:
-        """Rows of offset, gain, the coordinate of a missing cell, and the level to indicate."""
+    def _recipes(self) -> np.ndarray:
+        """Each feature's offset, gain, coordinate for a missing cell, and level to indicate."""
         form, offset, centre = self.form[self.used], self.offset[self.used], self.centre[self.used]
         unit = self.weights[self.sources] / self.spread[self.used]
         gain = np.choose(form, [unit, 1, 0, unit])
         if_missing = np.choose(form, [(centre - offset) * unit, centre, unit, 0])
         level = np.where(form == INDICATOR, offset, np.nan)
-        return np.array([np.where(form == NUMBER, offset, 0), gain, if_missing, level])
+        return np.column_stack([np.where(form == NUMBER, offset, 0), gain, if_missing, level])
 
 
 def measure(values: np.ndarray, scale: str | None) -> tuple[float, float, float]:

@@ -35,15 +35,13 @@ class Schema:
         names = source.names or [f"x{j}" for j in range(source.width)]
         if source.names:
             source.positions(names)  # refuses repeated names
-        forced = find_columns(categorical, names, "categorical")
-        if source.matrix is not None and not forced:
-            columns = [
-                Column(name, "number", whole=source.matrix.dtype.kind in "iu") for name in names
-            ]
-        else:
-            columns = [
-                Column.infer(name, source.column(j), j in forced) for j, name in enumerate(names)
-            ]
+        forced = set(find_columns(categorical, names, "categorical"))
+        columns = [
+            Column(name, "number", whole=kind == "i")
+            if kind and j not in forced
+            else Column.infer(name, source.column(j), j in forced)
+            for j, (name, kind) in enumerate(zip(names, source.number_kinds(), strict=True))
+        ]
         schema = cls(columns, named=source.names is not None)
         return schema._read(source, learn=True, reader="nearkin")
 

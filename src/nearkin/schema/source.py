@@ -10,14 +10,13 @@ import pandas as pd
 from nearkin.errors import InputError
 from nearkin.limits import check_columns
 
-REAL_KINDS = "fiub"
+NUMBER_KINDS = {"f": "f", "i": "i", "u": "i", "b": "i"}  # a frame's booleans are categories
 
 
 class Source:
     """A table's shape, its column names if it has any, and its columns as pandas series."""
 
     names: list[str] | None = None
-    matrix: np.ndarray | None = None  # set for arrays of numbers, which need no work by column
 
     def __init__(self, table: Any) -> None:
         if type(table) is dict:  # a sparse matrix can be a subclass
@@ -28,8 +27,6 @@ class Source:
             table, self.names = frame, frame.columns
         else:
             table = _array(table)
-            if table.dtype.kind in REAL_KINDS:
-                self.matrix = table
         self._table = table
         self.rows, self.width = table.shape
         check_columns(self.width)
@@ -42,16 +39,39 @@ class Source:
             return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
         return _as_pandas(self._table[:, position])
 
-    def numbers(self, positions: list[int]) -> np.ndarray | None:
-        """These columns as one array, if all hold plain numbers: far quicker than one by one."""
-        every = positions == list(range(self.width))
-        if self.matrix is not None:
-            return self.matrix if every else self.matrix[:, positions]
+    def number_kinds(self) -> list[str]:
+        """For each column "f" if it holds plain floats, "i" if integers, and otherwise ""."""
+        if isinstance(self._table, np.ndarray):
+            return [NUMBER_KINDS.get(self._table.dtype.kind, "")] * self.width
         if isinstance(self._table, pd.DataFrame):
             dtypes = self._table.dtypes.tolist()
-            if all(isinstance(dtypes[j], np.dtype) and dtypes[j].kind in "fiu" for j in positions):
-                return (self._table if every else self._table.take(positions, axis=1)).to_numpy()
-        return None
+            return [
+                NUMBER_KINDS.get(dtype.kind, "")
+                if isinstance(dtype, np.dtype) and dtype.kind != "b"
+                else ""
+                for dtype in dtypes
+            ]
+        return ["f" if d.is_float() else "i" * d.is_integer() for d in self._table.schema.dtypes()]
+
+    def numbers(self, positions: list[int]) -> np.ndarray | None:
+        """These columns as one array, if all hold plain numbers: far quicker than one by one."""
+        table, every = self._table, positions == list(range(self.width))
+        if isinstance(table, np.ndarray):
+            return (
+                (table if every else table[:, positions])
+                if table.dtype.kind in NUMBER_KINDS
+                else None
+            )
+        kinds = self.number_kinds()
+        if not positions or not all(kinds[j] for j in positions):
+            return None
+        if not every:
+            table = (
+                table.take(positions, axis=1)
+                if isinstance(table, pd.DataFrame)
+                else table[:, positions]
+            )
+        return table.to_numpy()
 
     def positions(self, wanted: list[str]) -> list[int]:
         """Where each of these named columns stands."""

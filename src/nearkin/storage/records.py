@@ -4,6 +4,7 @@ Compiled code checks no bounds, so each record also checks its shapes in `__post
 """
 
 import dataclasses
+import functools
 import types
 import typing
 from typing import Annotated, Any, Literal, TypeVar
@@ -53,9 +54,14 @@ def _restore(hint: Any, state: Any) -> Any:
     if origin is list:
         return [_restore(arguments[0], item) for item in state]
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        hints = typing.get_type_hints(hint, include_extras=True)
+        hints = _field_hints(hint)
         return hint(**{name: _restore(hints[name], value) for name, value in state.items()})
     return float(state) if hint is float else state
+
+
+@functools.cache
+def _field_hints(kind: Any) -> dict[str, Any]:
+    return typing.get_type_hints(kind, include_extras=True)
 
 
 def _fits(hint: Any, state: Any) -> bool:
