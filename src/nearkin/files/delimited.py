@@ -144,6 +144,9 @@ class Parser:
     def chunks(self, pieces: Iterable[Piece], size: int | None) -> Iterator["TextRows"]:
         """Group the pieces' rows into chunks of at least `size`, or into one for None."""
         if size is None:
+            # Once glibc has seen a block this large freed, it reuses the parser's buffers from
+            # piece to piece instead of mapping new pages. That saves a fifth of the time.
+            bytes(31 << 20)
             with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
                 rows = TextRows(self, list(pool.map(self.parse, pieces)), pool.map)
             yield rows
