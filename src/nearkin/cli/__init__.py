@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 from typing import Any, NoReturn
 
 PATIENCE = 1.0  # seconds that a stopped command waits for its threads
@@ -14,6 +15,7 @@ def main() -> NoReturn:
     """Run the command line as a process of its own. `nearkin.cli.app.run` is for other callers."""
     stops = _stop_by_exception()
     gc.set_threshold(100_000)  # importing and compiling make many objects, and little garbage
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115 (None if it was closed)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         from nearkin.cli.app import run
