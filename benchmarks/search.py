@@ -126,7 +126,9 @@ def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray, seconds: 
     best = "", np.inf, None
     for name in sorted(estimates, key=estimates.get):
         if estimates[name] < 2 * best[1] + 0.01:
-            took, result = best_time(lambda build=contenders[name]: build(points)(queries), seconds)
+            runs = 2 if estimates[name] < best[1] else 1
+            job = contenders[name]
+            took, result = best_time(lambda build=job: build(points)(queries), seconds, runs)
             best = min(best, (name, took, result), key=lambda entry: entry[1])
     return best
 
