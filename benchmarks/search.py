@@ -113,7 +113,7 @@ def run(job: Job) -> dict:
     if not job.only_peer and not job.avx2:
         forced = {algorithm: nearkin(algorithm) for algorithm in ("brute", "kd_tree")}
         for build in forced.values():
-            build(points[:2000])(asked[:100])  # compiles
+            build(points[: 2000 + job.k])(asked[:300])  # compiles
         result["choice"] = ours / fastest(forced, points, asked, seconds / 2)[1]
     return result
 
