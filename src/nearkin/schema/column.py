@@ -32,7 +32,7 @@ class Column:
 
     def __post_init__(self) -> None:
         require(all(isinstance(level, str | int | float) for level in self.levels), "levels")
-        require(len(self._codes) == len(self.levels), "levels")
+        require(len(set(self._codes.values())) == len(self.levels), "levels")
 
     @classmethod
     def infer(cls, name: str, values: pd.Series, categorical: bool) -> "Column":
@@ -85,7 +85,11 @@ class Column:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {level_text(level): code for code, level in enumerate(self.levels)}
+        # Booleans come back as 0 and 1 once a frame has been turned into an array.
+        flags = {
+            str(int(level)): c for c, level in enumerate(self.levels) if isinstance(level, bool)
+        }
+        return flags | {level_text(level): code for code, level in enumerate(self.levels)}
 
     def _recode(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
         known = [self._codes.get(level_text(level), UNSEEN) for level in found]
