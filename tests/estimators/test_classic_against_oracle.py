@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNNClassifier, KNNRegressor
-from nearkin.model import ballots
+from nearkin.model import ballots, leaving_out
 
 WEIGHTINGS = [
     "uniform",
@@ -99,7 +99,8 @@ def test_votes_and_decisions(seed):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_every_leave_one_out_cell(seed):
+def test_every_leave_one_out_cell(seed, monkeypatch):
+    monkeypatch.setattr(leaving_out, "INDEXING_COST", [20, 0.3][seed % 5 < 3])
     case = Case(seed, rows=20)
     criterion = ["squared", "error" if case.classify else "absolute"][seed % 2]
     ks = [1, 2, 5, np.count_nonzero(case.row_weights)]

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nearkin.model.ballots import Ballots, Result, map_ballots
+from nearkin.model.ballots import Ballots, Result
 from nearkin.model.calibration import Calibration
+from nearkin.model.leaving_out import map_left_out
 from nearkin.model.sites import Sites
 from nearkin.model.training import Training
 from nearkin.search.searcher import Searcher
@@ -118,9 +119,7 @@ class Study:
     ) -> list[Result]:
         """Visit the k nearest sites of `queries`, which are the points of `rows[which]`."""
         groups = self.training.groups[self.rows[which]]
-        return map_ballots(
-            visit, searcher, self.sites, queries, k, groups, self.n_jobs, pooled=False
-        )
+        return map_left_out(visit, searcher, self.sites, queries, k, groups, pooled=False)
 
 
 def _twins_are_copies(training: Training, sites: Sites) -> bool:

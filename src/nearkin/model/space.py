@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from nearkin.model.ballots import Ballots, Result, map_ballots
+from nearkin.model.leaving_out import map_left_out
 from nearkin.model.sites import Sites
 from nearkin.model.training import Training
 from nearkin.schema.scaling import Scaling
@@ -103,9 +104,9 @@ class Space:
         left_out: np.ndarray | None = None,
     ) -> list[Result]:
         points = self.embed(cells, self.engine.n_jobs)
-        return map_ballots(
-            visit, self.searcher, self.sites, points, k, left_out, self.engine.n_jobs
-        )
+        if left_out is not None:
+            return map_left_out(visit, self.searcher, self.sites, points, k, left_out)
+        return map_ballots(visit, self.searcher, self.sites, points, k, None, self.engine.n_jobs)
 
 
 def classic_embedding(schema: Schema, scaling: Scaling, metric: Metric) -> tuple[Scaling, str]:
