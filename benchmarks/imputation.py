@@ -113,8 +113,13 @@ def error(names, remeasure):
             }
             RESULTS.parent.mkdir(exist_ok=True)
             pd.DataFrame(kept).T.round(5).to_csv(RESULTS, index_label="table")
-        ours = loss(truth, gappy, KNNImputer(n_jobs=THREADS).fit(gappy).fill(gappy)[0])
-        lines[table.name] = {"set aside": table.set_aside, "nearkin": ours, **kept[table.name]}
+        ours = {
+            name: loss(
+                truth, gappy, KNNImputer(guided=guided, n_jobs=THREADS).fit(gappy).fill(gappy)[0]
+            )
+            for name, guided in {"nearkin": "auto", "unguided": False}.items()
+        }
+        lines[table.name] = {"set aside": table.set_aside, **ours, **kept[table.name]}
     errors = pd.DataFrame.from_dict(lines, orient="index")
     print(errors.assign(ratio=errors["nearkin"] / errors["knn"]).round(3).to_string())
     aside = errors["set aside"]
@@ -124,10 +129,12 @@ def error(names, remeasure):
         "set aside": errors[aside],
     }.items():
         if len(part):
-            ours, iterative = (gmean(part[name] / part["knn"]) for name in ("nearkin", "iterative"))
+            names = "nearkin", "unguided", "iterative"
+            ours, unguided, iterative = (gmean(part[name] / part["knn"]) for name in names)
             print(
                 f"{title} ({len(part)} tables), relative to scikit-learn's KNNImputer: "
-                f"nearkin {ours:.3f} (target 0.9), IterativeImputer {iterative:.3f}"
+                f"nearkin {ours:.3f} (target 0.9), with guided=False {unguided:.3f}, "
+                f"IterativeImputer {iterative:.3f}"
             )
 
 

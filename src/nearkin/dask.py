@@ -19,8 +19,6 @@ from nearkin.learn.shards import Plan
 from nearkin.limits import check_result_size
 from nearkin.model import shards
 from nearkin.model.poll import Poll
-from nearkin.model.space import Space
-from nearkin.model.training import Training
 from nearkin.search.arrays import as_rows
 from nearkin.search.index import NeighborIndex
 from nearkin.search.metrics import check_metric
@@ -37,6 +35,19 @@ MERGED_CELLS = 1 << 22  # neighbours that one task merges
 FEWEST_QUERIES = 256  # in a batch
 
 Neighbors = tuple[np.ndarray, np.ndarray]
+
+
+class _Shard:
+    """Tells the scheduler its size, or it would move the rows to the queries."""
+
+    def __init__(self, content: Any, rows: int, nbytes: int) -> None:
+        self.content, self.rows, self.nbytes = content, rows, nbytes
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
 
 
 def predict(model: Predictor, frame: Any, proba: bool = False) -> Any:
@@ -143,19 +154,22 @@ class ShardedIndex:
         return distances.ravel()[:size].reshape(-1, k), rows.ravel()[:size].reshape(-1, k)
 
 
-def _index_block(block: Any, position: int, *settings: Any) -> Any:
+def _index_block(block: Any, position: int, *settings: Any) -> _Shard:
+    if not len(block):
+        return _Shard(None, 0, 0)
     try:
-        return NeighborIndex(block, *settings) if len(block) else ()
+        index = NeighborIndex(block, *settings)
     except InputError as error:
         raise InputError(f"In block {position}: {error}") from None
+    return _Shard(index, len(index), 2 * index.points.nbytes)
 
 
-def _stored_rows(index: NeighborIndex, start: int, size: int) -> np.ndarray:
-    return index.points[start : start + size]
+def _stored_rows(shard: _Shard, start: int, size: int) -> np.ndarray:
+    return shard.content.points[start : start + size]
 
 
-def _search_block(index: NeighborIndex, first: int, queries: np.ndarray, k: int) -> Neighbors:
-    distances, rows = index.query(queries, min(k, len(index)))
+def _search_block(shard: _Shard, first: int, queries: np.ndarray, k: int) -> Neighbors:
+    distances, rows = shard.content.query(queries, min(k, len(shard)))
     return distances, rows + first
 
 
@@ -187,7 +201,7 @@ class ShardedModel:
         if self._plan.decision:
             self.classes_ = self._plan.decision.classes
         shared = _shared(self._plan)
-        built = dask.persist(*(shared.shard(*part) for part in parts))
+        built = dask.persist(*(dask.delayed(_voting_block)(shared, *part) for part in parts))
         votes = dask.compute(*map(dask.delayed(bool), built))
         self._shards = [shard for shard, has_voters in zip(built, votes, strict=True) if has_voters]
 
@@ -220,8 +234,16 @@ class ShardedModel:
         return Poll(*map(np.concatenate, zip(*dask.compute(*polls), strict=True)))
 
 
-def _nominate(shard: tuple[Space, Training], cells: np.ndarray, k: int) -> shards.Nominees:
-    return shards.nominate(*shard, cells, k)
+def _voting_block(plan: Plan, X: Any, y: Any, weights: Any) -> _Shard:
+    if not (built := plan.shard(X, y, weights)):
+        return _Shard(None, 0, 0)
+    cells = built[1].cells
+    return _Shard(built, len(cells), 3 * cells.nbytes + 100 * len(cells))
+
+
+def _nominate(shard: _Shard, cells: np.ndarray, k: int) -> shards.Nominees:
+    space, training = shard.content
+    return shards.nominate(space, training, cells, k)
 
 
 def _shared(value: Any) -> Any:

@@ -85,7 +85,7 @@ def _visit_blocks(
     n_jobs: int | None,
 ) -> list[tuple[list[Result], np.ndarray | None]]:
     size = max(1, BLOCK_CELLS // max(_room(sites, k, pooled), found.shape[1]))
-    if len(queries) <= size:
+    if len(queries) <= size + size // 2:
         return [_visit_block(visit, sites, queries, found, distances, groups, k, pooled)]
     blocks = {}
 
