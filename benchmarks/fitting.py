@@ -23,7 +23,7 @@ def against_grid_search() -> None:
     with threadpool_limits(THREADS):
         theirs, _ = timed(lambda: GridSearchCV(KNeighborsClassifier(), grid).fit(rows, labels))
     print(
-        f"KNNClassifier().fit, 10,000 × 20, {len(model.loo_results_)} candidates: {duration(ours)}; "
+        f"KNNClassifier().fit, 10,000 × 20, {len(model.loo_results_)} cells: {duration(ours)}; "
         f"GridSearchCV, 60 candidates: {duration(theirs)}; {theirs / ours:.0f}× (target 100×)"
     )
 

@@ -174,7 +174,7 @@ def test_threads_and_batches_change_nothing(pool_rows, rng, monkeypatch):
 
 
 def test_a_very_wide_table_keeps_its_telling_columns(rng, monkeypatch):
-    monkeypatch.setattr(shapes, "MOST_COLUMNS", 10)
+    monkeypatch.setattr(shapes, "MOST_SHAPES", 10)
     rows = rng.normal(size=(400, 100))
     model = AutoKNNClassifier().fit(rows[:300], rows[:300, 77] > 0)
     assert model.score(rows[300:], rows[300:, 77] > 0) > 0.9
@@ -205,3 +205,47 @@ def test_classic_estimators_learn_feature_weights(scale, metric, rng):
         plain.predict(table[600:]), values[600:]
     )
     assert set(np.argsort(learned.feature_importances_)[-2:]) == {0, 8}
+
+
+def test_a_table_sorted_by_its_target_with_an_identifier(rng):
+    flag = rng.integers(0, 2, 3000)
+    labels = rng.random(3000) < 0.15 + 0.7 * flag
+    table = pd.DataFrame({"flag": flag, "id": [f"r{row}" for row in range(3000)]})
+    order = np.argsort(labels[:2000], kind="stable")
+    model = AutoKNNClassifier().fit(table.iloc[order], labels[order])
+    assert_allclose(model.predict_proba(table[2000:])[:, 1], 0.15 + 0.7 * flag[2000:], atol=0.1)
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_things_that_are_measured_again_are_recognised(noise, rng):
+    product = rng.integers(0, 300, 1800)
+    table = pd.DataFrame({"product": product.astype(str), "price": rng.random(300)[product]})
+    values = rng.normal(size=300)[product] + rng.normal(0, noise, 1800)
+    assert (
+        AutoKNNRegressor().fit(table[:1200], values[:1200]).score(table[1200:], values[1200:])
+        > 0.85
+    )
+
+
+def test_a_signal_that_few_rows_carry_is_believed(rng):
+    rows, rare = rng.normal(size=(600, 3)), np.arange(600) < 3
+    rows[rare] += 8
+    assert AutoKNNClassifier().fit(rows, rare).predict_proba([[8, 8, 8]])[0, 1] > 0.5
+    line = np.arange(6.0)
+    assert AutoKNNRegressor().fit(line[:, None], line).score(line[:, None], line) > 0.9
+    labels = np.r_[0:40, 0]
+    rows = rng.normal(size=(40, 5))[labels] + rng.normal(0, 0.01, (41, 5))
+    assert AutoKNNClassifier().fit(rows, labels).score(rows + 0.01, labels) > 0.9
+
+
+def test_one_wild_target_does_only_local_harm():
+    rows, values = make_friedman1(1500, noise=1, random_state=0)
+    values[5] *= 1000
+    predicted = AutoKNNRegressor().fit(rows[:1000], values[:1000]).predict(rows[1000:])
+    assert np.median(np.abs(predicted - values[1000:])) < 1.3
+
+
+def test_extreme_sample_weights(rng):
+    rows = rng.normal(size=(100, 2))
+    model = AutoKNNRegressor().fit(rows, rows[:, 0], np.r_[1e40, np.ones(99)])
+    assert np.isfinite(model.predict(rows)).all()

@@ -3,8 +3,10 @@
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils import check_random_state
 
+from nearkin.errors import InputError
 from nearkin.estimators.base import Classifier, Predictor, Regressor
 from nearkin.learn.auto import fit_auto
 from nearkin.learn.problem import Task
@@ -21,13 +23,17 @@ class AutoEstimator(Predictor):
         Rows that share a value of `groups` are left out together.
         """
         engine = checked_engine("auto", self.n_jobs)
-        generator = check_random_state(self.random_state)
-        seed = (
-            self.random_state
-            if isinstance(self.random_state, Integral)
-            else generator.randint(2**31)
+        return self._adopt(fit_auto(self._pose(X, y, sample_weight, groups), self._seed(), engine))
+
+    def _seed(self) -> int:
+        state = self.random_state
+        if isinstance(state, Integral) and 0 <= int(state) < 2**32:
+            return int(state)
+        if state is None or isinstance(state, np.random.RandomState):
+            return int(check_random_state(state).randint(2**31))
+        raise InputError(
+            f"`random_state` must be from 0 to 2**32 - 1, None or a RandomState, not {state!r}."
         )
-        return self._adopt(fit_auto(self._pose(X, y, sample_weight, groups), int(seed), engine))
 
 
 class AutoKNNClassifier(Classifier, AutoEstimator):

@@ -60,15 +60,12 @@ class Predictor(TableEstimator):
 
     def save(self, path: StrPath) -> None:
         """Write a model file for `nearkin.load`. It holds every training row."""
-        kind = ("KNN" if self._model.is_classic else "AutoKNN") + self._role
-        SavedModel(kind, self._model, self.get_params(), self._tuning).write(path)
+        SavedModel(self._model, self.get_params(), self._tuning).write(path)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each input column's share of the distance."""
         return self._model.importances()
-
-    _role: str
 
     @property
     def _model(self) -> Model:
@@ -103,8 +100,6 @@ class Predictor(TableEstimator):
 
 
 class Classifier(ClassifierMixin, Predictor):
-    _role = "Classifier"
-
     def predict(self, X: Any) -> np.ndarray:
         """The class of least expected cost, or without costs the likeliest.
 
@@ -118,8 +113,6 @@ class Classifier(ClassifierMixin, Predictor):
 
 
 class Regressor(RegressorMixin, Predictor):
-    _role = "Regressor"
-
     def predict(self, X: Any) -> np.ndarray:
         """The predicted values.
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nearkin.errors import InputError, ModelFileError
 from nearkin.model.model import Model
@@ -16,7 +17,6 @@ from nearkin.storage.records import from_state, require, to_state
 
 @dataclass(frozen=True)
 class SavedModel:
-    kind: str  # the name of the estimator class
     model: Model
     parameters: dict[str, Any]
     tuning: Tuning | None
@@ -27,7 +27,7 @@ class SavedModel:
             "parameters": {name: _plain(value) for name, value in self.parameters.items()},
             "tuning": to_state(self.tuning),
         }
-        write_archive(path, self.kind, state)
+        write_archive(path, _kind_of(self.model), state)
 
     @classmethod
     def read(cls, path: StrPath) -> "SavedModel":
@@ -40,11 +40,17 @@ class SavedModel:
     def restore(cls, kind: str, state: Any) -> "SavedModel":
         model = from_state(Model, state["model"])
         model.check()
-        family = "KNN" if model.is_classic else "AutoKNN"
-        require(kind == family + ("Classifier" if model.decision else "Regressor"), "kind of model")
+        require(kind == _kind_of(model), "kind of model")
         parameters = {name: _original(value) for name, value in state["parameters"].items()}
         tuning = None if state["tuning"] is None else from_state(Tuning, state["tuning"])
-        return cls(kind, model, parameters, tuning)
+        return cls(model, parameters, tuning)
+
+
+def _kind_of(model: Model) -> str:
+    """The name of the estimator's class."""
+    return ("KNN" if model.is_classic else "AutoKNN") + (
+        "Classifier" if model.decision else "Regressor"
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -54,6 +60,10 @@ def _plain(value: Any) -> Any:
             "A model with a weights function cannot be saved, because model files hold no code. "
             "Use named weights, or pickle the estimator."
         )
+    if isinstance(value, np.random.RandomState):
+        return None  # which draws a new seed for each fit too
+    if isinstance(value, pd.DataFrame):
+        value = value.stack()
     if isinstance(value, Mapping) or (hasattr(value, "items") and np.ndim(value) == 1):
         return {"pairs": [[_plain(key), _plain(item)] for key, item in value.items()]}
     if hasattr(value, "__array__"):

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.compile import inline, kernel
+from nearkin.kernels.compile import TypedKernel, inline, kernel
+from nearkin.kernels.spans import Reals, Singles
 
 
 def scramble(bits: Any) -> Any:
@@ -24,6 +25,11 @@ def _bits(cell: float) -> np.uint64:
     return np.uint64(1) if np.isnan(cell) else np.float64(cell + 0.0).view(np.uint64)
 
 
+@inline
+def _stir(bits: np.uint64, cell: float) -> np.uint64:
+    return (bits ^ bits >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15) + _bits(cell)
+
+
 @kernel
 def hash_rows(cells: np.ndarray, columns: np.ndarray, hashes: np.ndarray) -> None:
     """Hash each row's cells, so that neither the order of rows nor of columns matters."""
@@ -38,6 +44,17 @@ def hash_rows(cells: np.ndarray, columns: np.ndarray, hashes: np.ndarray) -> Non
         hashes[row] = total
 
 
+@TypedKernel
+def draw_lots(cells: Reals, columns: int, salt: int, size: float, points: Singles) -> None:
+    """Set each point's last coordinate to a number below `size`, by a hash of its cells."""
+    rows = len(cells) // columns
+    for row in range(rows):
+        bits = np.uint64(salt)
+        for j in range(columns):
+            bits = _stir(bits, cells[row * columns + j])
+        points[(row + 1) * (len(points) // rows) - 1] = _scramble(bits) * (size / 2.0**64)
+
+
 @kernel
 def number_sites(cells: np.ndarray, columns: np.ndarray, site_of: np.ndarray) -> int:
     """Give identical rows one number, counting up in order of first appearance."""
@@ -50,9 +67,7 @@ def number_sites(cells: np.ndarray, columns: np.ndarray, site_of: np.ndarray) ->
     for row in range(len(cells)):
         bits = np.uint64(0)
         for j in columns:
-            bits = (bits ^ bits >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15) + _bits(
-                cells[row, j]
-            )
+            bits = _stir(bits, cells[row, j])
         at = np.int64(_scramble(bits) >> np.uint64(1)) & (size - 1)
         while first_rows[at] >= 0 and not _same(cells, columns, row, first_rows[at]):
             at = (at + 1) & (size - 1)

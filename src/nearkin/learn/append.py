@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.errors import InputError
+from nearkin.learn.classic import plain_scaling
 from nearkin.learn.problem import Problem, Task
 from nearkin.model.model import Model
 from nearkin.model.training import Training
@@ -51,9 +52,7 @@ def append_rows(
     training = Training(**grown, classes=new.classes)
 
     if _wakes_a_constant_column(predictor.scaling, cells, training):
-        later = Scaling.fit(
-            schema, training.voting_cells, "minmax" if predictor.metric == "gower" else scale
-        )
+        later = plain_scaling(schema, training, scale, predictor.metric)
         predictor = replace(predictor, scaling=predictor.scaling.revived(later))
     extended = Model(schema, training, predictor, decision, model.engine, about=model.about)
 

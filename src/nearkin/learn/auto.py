@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.learn.additive import fit_additive
 from nearkin.learn.blas import single_threaded_blas
-from nearkin.learn.calibration import MOST_SHRINK, calibrate, twin_trust
+from nearkin.learn.calibration import MOST_SHRINK, calibrate, twin_share
 from nearkin.learn.doubt import held_out_outputs, is_doubtful
 from nearkin.learn.features import RECIPES, Features
 from nearkin.learn.problem import Problem
@@ -46,10 +46,18 @@ def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
             outputs = held_out_outputs(study, fit_predict)[: len(outputs)]
         calibration = calibrate(whole, outputs)
         poll = poll._replace(outputs=calibration(outputs))
-        blend = replace(blend, calibration=calibration, twin_trust=twin_trust(whole, poll.outputs))
+        blend = replace(blend, twin_share=twin_share(whole, poll.outputs))
+    # Learning may have pulled outlying targets in, but predictions use them as they are.
+    blend = replace(
+        blend,
+        calibration=replace(
+            calibration, bounds=None if training.classes else training.target_range()
+        ),
+    )
     yardstick = Yardstick.of(poll, training, whole.rows, whole.importance)
     model = Model(schema, training, blend, problem.decision, engine, yardstick)
-    if spaces:
+    learned_on = whole.training
+    if spaces and learned_on.targets is training.targets and learned_on.weights is training.weights:
         model.spaces = spaces
     return model
 
@@ -65,7 +73,7 @@ def _fit_blend(schema: Schema, study: Study, whole: Study) -> tuple[Blend, Poll,
     def work(start: int, stop: int) -> None:
         for at in range(start, stop):
             features = Features.of(RECIPES[at], knots, shapes, additive)
-            fitted[at] = fit_view(study, whole, features, keep_space=small)
+            fitted[at] = fit_view(study, whole, features, salt=at + 1, keep_space=small)
 
     if small:
         run_chunks(work, len(RECIPES), VIEW_NANOSECONDS, study.n_jobs)
@@ -78,7 +86,7 @@ def _fit_blend(schema: Schema, study: Study, whole: Study) -> tuple[Blend, Poll,
     shares = trust / trust.sum()
     views = [replace(fit.view, share=float(share)) for fit, share in zip(fits, shares, strict=True)]
     column_shares = shares @ [fit.column_shares for fit in fits]
-    blend = Blend(views, whole.uncalibrated, whole.unit_mass, 1.0, column_shares)
+    blend = Blend(views, whole.uncalibrated, whole.unit_mass, 0.0, column_shares)
     return (
         blend,
         mean_poll(views, [fit.poll for fit in fits]),
@@ -92,8 +100,6 @@ def _fit_lone_row(problem: Problem, engine: Engine) -> Model:
     study = Study.of(training, 0, engine.n_jobs)[0]
     view = View(Curves.of(shapes_of(problem.schema, study.training)[0], []), False, 1, 1.0, 1.0)
     calibration = replace(study.uncalibrated, shrink=MOST_SHRINK)
-    blend = Blend([view], calibration, study.unit_mass, 1.0, np.ones(training.cells.shape[1]))
+    blend = Blend([view], calibration, study.unit_mass, 0.0, np.ones(training.cells.shape[1]))
     zero = Distribution.of(np.zeros(1), np.ones(1))
-    return Model(
-        problem.schema, training, blend, problem.decision, engine, Yardstick(zero, zero, 0.0)
-    )
+    return Model(problem.schema, training, blend, problem.decision, engine, Yardstick(zero, zero))

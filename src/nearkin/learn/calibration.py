@@ -12,15 +12,15 @@ MOST_SHRINK = 0.97  # close to the prior, but the rows still rank the queries
 SHRINKS = (0.002, 0.006, 0.02, 0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9, MOST_SHRINK)
 SHARPENINGS = (1.0, 1.1, 1.25, 1.5, 2.0, 2.5)
 SHARPENING_DOUBT = 4.0  # in rows' worth of log loss
-MOST_TWIN_TRUST = 1000.0
+MOST_TWIN_SHARE = 0.99
+FEW_ROWS = 6  # so few cannot show that their neighbours say nothing
 
 
 def calibrate(study: Study, outputs: np.ndarray) -> Calibration:
-    """From outputs for the study's rows that did not see them."""
+    """From clipped outputs for the study's rows that did not see them."""
     plain, targets = study.uncalibrated, study.training.targets[study.rows]
-    outputs = plain.clipped(outputs)
     if not beats_chance(study, outputs):
-        return replace(plain, shrink=MOST_SHRINK)
+        return replace(plain, shrink=min(MOST_SHRINK, len(targets) / (len(targets) + FEW_ROWS)))
     if not study.training.classes:
         said, true = outputs[:, 0] - plain.prior, targets - plain.prior
         slope = study.importance @ (said * true) / (study.importance @ said**2 or 1)
@@ -39,17 +39,15 @@ def calibrate(study: Study, outputs: np.ndarray) -> Calibration:
     return replace(plain, shrink=float(SHRINKS[i]), sharpen=SHARPENINGS[j])
 
 
-def twin_trust(study: Study, outputs: np.ndarray) -> float:
-    """How many rows a query's exact twin should count as, by how well twins agree in training.
+def twin_share(study: Study, outputs: np.ndarray) -> float:
+    """How far a query's exact twin should decide, by how well twins agree in training.
 
     Where twins are copies, tuning left them out together and so could not tell.
     """
     if not study.twins_grouped:
-        return 1.0
-    sites, error = study.sites, study.error(outputs)
-    repeated = np.flatnonzero(sites.sizes(np.arange(len(sites))) > 1)
-    first = sites.spans["first"][repeated]
-    gaps = study.targets(sites.member_rows[first]) - study.targets(sites.member_rows[first + 1])
-    among_twins = (np.sum(gaps**2) / 2 + error) / (len(repeated) + 1)
-    # Kriging gives a neighbour about a tenth of the weight that its lone variance would earn.
-    return float(np.clip(10 * (error / (among_twins + 1e-12) - 1), 1, MOST_TWIN_TRUST))
+        return 0.0
+    error, (first, second) = study.error(outputs) + 1e-12, study.sites.twin_pairs()
+    among_twins = (np.sum((study.targets(first) - study.targets(second)) ** 2) / 2 + error) / (
+        len(first) + 1
+    )
+    return float(np.clip(1 - among_twins / error, 0, MOST_TWIN_SHARE))

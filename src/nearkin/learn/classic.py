@@ -11,9 +11,11 @@ from nearkin.learn.problem import Problem
 from nearkin.learn.settings import Settings
 from nearkin.model.model import Model
 from nearkin.model.space import Metric, Space
+from nearkin.model.training import Training
 from nearkin.model.tuning import Tuning
 from nearkin.model.vote import Classic, Vote
 from nearkin.schema.scaling import Scaling
+from nearkin.schema.schema import Schema
 
 
 def fit_classic(problem: Problem, settings: Settings) -> tuple[Model, Tuning | None]:
@@ -63,9 +65,12 @@ def score_classic(model: Model, settings: Settings) -> Tuning:
     return _tuning(float(grid.scores[0, 0]), settings, [grid])
 
 
+def plain_scaling(schema: Schema, training: Training, scale: str | None, metric: Metric) -> Scaling:
+    return Scaling.fit(schema, training.voting_cells, "minmax" if metric == "gower" else scale)
+
+
 def fit_scaling(problem: Problem, settings: Settings, metric: Metric) -> Scaling:
-    scale = "minmax" if metric == "gower" else settings.scale
-    scaling = Scaling.fit(problem.schema, problem.training.voting_cells, scale)
+    scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
     if settings.learns_weights:
         return scaling.weighted(
             learn_column_weights(problem, scaling, metric, settings.p, settings.engine)

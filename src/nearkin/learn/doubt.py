@@ -39,5 +39,9 @@ def held_out_outputs(
 def beats_chance(study: Study, outputs: np.ndarray) -> bool:
     """Whether held-out outputs go with the targets, by more than two standard errors."""
     said = (outputs - np.average(outputs, axis=0, weights=study.importance)) @ study.code
-    agreement = study.importance * (said * study.targets(study.rows)).sum(axis=1)
-    return bool(agreement.sum() > 2 * np.sqrt(agreement @ agreement))
+    targets, importance = study.targets(study.rows), study.importance
+    agreement = importance * (said * targets).sum(axis=1)
+    # Where a few rows carry the signal, their own spread overstates what chance could do.
+    covariance = targets.T * importance @ targets / len(targets)
+    by_chance = importance**2 @ (said @ covariance * said).sum(axis=1)
+    return bool(agreement.sum() > 2 * np.sqrt(min(by_chance, agreement @ agreement)))

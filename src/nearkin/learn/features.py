@@ -100,7 +100,7 @@ class Features:
     def weighted_curves(self, weights: np.ndarray) -> Curves:
         """Without the features whose weight is zero."""
         kept = weights > 0
-        kept_before = np.cumsum(kept) - kept.astype(np.int64)
+        kept_before = np.r_[0, np.cumsum(kept)]
         blocks = []
         for column, first, table in self.blocks:
             span = slice(first, first + table.shape[1])

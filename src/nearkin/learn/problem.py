@@ -77,8 +77,9 @@ class Problem:
 
 def one_per_row(values: Any, rows: int, name: str) -> np.ndarray:
     array = np.asarray(values)
-    if array.dtype.kind == "U" and isinstance(values, list | tuple) and pd.isna(values).any():
-        array = np.array(values, dtype=object)  # or NaN would become the text "nan"
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        given = np.array(values, dtype=object)  # NumPy turns NaN or 1 among text into text
+        array = array if pd.api.types.infer_dtype(given, skipna=False) == "string" else given
     if array.ndim != 1:
         raise InputError(
             f"{name} should be a 1d array, with one value a row, but has the shape {array.shape}."

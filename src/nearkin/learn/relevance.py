@@ -89,7 +89,8 @@ def _lessons(
             study.prior @ study.code,
             misses,
         )
-        masses[ballots.queries] = site_masses(ballots) / study.unit_mass
+        own_masses = site_masses(ballots)  # only their ratios count, and float32 must hold them
+        masses[ballots.queries] = own_masses / own_masses.max(axis=1, keepdims=True)
         ranks = ballots.ranks[:, :-1]
         farthest = ranks["distance"].max(axis=1, where=ranks["rows"] > 0, initial=0)
         return float(np.sum(farthest - ranks["distance"][:, 0]))

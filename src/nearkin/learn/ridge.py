@@ -45,8 +45,8 @@ class Ridge:
 
         own, weights = self.design[asked], self.weights[asked]
         leverage = np.add.reduceat(own @ inverse * own, firsts, axis=1) * weights[:, None]
-        left_out = (self.targets[asked] - own @ coefficients) / (
-            1 - leverage.sum(axis=1, keepdims=True)
+        left_out = (self.targets[asked] - own @ coefficients) / np.maximum(
+            1 - leverage.sum(axis=1, keepdims=True), 1e-6
         )
         return coefficients, lambda axes: (
             leverage[:, :, None] * (left_out @ axes)[:, None]

@@ -13,11 +13,10 @@ from nearkin.schema.schema import Schema
 QUANTILES = np.linspace(0, 1, 33)
 CLIP = 4.0  # standard deviations
 TRIM = 0.005  # of each tail, so that an outlier does not set the scale
-FLAGGED_SHARE = 0.01
 FITTED_LEVELS = 48  # a category's commonest levels get a 0/1 feature each
 ALL_MARKS = 1200  # shared among the categories
 TABLE_CELLS = 500_000
-MOST_COLUMNS = 1000
+MOST_SHAPES = 1000
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,9 @@ def shapes_of(schema: Schema, training: Training) -> tuple[Knots, list[Shape]]:
     ]
     knots = Knots.of([shape.knots for shape in shapes])
     shapes = [shape for shape in shapes if shape.varies] or shapes[:1]
-    if len(shapes) > MOST_COLUMNS:
+    if len(shapes) > MOST_SHAPES:
         strongest = np.argsort([-_evidence(shape, training) for shape in shapes], kind="stable")
-        shapes = [shapes[at] for at in np.sort(strongest[:MOST_COLUMNS])]
+        shapes = [shapes[at] for at in np.sort(strongest[:MOST_SHAPES])]
     return knots, shapes
 
 
@@ -148,7 +147,7 @@ def _number(position: int, cells: np.ndarray) -> Shape:
         ranks = np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")
         z = _standardised(np.clip(knots - centre, -CLIP * spread, CLIP * spread) / spread, observed)
         tamed = _standardised((z + _standardised(ranks, observed))[:-1, 0], observed)
-    marks = np.full((len(shares), int(FLAGGED_SHARE < missing < 1)), -missing)
+    marks = np.full((len(shares), int(count > 0 and len(cells) - count > 1)), -missing)
     marks[-1] += 1
     return Shape(position, knots, shares, 2**0.5 * marks, z, tamed)
 

@@ -16,6 +16,9 @@ from nearkin.search.searcher import Searcher
 POOL_ROWS = 30_000  # the metric is learned on a sample of a larger table
 QUERY_ROWS = 2000
 TUNING_CELLS, FEWEST_TUNING_ROWS = 80_000, 700  # a wide table is tuned on fewer of them
+TUNING_OUTPUTS = 500_000
+FENCE_SHARE = 0.01  # of each tail of a regression's targets
+LIGHTEST_SHARE = 1e-6  # of the heaviest row's weight
 MOST_TARGETS = 32  # more classes are coded in this many random signs
 
 
@@ -32,7 +35,7 @@ class Study:
     @classmethod
     def of(cls, training: Training, seed: int, n_jobs: int | None) -> tuple["Study", "Study"]:
         """A study of a sample to learn on, and one of the whole table with the same queries."""
-        columns = np.arange(training.cells.shape[1])
+        training, columns = _fenced(training), np.arange(training.cells.shape[1])
         sites = Sites.collapse(training, columns)
         if copies := _twins_are_copies(training, sites):
             training, sites = _with_twins_grouped(training, sites)
@@ -41,7 +44,10 @@ class Study:
         pool = training if whole else replace(training.take(kept), weights=shares * len(kept))
         rows, importance = pool.sample(QUERY_ROWS, seed)
         order = np.random.default_rng(seed).permutation(len(rows))
-        rows, importance = rows[order], importance[order] * len(rows)
+        if pool.classes:  # a class's only row can never be predicted, so it shows nothing
+            has_fellows = pool.class_sizes()[pool.targets[rows[order]].astype(np.int64)] > 1
+            order = order[has_fellows] if has_fellows.any() else order
+        rows, importance = rows[order], importance[order] / importance[order].mean()
         pool_sites = sites if whole else Sites.collapse(pool, columns)
         shared = copies, seed, n_jobs
         return (
@@ -50,8 +56,9 @@ class Study:
         )
 
     def thinned(self) -> "Study":
-        """The study with only its first rows, if the table is wide."""
-        first = slice(max(FEWEST_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1]))
+        """The study with only its first rows, if it has many columns or classes."""
+        by_columns = max(FEWEST_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1])
+        first = slice(min(by_columns, TUNING_OUTPUTS // self.sites.slots))
         importance = self.importance[first]
         return replace(self, rows=self.rows[first], importance=importance / importance.mean())
 
@@ -94,8 +101,7 @@ class Study:
         if training.classes:
             # A class whose rows all weigh nothing still gets a probability above zero.
             return Calibration(np.maximum(self.prior, 1e-12), None, 0.0)
-        values = training.targets[training.voters]
-        return Calibration(self.prior, np.array([values.min(), values.max()]), 0.0)
+        return Calibration(self.prior, training.target_range(), 0.0)
 
     def error(self, outputs: np.ndarray) -> float:
         """The squared error of outputs for the rows asked about, relative to the prior's."""
@@ -122,18 +128,35 @@ class Study:
         return map_left_out(visit, searcher, self.sites, queries, k, groups, pooled=False)
 
 
-def _twins_are_copies(training: Training, sites: Sites) -> bool:
-    """Whether identical rows were entered twice, rather than met by chance among few values.
+def _fenced(training: Training) -> Training:
+    """With far outliers among the weights and targets pulled in, or they alone would be learned."""
+    weights = training.weights
+    lightest = LIGHTEST_SHARE * weights.max()
+    if weights[training.voters].min() < lightest:
+        training = replace(training, weights=np.where(weights, np.maximum(weights, lightest), 0))
+    if training.classes:
+        return training
+    values = np.sort(training.targets[training.voters])
+    tail = int(FENCE_SHARE * len(values)) + (len(values) >= 20)
+    low, high = values[tail], values[-1 - tail]
+    low, high = low - 2 * (high - low), high + 2 * (high - low)
+    if low == high or (low <= values[0] and values[-1] <= high):
+        return training
+    return replace(training, targets=np.clip(training.targets, low, high))
 
-    Copies would predict each other, and flatter any score. Chance twins will greet new rows too.
+
+def _twins_are_copies(training: Training, sites: Sites) -> bool:
+    """Whether identical rows were entered twice, rather than observed twice.
+
+    Copies would predict each other, and flatter any score. Real twins will greet new rows too.
     """
-    rows = len(sites.members)
-    if (
-        not rows / 8 < len(sites) < rows
-        or len(sites) < 2
-        or training.groups.max() + 1 < len(training.groups)
-    ):
+    rows, grouped = len(sites.members), training.groups.max() + 1 < len(training.groups)
+    if grouped or not max(1, rows / 8) < len(sites) < rows:
         return False
+    first, second = sites.twin_pairs()
+    if len(sites) < rows / 2 and np.mean(training.targets[first] == training.targets[second]) < 0.9:
+        return False  # things that are measured again and again
+    # Among few values, twins arise by chance.
     expected_twins = float(rows)
     for column in training.cells[sites.member_rows[:: 1 + rows // 2000]].T:
         counts = np.unique(column, return_counts=True)[1]

@@ -13,6 +13,7 @@ from nearkin.model.blend import count
 from nearkin.model.kriging import View, mean_distance, metric_of, site_masses
 from nearkin.model.poll import Poll
 from nearkin.model.space import Engine, Space
+from nearkin.schema.curves import LOT_SIZE
 
 K = 48
 SIGNALS = (0.1, 0.5, 3, 20, 200)
@@ -27,35 +28,29 @@ class Fitted(NamedTuple):
     space: Space | None
 
 
-def fit_view(study: Study, whole: Study, features: Features, keep_space: bool) -> Fitted:
+def fit_view(study: Study, whole: Study, features: Features, salt: int, keep_space: bool) -> Fitted:
     """Learn the weights on the study's sample, and tune on the whole table."""
     curves, smooth = features.curves(), features.smooth
-    points, queries = (
-        curves(study.site_cells, study.n_jobs),
-        curves(study.query_cells) - features.drift,
-    )
+    points = curves(study.site_cells, study.n_jobs)
+    queries = curves(study.query_cells) - features.drift
     weights = learn_weights(study, points, queries, features.start, smooth, idle=features.idle)
+    column_shares = features.column_shares(weights * points.std(axis=0))
 
-    strengths = weights * points.std(axis=0)
-    curves = features.weighted_curves(weights)
-    queries = np.ascontiguousarray(
-        (queries[: len(whole.rows)] * weights)[:, weights > 0], np.float32
-    )
-    space = Space(
-        whole.training, curves, metric_of(smooth), None, Engine(n_jobs=whole.n_jobs), whole.sites
-    )
-    view, poll, error = _tune(
-        whole, View(curves, smooth, min(K, len(whole.sites)), 1.0, 1.0), space, queries
-    )
+    curves = replace(features.weighted_curves(weights), salt=salt)
+    queries = curves(whole.query_cells)
+    queries[:, :-1] -= (features.drift[: len(queries)] * weights)[:, weights > 0]
+    engine = Engine(n_jobs=whole.n_jobs)
+    space = Space(whole.training, curves, metric_of(smooth), None, engine, whole.sites)
+    untuned = View(curves, smooth, min(K, len(whole.sites)), 1.0, 1.0)
     return Fitted(
-        view, poll, error, features.column_shares(strengths), space if keep_space else None
+        *_tune(whole, untuned, space, queries), column_shares, space if keep_space else None
     )
 
 
 def _tune(study: Study, view: View, space: Space, queries: np.ndarray) -> tuple[View, Poll, float]:
     searcher, sites = space.searcher, study.sites
     probes = study.ask(mean_distance, searcher, queries[:PROBES], view.k, slice(PROBES))
-    view = replace(view, typical_distance=float(np.concatenate(probes).mean()) or 1.0)
+    view = replace(view, typical_distance=max(float(np.concatenate(probes).mean()), 100 * LOT_SIZE))
 
     def visit(ballots: Ballots) -> list[tuple[np.ndarray, Poll]]:
         masses = site_masses(ballots) / study.unit_mass

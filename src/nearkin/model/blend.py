@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin.model.ballots import Ballots, Result, map_ballots
 from nearkin.model.calibration import Calibration
-from nearkin.model.kriging import View, nearest_sites, site_masses
+from nearkin.model.kriging import View, site_masses
 from nearkin.model.poll import Poll, Shares
 from nearkin.model.sites import Sites
 from nearkin.model.space import Engine, Space
@@ -17,6 +17,7 @@ from nearkin.schema.schema import Schema
 from nearkin.storage.records import Floats, finite, require
 
 OVERSHOOT_REACH = 4  # a column's width outside its range counts as this many typical distances
+TWIN_GAIN = 10  # kriging gives a row about a tenth of the weight that it would have alone
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Blend:
     views: list[View]
     calibration: Calibration
     unit_mass: float  # the mean weight of a row
-    twin_trust: float  # how many rows an exact twin of the query counts as
+    twin_share: float  # of the prediction that an exact twin of the query should decide
     column_shares: Floats
 
     def check(self, schema: Schema, training: Training) -> None:
@@ -33,7 +34,7 @@ class Blend:
         require(self.column_shares.shape == (width,) and finite(self.column_shares), "importances")
         require(len(self.calibration.prior) == training.slots, "prior")
         require((self.calibration.bounds is None) == bool(training.classes), "calibration")
-        require(0 < self.unit_mass < np.inf and 1 <= self.twin_trust < np.inf, "masses")
+        require(0 < self.unit_mass < np.inf and 0 <= self.twin_share < 1, "masses")
 
     def spaces(self, schema: Schema, training: Training, engine: Engine) -> list[Space]:
         sites = Sites.collapse(training, np.arange(len(schema.columns)))
@@ -52,7 +53,8 @@ class Blend:
         ]
         poll = mean_poll(self.views, polls)
         reach = poll.reach + OVERSHOOT_REACH * self.views[0].curves.knots.overshoot(cells)
-        return poll._replace(outputs=self.calibration(poll.outputs), reach=reach)
+        doubt = 1 - self.twin_share * (poll.nearest.min(axis=1, keepdims=True) == 0)
+        return poll._replace(outputs=self.calibration(poll.outputs, doubt), reach=reach)
 
     def shares(self, spaces: list[Space], cells: np.ndarray) -> Shares:
         """Each site's total over the views, with its mean distance in typical distances."""
@@ -77,12 +79,15 @@ class Blend:
     ) -> list[list[Result]]:
         """For each view, the results of `visit` on blocks of ballots and their rank weights."""
 
+        twin_mass = (1 + TWIN_GAIN * self.twin_share / (1 - self.twin_share)) / self.unit_mass
+
         def map_view(view: View, space: Space) -> list[Result]:
             n_jobs = space.engine.n_jobs
             queries = view.curves(cells, n_jobs)
 
             def weigh(ballots: Ballots) -> Result:
-                masses = self._masses(space, cells, ballots)
+                is_twin = ballots.ranks["distance"][:, :-1] == 0
+                masses = site_masses(ballots) * np.where(is_twin, twin_mass, 1 / self.unit_mass)
                 return visit(
                     ballots, view.weights(space.searcher.points, queries, ballots, masses)[0]
                 )
@@ -92,16 +97,6 @@ class Blend:
             )
 
         return list(map(map_view, self.views, spaces))
-
-    def _masses(self, space: Space, cells: np.ndarray, ballots: Ballots) -> np.ndarray:
-        masses = site_masses(ballots) / self.unit_mass
-        if self.twin_trust > 1:
-            line, at = np.nonzero(ballots.ranks["distance"][:, :-1] == 0)
-            theirs = space.cells_of(nearest_sites(ballots)[line, at])
-            own = cells[ballots.queries[line]]
-            same = ((own == theirs) | (np.isnan(own) & np.isnan(theirs))).all(axis=1)
-            masses[line[same], at[same]] *= self.twin_trust
-        return masses
 
 
 def count(ballots: Ballots, weights: np.ndarray, sites: Sites) -> tuple[np.ndarray, Poll]:

@@ -28,9 +28,10 @@ class Calibration:
             return np.clip(outputs, *self.bounds)
         return _normalised(np.maximum(outputs, 0))
 
-    def __call__(self, outputs: np.ndarray) -> np.ndarray:
+    def __call__(self, outputs: np.ndarray, doubt: np.ndarray | float = 1.0) -> np.ndarray:
+        """`doubt` is the part of the shrinking that applies to each query."""
         outputs = self.clipped(outputs)
-        outputs += self.shrink * (self.prior - outputs)
+        outputs += doubt * self.shrink * (self.prior - outputs)
         return outputs if self.bounds is not None else _normalised(outputs**self.sharpen)
 
 

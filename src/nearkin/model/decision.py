@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nearkin.errors import InputError
 from nearkin.kernels.vote import Rule, decide
@@ -57,6 +58,8 @@ def cost_matrix(cost: Any, classes: np.ndarray) -> np.ndarray | None:
     """The matrix for a user's `cost`: a matrix already, or {(true, predicted): cost}."""
     if cost is None:
         return None
+    if isinstance(cost, pd.DataFrame) and not isinstance(cost.index, pd.RangeIndex):
+        cost = cost.stack().to_dict()  # by its labels
     if isinstance(cost, Mapping):
         rows = (1 - np.eye(len(classes))).tolist()
         for pair, value in cost.items():

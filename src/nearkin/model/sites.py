@@ -101,6 +101,11 @@ class Sites:
         """Each site's cells, without a copy where every row is its own site."""
         return training.cells if len(self) == len(training.cells) else training.cells[self.examples]
 
+    def twin_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two training rows from each site that has more than one."""
+        first = self.spans["first"][self.spans["last"] - self.spans["first"] > 1]
+        return self.member_rows[first], self.member_rows[first + 1]
+
     def sizes(self, sites: np.ndarray) -> np.ndarray:
         return self.spans["last"][sites] - self.spans["first"][sites]
 

@@ -49,7 +49,6 @@ class Space:
         self.embed, self.metric, self.p, self.engine = embed, metric, p, engine
         self.sites = sites or Sites.collapse(training, np.unique(embed.sources))
         self.searcher = self._index(self.sites.cells(training))
-        self._cells = training.cells
         self._collapsed = len(self.sites)
         self._by_row: Searcher | None = None
 
@@ -65,9 +64,6 @@ class Space:
     ) -> "Space":
         embed, searched = classic_embedding(schema, scaling, metric)
         return cls(training, embed, searched, p if metric == "minkowski" else None, engine)
-
-    def cells_of(self, sites: np.ndarray) -> np.ndarray:
-        return self._cells[self.sites.member_rows[self.sites.spans["first"][sites]]]
 
     def add(self, batch: Training, first_row: int) -> bool:
         """Take in appended rows, or decline once it is time to collapse all rows afresh."""

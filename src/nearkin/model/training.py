@@ -49,6 +49,10 @@ class Training:
         groups = self.groups[self.voters]
         return bool((groups != groups[:1]).any())
 
+    def target_range(self) -> np.ndarray:
+        values = self.targets[self.voters]
+        return np.array([values.min(), values.max()])
+
     def class_sizes(self) -> np.ndarray:
         return np.bincount(self.targets[self.voters].astype(np.int64), minlength=self.classes)
 

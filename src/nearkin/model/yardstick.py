@@ -39,7 +39,8 @@ class Distribution:
 class Yardstick:
     reach: Distribution
     misses: Distribution | None  # a regression's errors, in units of spread + floor
-    floor: float
+    floor: float = 0.0
+    never_negative: bool = False
 
     @classmethod
     def of(
@@ -49,11 +50,12 @@ class Yardstick:
         importance = importance / training.weights[rows]  # shares of rows, whatever they weigh
         reach = Distribution.of(poll.reach, importance)
         if training.classes:
-            return cls(reach, None, 0.0)
+            return cls(reach, None)
         misses = np.abs(poll.outputs[:, 0] - training.targets[rows])
         # Neighbours that happen to agree must not give an interval of no width.
         floor = max(0.5 * np.average(misses, weights=importance), np.finfo(float).tiny)
-        return cls(reach, Distribution.of(misses / (poll.spread + floor), importance), float(floor))
+        relative = Distribution.of(misses / (poll.spread + floor), importance)
+        return cls(reach, relative, float(floor), bool(training.target_range()[0] >= 0))
 
     def novelty(self, poll: Poll) -> np.ndarray:
         return self.reach.share_below(poll.reach)
@@ -61,4 +63,5 @@ class Yardstick:
     def interval(self, poll: Poll, coverage: float) -> np.ndarray:
         assert self.misses is not None
         half = self.misses.covering(coverage) * (poll.spread + self.floor)
-        return poll.outputs + half[:, None] * [-1, 1]
+        bounds = poll.outputs + half[:, None] * [-1, 1]
+        return np.maximum(bounds, 0) if self.never_negative else bounds

@@ -1,6 +1,8 @@
 """One column's kind, and how its values become float cells and come back."""
 
+import re
 from dataclasses import dataclass, field, replace
+from datetime import timezone, tzinfo
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
@@ -16,6 +18,7 @@ Kind = Literal["number", "category", "date"]
 UNSEEN = -1.0  # the code of a level that training never saw
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 SECOND = pd.Timedelta(1, unit="s")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal", "timedelta64", "timedelta"}
 DATE_TYPES = {"datetime64", "datetime", "date", "period"}
 
@@ -29,6 +32,7 @@ class Column:
     levels: list[Any] = field(default_factory=list)
     whole: bool = False  # the numbers came as integers
     zone: str | None = None
+    empty: bool = False  # training had no value, so nothing later can be of the wrong kind
 
     def __post_init__(self) -> None:
         require(all(isinstance(level, str | int | float) for level in self.levels), "levels")
@@ -45,16 +49,30 @@ class Column:
         if holds in NUMBER_TYPES or holds == "empty":
             return cls(name, "number", whole=holds == "integer")
         if holds in DATE_TYPES:
-            zone = getattr(values.dtype, "tz", None)
-            return cls(name, "date", zone=zone and str(zone))
+            return cls(name, "date", zone=_zone_name(getattr(values.dtype, "tz", None)))
+        if holds == "string" and (spelled := cls._spelled_in(name, values.dropna())):
+            return spelled
         if holds.startswith("mixed"):
             _refuse_numbers_with_stray_cells(name, values)
         return cls(name, "category")
 
+    @classmethod
+    def _spelled_in(cls, name: str, texts: pd.Series) -> "Column | None":
+        """Text that is all ISO dates or all measurements. Whole numbers may be codes, and stay."""
+        if not len(texts):
+            return cls(name, "number")
+        column = cls(name, "date" if ISO_DATE.match(texts.iloc[0]) else "number")
+        try:
+            column.encode(texts.iloc[:1])  # fails at once on most text
+            cells = column.encode(texts)
+        except InputError:
+            return None
+        return column if column.kind == "date" or (np.floor(cells) < cells).any() else None
+
     def learn(self, values: pd.Series) -> tuple["Column", np.ndarray]:
         """The column with any new levels added after its own, and the cells of these values."""
         if self.kind != "category":
-            return self, self.encode(values)
+            return self, replace(self, empty=False).encode(values)
         codes, found = _factorize(values)
         new = {level_text(level): level for level in found if level_text(level) not in self._codes}
         # Sorted, so that the order of the rows leaves no trace.
@@ -68,6 +86,8 @@ class Column:
         try:
             return self._seconds(values) if self.kind == "date" else _numbers(values)
         except (ValueError, TypeError) as error:
+            if self.empty:
+                return np.full(len(values), np.nan)
             raise InputError(
                 f"Column {self.name!r} held {self.kind}s in training, but does not here: {error}"
             ) from error
@@ -85,11 +105,12 @@ class Column:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        # Booleans come back as 0 and 1 once a frame has been turned into an array.
-        flags = {
-            str(int(level)): c for c, level in enumerate(self.levels) if isinstance(level, bool)
-        }
-        return flags | {level_text(level): code for code, level in enumerate(self.levels)}
+        codes = {level_text(level): code for code, level in enumerate(self.levels)}
+        # Booleans and their 0 and 1 turn into each other on the way through arrays.
+        for one, other in ("True", "1"), ("False", "0"), ("1", "True"), ("0", "False"):
+            if one in codes:
+                codes.setdefault(other, codes[one])
+        return codes
 
     def _recode(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
         known = [self._codes.get(level_text(level), UNSEEN) for level in found]
@@ -102,9 +123,12 @@ class Column:
             values = values.dt.to_timestamp()
         if values.dtype.kind in "fiub":
             raise TypeError("it holds numbers")
-        if values.dtype.kind != "M":
-            values = pd.to_datetime(values.astype(object), format="ISO8601", utc=True)
-        elif values.dt.tz is None:
+        if values.dtype.kind != "M" or isinstance(values.dtype, pd.ArrowDtype):
+            try:
+                values = pd.to_datetime(values.astype(object), format="ISO8601")
+            except ValueError:  # several zones, or no dates at all
+                values = pd.to_datetime(values.astype(object), format="ISO8601", utc=True)
+        if values.dt.tz is None:
             values = values.dt.tz_localize(self.zone or "UTC")
         return ((values - EPOCH) / SECOND).to_numpy(np.float64, na_value=np.nan)
 
@@ -112,6 +136,14 @@ class Column:
 def level_text(level: Any) -> str:
     """A level's identity: 1, 1.0 and "1" are one level, as a file cannot tell them apart."""
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _zone_name(zone: tzinfo | None) -> str | None:
+    """A name that pandas can look up again. A zone that has none is shown as UTC."""
+    if zone is None:
+        return None
+    offset = zone.utcoffset(None)
+    return getattr(zone, "key", None) or ("UTC" if offset is None else str(timezone(offset)))
 
 
 def _factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -11,8 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.embed import trace_curves
+from nearkin.kernels.hashing import draw_lots
 from nearkin.search.threads import run_chunks
 from nearkin.storage.records import Floats, Ints, Singles, finite, require, within
+
+LOT_SIZE = 1e-4
 
 
 class Block(NamedTuple):
@@ -58,13 +61,16 @@ class Curves:
     knots: Knots
     blocks: Ints  # (blocks, 3): column, first feature, features
     values: Singles  # the blocks' tables, one after another
+    # Unless 0, it draws a last, tiny coordinate from each row's cells. That breaks a large tie at
+    # random, where the order of rows would pick those of one class from a sorted table.
+    salt: int = 0
 
     mismatch = None
 
     def __post_init__(self) -> None:
         column, first, width = self.blocks.T
         require(self.blocks.ndim == 2 and self.values.ndim == 1 and finite(self.values), "curves")
-        require(within(column, len(self.knots)), "curves")
+        require(within(column, len(self.knots)) and 0 <= self.salt < 2**32, "curves")
         require(within(first, len(self.values)) and within(width - 1, len(self.values)), "curves")
         require((np.diff(self.knots.starts)[column] + 1) @ width == len(self.values), "curves")
 
@@ -77,7 +83,7 @@ class Curves:
 
     @cached_property
     def features(self) -> int:
-        return int(self.blocks[:, 1:].sum(axis=1).max(initial=1))
+        return int(self.blocks[:, 1:].sum(axis=1).max(initial=1)) + bool(self.salt)
 
     @property
     def sources(self) -> np.ndarray:
@@ -89,6 +95,10 @@ class Curves:
 
         def work(start: int, stop: int) -> None:
             trace_curves(cells[start:stop], cells.shape[1], *curves, points[start:stop])
+            if self.salt:
+                draw_lots(
+                    cells[start:stop], cells.shape[1], self.salt, LOT_SIZE, points[start:stop]
+                )
 
         run_chunks(work, len(cells), 10 * len(self.blocks), n_jobs)
         return points

@@ -1,7 +1,7 @@
 """A table's columns as training saw them, and the way from any table to a matrix of cells."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -42,12 +42,15 @@ class Schema:
             else Column.infer(name, source.column(j), j in forced)
             for j, (name, kind) in enumerate(zip(names, source.number_kinds(), strict=True))
         ]
-        schema = cls(columns, named=source.names is not None)
-        return schema._read(source, learn=True, reader="nearkin")
+        schema, cells = cls(columns, source.names is not None)._read(source, True, "nearkin")
+        return schema._noting_empty(np.flatnonzero(np.isnan(cells[0])), cells), cells
 
     def extend(self, table: Any, reader: str = "the model") -> tuple["Schema", np.ndarray]:
         """The schema with the table's new levels added, and the table's cells."""
-        return self._read(Source(table), learn=True, reader=reader)
+        schema, cells = self._read(Source(table), learn=True, reader=reader)
+        return schema._noting_empty(
+            [j for j, c in enumerate(self.columns) if c.empty], cells
+        ), cells
 
     def encode(self, table: Any, reader: str = "the model") -> np.ndarray:
         """The table's cells, which may be the table itself. `reader` is for messages."""
@@ -104,6 +107,12 @@ class Schema:
         schema = Schema(columns, self.named) if learn else self
         return schema, self._finite(np.ascontiguousarray(cells.T))
 
+    def _noting_empty(self, suspects: Iterable[int], cells: np.ndarray) -> "Schema":
+        columns = list(self.columns)
+        for j in suspects:
+            columns[j] = replace(columns[j], empty=bool(np.isnan(cells[:, j]).all()))
+        return Schema(columns, self.named)
+
     def _finite(self, cells: np.ndarray) -> np.ndarray:
         if np.count_nonzero(infinite := np.isinf(cells)):
             row, column = np.argwhere(infinite)[0]
@@ -124,8 +133,8 @@ def find_columns(wanted: Any, names: list[str], parameter: str) -> list[int]:
     position = {name: j for j, name in enumerate(names)}
     found = []
     for item in wanted:
-        if isinstance(item, str) and item in position:
-            found.append(position[item])
+        if str(item) in position:  # a whole number may be a name too
+            found.append(position[str(item)])
         elif isinstance(item, Integral) and -len(names) <= int(item) < len(names):
             found.append(int(item) % len(names))
         else:

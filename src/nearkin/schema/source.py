@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ class Source:
             return self._table.iloc[:, position]
         if isinstance(self._table, np.ndarray):
             values = self._table[:, position]
+            if values.dtype.kind == "U":  # one text column turns an array's numbers into text too
+                with suppress(ValueError):
+                    values = values.astype(np.float64)
             return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
         return _as_pandas(self._table[:, position])
 

@@ -72,4 +72,6 @@ def _fits(hint: Any, state: Any) -> bool:
         return isinstance(state, str) and state in arguments
     if dataclasses.is_dataclass(hint):
         return isinstance(state, dict) and set(state) == {f.name for f in dataclasses.fields(hint)}
+    if isinstance(state, bool):  # which Python counts among the integers
+        return hint in (bool, Any)
     return hint is Any or isinstance(state, int | float if hint is float else origin or hint)
