@@ -27,7 +27,7 @@ def fitted(X):
 
 
 def predicting():
-    model, queries = fitted(points(30_000, 1, 0).compute()), points(480_000, 24, 1)
+    model, queries = fitted(points(30_000, 1, 0).compute()), points(480_000, 16, 1)
     return "480,000 rows through a model of 30,000 × 32", lambda: predict(model, queries).compute()
 
 

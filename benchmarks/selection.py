@@ -33,7 +33,7 @@ def small():
     print(f"scikit-learn: {theirs:.2f} s, and {pooled:.2f} s with {THREADS} warm worker processes")
     for name, weights in ("uniform weights", "uniform"), ("q tuned too", "geometric"):
         selector = GreedySelector(KNNClassifier(15, weights=weights, n_jobs=THREADS), None, 10)
-        ours, _ = best_time(partial(selector.fit, X, y), least=6)
+        ours, _ = best_time(partial(selector.fit, X, y), seconds=3)
         print(
             f"10 of 20 features, 2,000 rows, k = 15, {name}: {ours:.3f} s, "
             f"{theirs / ours:.1f}× (target 25×), {pooled / ours:.1f}× the processes; "

@@ -32,7 +32,8 @@ cloudpickle = import_extra("cloudpickle", "dask")
 __all__ = ["ShardedIndex", "ShardedModel", "predict"]
 
 MERGED_CELLS = 1 << 22  # neighbours that one task merges
-FEWEST_QUERIES = 256  # in a batch
+FEWEST_QUERIES = 1024  # in a batch
+FEWEST_BATCHES = 4  # so that no worker waits while another merges
 
 Neighbors = tuple[np.ndarray, np.ndarray]
 
@@ -290,5 +291,6 @@ def _batch_size(k: int, shard_count: int) -> int:
 
 
 def _batches(rows: np.ndarray, step: int) -> list[Any]:
+    step = min(step, max(FEWEST_QUERIES, -(-len(rows) // FEWEST_BATCHES)))
     starts = range(0, max(len(rows), 1), step)
     return [dask.delayed(rows[start : start + step], traverse=False) for start in starts]
