@@ -237,3 +237,16 @@ def test_bad_input_is_named():
         KNNImputer().fit([[1.0, np.inf]])
     with pytest.raises(InputError, match=r"lacks.*'b'"):
         KNNImputer().fit(pd.DataFrame({"a": [1], "b": [2]})).transform(pd.DataFrame({"a": [1]}))
+
+
+def test_numbers_and_dates_held_as_text_are_filled_as_text():
+    table = pd.DataFrame(
+        {
+            "x": [0, 1, 9, 9],
+            "day": ["2020-01-01", None, "2020-03-01", "2020-03-01"],
+            "size": ["1.5", None, "7", "7"],
+        }
+    )
+    filled = KNNImputer(1).fit_transform(table)
+    assert filled.iloc[1].tolist() == [1, "2020-01-01", "1.5"]
+    assert filled.dtypes.equals(table.dtypes)

@@ -15,9 +15,6 @@ from nearkin.learn import selection, stepwise
 
 @estimator_checks.parametrize_with_checks(
     [GreedySelector()],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "A copy takes a rank; a weight does not."
-    },
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -75,7 +75,7 @@ class Predictor(TableEstimator):
         raise NotImplementedError
 
     def _pose(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, classes: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, classes: Any = None
     ) -> Problem:
         schema, cells = Schema.fit(X, self.categorical)
         return Problem.pose(

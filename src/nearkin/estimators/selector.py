@@ -46,8 +46,11 @@ class GreedySelector(SelectorMixin, TableEstimator):
         self.patience = patience
         self.max_features = max_features
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the columns. Rows that share a value of `groups` are left out together."""
+    def fit(self, X: Any, y: Any, groups: Any = None, **fit_params: Any) -> Self:
+        """Choose the columns. Rows that share a value of `groups` are left out together.
+
+        `fit_params` are for the estimator, which takes `sample_weight`.
+        """
         for name in "patience", "max_features":
             value = getattr(self, name)
             whole = isinstance(value, Integral) and not isinstance(value, bool)
@@ -60,7 +63,7 @@ class GreedySelector(SelectorMixin, TableEstimator):
                 f"`estimator` must be nearkin's KNNClassifier or KNNRegressor, not {estimator!r}."
             )
         settings = estimator._settings()
-        problem = estimator._pose(X, y, sample_weight, groups)
+        problem = estimator._pose(X, y, groups=groups, **fit_params)
         self._steps, self.n_features_ = select_columns(
             problem, settings, self.patience, self.max_features
         )

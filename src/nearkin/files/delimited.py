@@ -51,7 +51,8 @@ class Parser:
         self.dtypes |= {at: f"S{length + 1}" for at, length in self.stamps.items()}
         words = sorted(MISSING_WORDS | missing)
         others = self.text_types.keys() | self.stamps.keys()
-        self.missing = {at: words for at in range(layout.width) if at not in others}
+        by_column = {at: words for at in range(layout.width) if at not in others}
+        self.missing = by_column if others else words  # pandas prepares each list anew for a piece
         self.trims_rows = False
 
     def read(self, piece: Piece, **settings: Any) -> pd.DataFrame:

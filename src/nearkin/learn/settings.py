@@ -18,8 +18,7 @@ from nearkin.search.threads import thread_count
 
 # A vote spreads over 1 / (1 - q) rows, which about doubles at each step.
 AUTO_Q = (0.5, 0.7, 0.82, 0.9, 0.95, 0.975, 0.99)
-# A hair under 1 for classes, so that an even vote leans to the nearer rows and does not tie.
-FLATTEST_Q = {True: 0.9999, False: 1.0}
+ALMOST_FLAT_Q = 0.9999  # an even vote leans to the nearer rows, and does not tie
 AUTO_METRICS: list[Metric] = ["euclidean", "manhattan"]
 
 
@@ -43,7 +42,11 @@ class Settings:
             "n_neighbors", lambda k: _is(k, Integral) and k >= 1, "a whole number from 1"
         )
         qs = candidates("q", lambda q: _is(q, Real) and 0 < q <= 1, "above 0 and at most 1")
-        qs = qs or [*AUTO_Q, FLATTEST_Q[classify]]
+        # Ties are all that lets costs into a plain vote, so that vote keeps them.
+        may_tie = not classify or (
+            parameters["decision"] == "vote" and parameters["cost"] is not None
+        )
+        qs = qs or [*AUTO_Q, 1.0 if may_tie else ALMOST_FLAT_Q]
         weightings = candidates(
             "weights",
             lambda w: callable(w) or w in WEIGHTINGS,

@@ -13,21 +13,21 @@ Changes = Mapping[int, tuple[np.ndarray, Any]]
 
 
 def take_columns(source: Source, positions: list[int]) -> Any:
-    table = source._table
+    table = source.table
     if isinstance(table, pd.DataFrame):
         return table.iloc[:, positions]
     return table[:, positions] if isinstance(table, np.ndarray) else table[:, positions].to_native()
 
 
 def values_at(source: Source, position: int, rows: np.ndarray) -> list[Any]:
-    if isinstance(source._table, pd.DataFrame | np.ndarray):
+    if isinstance(source.table, pd.DataFrame | np.ndarray):
         return source.column(position).iloc[rows].tolist()
-    return source._table[:, position][rows.tolist()].to_list()
+    return source.table[:, position][rows.tolist()].to_list()
 
 
 def holds_integers(source: Source, position: int) -> bool:
     """Whether a frame other than pandas' has integers there: with gaps, they are read as floats."""
-    table = source._table
+    table = source.table
     return (
         not isinstance(table, pd.DataFrame | np.ndarray) and table[:, position].dtype.is_integer()
     )
@@ -35,7 +35,7 @@ def holds_integers(source: Source, position: int) -> bool:
 
 def with_changes(source: Source, changes: Changes) -> Any:
     """A copy in which only these cells differ. A dtype widens only if it cannot hold its values."""
-    table = source._table
+    table = source.table
     if isinstance(table, np.ndarray):
         fits = all(np.asarray(values).dtype.kind in "fiub" for _, values in changes.values())
         table = table.copy() if fits else table.astype(object)

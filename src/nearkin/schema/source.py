@@ -28,38 +28,38 @@ class Source:
             table, self.names = frame, frame.columns
         else:
             table = _array(table)
-        self._table = table
+        self.table = table
         self.rows, self.width = table.shape
         check_columns(self.width)
 
     def column(self, position: int) -> pd.Series:
-        if isinstance(self._table, pd.DataFrame):
-            return self._table.iloc[:, position]
-        if isinstance(self._table, np.ndarray):
-            values = self._table[:, position]
+        if isinstance(self.table, pd.DataFrame):
+            return self.table.iloc[:, position]
+        if isinstance(self.table, np.ndarray):
+            values = self.table[:, position]
             if values.dtype.kind == "U":  # one text column turns an array's numbers into text too
                 with suppress(ValueError):
                     values = values.astype(np.float64)
             return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
-        return _as_pandas(self._table[:, position])
+        return _as_pandas(self.table[:, position])
 
     def number_kinds(self) -> list[str]:
         """For each column "f" if it holds plain floats, "i" if integers, and otherwise ""."""
-        if isinstance(self._table, np.ndarray):
-            return [NUMBER_KINDS.get(self._table.dtype.kind, "")] * self.width
-        if isinstance(self._table, pd.DataFrame):
-            dtypes = self._table.dtypes.tolist()
+        if isinstance(self.table, np.ndarray):
+            return [NUMBER_KINDS.get(self.table.dtype.kind, "")] * self.width
+        if isinstance(self.table, pd.DataFrame):
+            dtypes = self.table.dtypes.tolist()
             return [
                 NUMBER_KINDS.get(dtype.kind, "")
                 if isinstance(dtype, np.dtype) and dtype.kind != "b"
                 else ""
                 for dtype in dtypes
             ]
-        return ["f" if d.is_float() else "i" * d.is_integer() for d in self._table.schema.dtypes()]
+        return ["f" if d.is_float() else "i" * d.is_integer() for d in self.table.schema.dtypes()]
 
     def numbers(self, positions: list[int]) -> np.ndarray | None:
         """These columns as one array, if all hold plain numbers: far quicker than one by one."""
-        table, every = self._table, positions == list(range(self.width))
+        table, every = self.table, positions == list(range(self.width))
         if isinstance(table, np.ndarray):
             return (
                 (table if every else table[:, positions])

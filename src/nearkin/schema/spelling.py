@@ -38,6 +38,12 @@ class Spelling:
 
     def values(self, cells: np.ndarray) -> Any:
         """An array that pandas accepts."""
+        values = self._typed(cells)
+        if self.column.kind != "category" and isinstance(self.examples[0], str):
+            return pd.Index(values).astype(str).to_numpy(object)  # the column spells them as text
+        return values
+
+    def _typed(self, cells: np.ndarray) -> Any:
         if self.column.kind == "category":
             levels = pd.Series(self.examples, dtype=object).infer_objects()
             return levels.array.take(cells.astype(np.int64))
