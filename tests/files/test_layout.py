@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from nearkin.errors import InputError
-from nearkin.files.tables import read_table
+from nearkin.files.tables import Expected, read_table
 
 HEADER = ["size", "price", "town", "sold"]
 ROWS = [
@@ -53,6 +53,9 @@ SAVED = {
     "padded title": "Sales,,,\n,,,\n" + CLEAN,
     "export details": "Exported,2024-01-31\nRows,120\n\n" + CLEAN,
     "comments": "# made by a tool, version 2\n# more\n" + CLEAN,
+    "comment as wide as the table": "# one, two, three, four\n" + CLEAN,
+    "title as wide as the table": "Sales of 2024, all towns, by size, in euros\n" + CLEAN,
+    "survey": text([HEADER, ["How big?", "How dear?", "Where?", "Sold?"], list("abcd"), *ROWS]),
     "separator line": "sep=;\n" + text([HEADER, *ROWS], ";"),
     "group names": "House,,Sale,\n" + CLEAN,
     "units": text([HEADER, ["m2", "EUR", "", ""], *ROWS]),
@@ -216,3 +219,27 @@ def test_nine_rows_among_distractions(read, content, names):
 def test_a_faulty_last_row_is_no_footer(read, last):
     with pytest.raises(InputError, match="line 11: the row has"):
         read("k,c,x\n" + "a,b,1\n" * 9 + last)
+
+
+def test_one_column_of_decimal_commas_is_not_two(read):
+    assert values(read("unit price\n1,5\n2,25\n?\n1.003,5\n")) == [[1.5], [2.25], [None], [1003.5]]
+    expected = Expected({"x": "number"}, conventions={"columns": ["x", "y"], "decimal": ","})
+    assert values(read("x\n0,5\n", expected=expected)) == [[0.5]]
+    assert values(read("0,5\n1,5\n", expected=expected)) == [[0.5], [1.5]]
+    assert values(read("7,5\n3,4\n")) == [[7, 5], [3, 4]]
+
+
+def test_a_row_with_only_a_usual_label_is_no_title_or_footer(read):
+    body = text([row[2:3] + row[:2] for row in ROWS])
+    assert len(read("town,size,price\n" + body + "\nRio,,\n")) == len(ROWS) + 1
+    assert len(read("Rio,,\n" + body)) == len(ROWS) + 1
+
+
+def test_stray_words_in_the_first_row_are_not_units(read):
+    with pytest.raises(InputError, match="line 2, column 'size': 'unknown'"):
+        read(text([HEADER, ["unknown", "unknown", "Rio", "y"], *ROWS]))
+
+
+def test_debits_and_gaps_as_banks_and_statistics_offices_write_them(read):
+    table = read("sum;rate;mark\n1.204,50-;: ;2-\n3,25;1,5 ;1-\n7,00-;2,5 ;2+\n")
+    assert values(table) == [[-1204.5, None, "2-"], [3.25, 1.5, "1-"], [-7, 2.5, "2+"]]

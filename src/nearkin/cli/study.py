@@ -99,15 +99,19 @@ class Study:
         repeated = leaks.repeated_identifiers(self.examples, names_someone)
         if repeated and not self.group:
             terminal.note(
-                f"{listed(repeated)} looks like a repeated identifier. If new rows will be about "
+                f"{_each(repeated)} looks like a repeated identifier. If new rows will be about "
                 f"new people or things, give --group {quoted(repeated[0])}: without it, scores "
                 "are too good."
             )
         if telling := leaks.giveaways(self.examples):
             terminal.note(
-                f"{listed(telling)} alone gives the target away. If it is not known at the time "
+                f"{_each(telling)} alone gives the target away. If it is not known at the time "
                 f"of predicting, give --ignore {quoted(telling[0])}."
             )
+
+
+def _each(names: list[str]) -> str:
+    return f"Each of {listed(names)}" if len(names) > 1 else listed(names)
 
 
 def require_features(table: Table, *others: str | None) -> list[str]:
@@ -127,7 +131,8 @@ def expected_like(table: Table, names: list[str], target: str | None = None) -> 
         for name in names
         if kinds[name] == "category"
     }
-    return Expected(kinds, levels, table.conventions, target)
+    reason = f"which {table.source} has. Add what is lacking, or leave a feature out with --ignore"
+    return Expected(kinds, levels, table.conventions, target, reason=reason)
 
 
 def known_rows(table: Table, *needed: str | None) -> np.ndarray:

@@ -11,7 +11,8 @@ Row = list[str]
 
 def is_value(cell: str) -> bool:
     """Whether the cell is a number or a date, as opposed to a word."""
-    return numbers.is_number(cell) or dates.is_date(cell) or numbers.split_unit(cell)[0] != cell
+    number = numbers.normalise(cell) if cell.endswith("-") else cell
+    return numbers.is_number(number) or dates.is_date(cell) or numbers.split_unit(cell)[0] != cell
 
 
 def is_word(cell: str) -> bool:

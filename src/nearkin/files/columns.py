@@ -312,7 +312,10 @@ class Typist:
         name, count = quoted(self._column.name), int(cells.counts()[bad].sum())
         more = f" (nor are {count - 1:,} more cells)" if count > 1 else ""
         fix = f"Correct it, or give --missing {quoted(cell)} to read it as a missing cell"
-        if not self.expected:
+        if self._column.name in self.keep and self._column.name in self.kinds:
+            if not cells.counts()[~bad].any():  # a target of labels, in a regression
+                fix = f"No cell of that column is a {kind}, so check --task and the column's name"
+        elif not self.expected:
             fix += f", --category {name} to read the column as labels, or --ignore {name}"
         if kind == "date" and self._column.day_first is not None and dates.is_date(cell):
             kind += f" with the {'day' if self._column.day_first else 'month'} first"

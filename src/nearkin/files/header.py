@@ -8,6 +8,7 @@ from nearkin.files.labels import fold_name
 from nearkin.files.options import Expected, ReadOptions
 
 MOST_TITLE_LINES = 60
+_MOST_SUBHEADERS = 2  # survey tools put each question and its code under the names
 
 
 def locate(
@@ -30,7 +31,10 @@ def locate(
         at = None if not options.header else first if at is None else at
     if at is None:
         return None, first
-    return at, at + 1 + (at + 2 < len(rows) and sample.is_units(rows[at + 1]))
+    first = at + 1
+    while first < min(at + 1 + _MOST_SUBHEADERS, len(rows) - 1) and sample.is_units(rows[first]):
+        first += 1
+    return at, first
 
 
 def fit_header(header: Row, data: list[Row]) -> Row:
@@ -119,16 +123,24 @@ class _Sample:
     def _in_valued(self, row: Row) -> Row:
         return [row[at] for at in self.valued if at < len(row) and row[at]]
 
+    def _repeats(self, row: Row, copies: int) -> list[bool]:
+        """For each of the row's labels, whether its column holds it beyond the row's copies."""
+        return [
+            self.columns[at].count(row[at]) > copies
+            for at in self.labelled
+            if at < len(row) and row[at]
+        ]
+
+    def _has_usual_labels(self, row: Row) -> bool:
+        repeats = self._repeats(row, self.rows.count(row))
+        return len(row) == self.width and any(repeats) and all(repeats)
+
     def _is_names(self, index: int) -> bool:
         """Whether a row is unlike the ones below it, in the way that column names are."""
         row, below = self.rows[index], self.rows[index + 1 :]
         copies = below.count(row)
         headers = 1 + (copies if self.valued or 10 * copies < len(below) else 0)
-        repeats = [
-            self.columns[at].count(row[at]) > headers
-            for at in self.labelled
-            if at < len(row) and row[at]
-        ]
+        repeats = self._repeats(row, headers)
         are_new = 2 * sum(repeats) < len(repeats) or not any(repeats)
         if not self.valued:
             return are_new and any(map(is_word, row))
@@ -170,15 +182,15 @@ class _Sample:
         if row[0].startswith("#") and len(row) != self.width:
             return True
         sparse = filled(row) == 1 < self.width - 1 or 2 * len(row) <= self.width
-        return sparse and is_word(row[0])
+        return sparse and is_word(row[0]) and not self._has_usual_labels(row)
 
     def _looks_like_units(self, row: Row) -> bool:
         return any(cell[0] in "([%°" for cell in self._in_valued(row)[:50])
 
     def is_units(self, row: Row) -> bool:
-        """Whether the row under the header gives the columns' units."""
+        """Whether the row under the header gives the columns' units, or more about them."""
         cells = self._in_valued(row)
-        if not cells or any(map(is_value, row)):
+        if not cells or any(map(is_value, row)) or self._has_usual_labels(row):
             return False
         words = list(filter(is_word, cells))
         if not words:

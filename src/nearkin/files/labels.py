@@ -14,7 +14,7 @@ MISSING_WORDS = frozenset(
     | {"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
 )
 # Missing among numbers and dates, but possible labels: "+" and "-" are two classes.
-MISSING_MARKS = frozenset({"-", "--", "–", "—", ".", "..", "...", "Na", "Nan", "Null"})
+MISSING_MARKS = frozenset({"-", "--", "–", "—", ".", "..", "...", ":", "Na", "Nan", "Null"})
 
 _INTEGER = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 

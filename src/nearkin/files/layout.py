@@ -11,13 +11,14 @@ from nearkin.errors import InputError
 from nearkin.files import dates
 from nearkin.files.cells import Row, by_column, is_value, reach
 from nearkin.files.header import MOST_TITLE_LINES, fit_header, locate
-from nearkin.files.labels import fold_name
+from nearkin.files.labels import MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
 from nearkin.limits import check_columns
 
 csv.field_size_limit(2**31 - 1)
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_BARE_NUMBER = re.compile(r"[+-]?\d+(\.\d{3})*(,\d+)?")
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)  # the rarer in ordinary text, the earlier
 
 
@@ -102,8 +103,20 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
     return 0 if is_prose or unsplit > 0.3 else evenness + values - 0.1
 
 
+def _is_one_column(lines: list[str], expected: Expected | None) -> bool:
+    """Whether the lines are numbers such as 1,5, which a comma would cut in two."""
+    first, *rest = [line.strip() for line in lines if line.strip()] or [""]
+    if not all(map(_BARE_NUMBER.fullmatch, set(rest) - MISSING_WORDS)):
+        return False
+    if expected and _BARE_NUMBER.fullmatch(first):
+        return len(expected.kinds) == 1 and expected.conventions.get("decimal") == ","
+    return not re.search(r"[,;|\t]", first)
+
+
 def _find_dialect(lines: list[str], expected: Expected | None) -> Dialect:
     lines = lines[: MOST_TITLE_LINES + 100]
+    if any("," in line for line in lines) and _is_one_column(lines, expected):
+        return Dialect(";")
     text = "".join(lines)[:100_000]
     dialects = [dialect_for(separator, text) for separator in _SEPARATORS]
     scores = [_plausibility(dialect, lines) for dialect in dialects]
@@ -116,6 +129,12 @@ def _find_dialect(lines: list[str], expected: Expected | None) -> Dialect:
             scores[at] += fits * (dialect.separator == expected.conventions.get("separator"))
             scores[at] += 3 * names.issubset(map(fold_name, row))
     return dialects[scores.index(max(scores))] if max(scores) else dialect_for(",", text)
+
+
+def _is_prose(line: str, separator: str) -> bool:
+    """Whether a line is a comment, or a sentence with a space after each separator."""
+    spaced = line.count(f"{separator} ")
+    return line.startswith("#") or line.count(" ") > spaced == line.count(separator) > 0
 
 
 def find_layout(text: str, source: str, options: ReadOptions, expected: Expected | None) -> Layout:
@@ -136,6 +155,10 @@ def find_layout(text: str, source: str, options: ReadOptions, expected: Expected
     check_columns(max(map(len, rows)))
     width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
     at, first = locate(rows, width, options, expected)
+    if at is not None and first > at + 1 and options.skip_lines is None and not expected:
+        above, below = (_is_prose(lines[ends[n]], dialect.separator) for n in (at, at + 1))
+        if above and not below and all(rows[at + 1][1:]):
+            at += 1  # a title that splits as the rows do, so that the names passed for units
     data = [row for row in rows[first:] if any(row)]
     header = None if at is None else fit_header(rows[at], data)
     titles = [

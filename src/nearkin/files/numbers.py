@@ -24,6 +24,7 @@ _PLAIN = {
     for mark in ".,"
 }
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DEBIT = re.compile(r"[\d.,' ]+[.,]\d\d+-")  # as banks write it; a bare 2- is a school mark
 _WITH_UNIT = re.compile(
     r"([+-]?)((?:[A-Z]{0,2}\$|[€£¥₹₽]) ?)?([+-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
     r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,7}|°))?"
@@ -37,6 +38,8 @@ def normalise(cell: str) -> str:
     """Turn full-width digits, no-break spaces and other minus signs into their ASCII forms."""
     if cell.startswith("(") and cell.endswith(")"):  # as accountants write a loss
         cell = "-" + cell[1:-1]
+    elif cell.endswith("-") and _DEBIT.fullmatch(cell):
+        cell = "-" + cell[:-1]
     return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
 
 

@@ -76,3 +76,5 @@ class Expected:
     """The column that a file without a header may or may not hold."""
     by_position: bool = False
     """Whether the model learned from an array, so that any header with as many names will do."""
+    reason: str = "which the model needs"
+    """Ends the message that names an absent column."""

@@ -51,6 +51,10 @@ def count(data: bytes, character: str) -> int:
     return int(sum(np.count_nonzero(block == ord(character)) for block in blocks))
 
 
+def _holds(rows: list[Row], position: int, cell: str) -> bool:
+    return any(row[position].strip() == cell for row in rows if position < len(row))
+
+
 def _outside_quotes(data: bytes, end: int, quote: str) -> int:
     """The last start of a line up to `end` that is not within a quoted cell."""
     mark = quote.encode()
@@ -191,17 +195,20 @@ class Sieve:
             cells = [cell.strip() for cell in rows[index]]
             if not any(cells):
                 continue
-            apart = any(not any(row) for row in rows[max(index - 5, 0) : index])
-            if not (self._is_remark(cells, apart) or self._is_total(cells, rows[:index])):
+            if not (self._is_remark(cells, rows[:index]) or self._is_total(cells, rows[:index])):
                 break
             start = index
         return start
 
-    def _is_remark(self, cells: Row, apart: bool) -> bool:
+    def _is_remark(self, cells: Row, above: list[Row]) -> bool:
         width = self.layout.width
         first = next(filter(None, cells))
         if not is_word(first) or width == 1:
             return False
+        at = cells.index(first)
+        if len(cells) == width and _holds(above, at, first):
+            return False
+        apart = not all(map(any, above[-5:]))
         if self._has_values(cells):
             return apart and 2 * len(cells) <= width
         if len(cells) != width and (self._valued or len(cells) == 1):
@@ -210,7 +217,7 @@ class Sieve:
             )
         if filled(cells) > 1:
             return False
-        misplaced = cells.index(first) in self._valued and width > 2
+        misplaced = at in self._valued and width > 2
         return apart or misplaced or bool(_REMARK.match(first))
 
     def _is_total(self, cells: Row, above: list[Row]) -> bool:
@@ -218,7 +225,7 @@ class Sieve:
         if len(words) != 1 or len(above) < 2 or not self._valued:
             return False
         at, word = words[0]
-        if any(row[at : at + 1] == [word] for row in above):
+        if _holds(above, at, word):
             return False
         if word.lower().rstrip(":") in ("average", "mean"):  # these are common labels too
             return not any(above[-1]) or self._is_total(above[-1], above[:-1])

@@ -235,8 +235,8 @@ class _Reading:
         origin.names = [renamed.get(name, name) for name in origin.names]
         if absent := [name for name in absent if name not in renamed.values()]:
             raise InputError(
-                f"{origin.source} lacks {listed(absent)}, which the model needs. "
-                + (f"Columns that it does not use: {listed(spare)}." if spare else "")
+                f"{origin.source} lacks {listed(absent)}, {expected.reason}."
+                + (f" Its other columns are {listed(spare)}." if spare else "")
             )
 
     def _note_ignored(self, columns: list[Column]) -> Iterator[str]:
