@@ -6,8 +6,9 @@ from sklearn import metrics
 from nearkin import InputError, KNNClassifier
 from nearkin.learn import leaks
 from nearkin.learn.evaluation import Examples, HeldOut, hold_out
-from nearkin.learn.folds import Fold, forward_folds, shuffled_folds, strata_of
+from nearkin.learn.folds import Fold, forward_folds, shuffled_folds
 from nearkin.learn.scores import scores
+from nearkin.model.training import strata_of
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -55,7 +56,7 @@ def test_one_moment_has_no_past():
 def test_fit_sees_only_training_rows_and_scores_match_scikit_learn(rng):
     target = rng.choice(np.array(["a", "b", "c"], object), 90)
     features = pd.DataFrame({"x": rng.normal(size=90) + (target == "a")})
-    folds, seen = shuffled_folds(strata_of(target, True), np.arange(90), 3, 0), []
+    folds, seen = shuffled_folds(np.unique(target, return_inverse=True)[1], np.arange(90), 3, 0), []
 
     def fit(examples):
         seen.append(examples.features.index.tolist())

@@ -11,7 +11,8 @@ from nearkin.errors import InputError
 from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import Table, read_table
 from nearkin.learn.evaluation import Examples
-from nearkin.learn.folds import Fold, forward_folds, shuffled_folds, strata_of
+from nearkin.learn.folds import Fold, forward_folds, shuffled_folds
+from nearkin.model.training import strata_of
 from nearkin.report.text import counted
 
 DEFAULT_FOLDS = 5

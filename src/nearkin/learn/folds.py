@@ -5,19 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.errors import InputError
-from nearkin.model.training import VALUE_STRATA
 
 
 class Fold(NamedTuple):
     train: np.ndarray
     test: np.ndarray
-
-
-def strata_of(target: np.ndarray, classify: bool) -> np.ndarray:
-    """What the folds should hold equal shares of: the classes, or ranges of the values."""
-    if classify:
-        return np.unique(target, return_inverse=True)[1]
-    return np.searchsorted(np.quantile(target, np.arange(1, VALUE_STRATA) / VALUE_STRATA), target)
 
 
 def shuffled_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Fold]:

@@ -11,6 +11,13 @@ LEFT_OUT_ROWS = 20_000  # leave-one-out scores a sample of a larger table
 VALUE_STRATA = 10
 
 
+def strata_of(targets: np.ndarray, classify: bool) -> np.ndarray:
+    """What a sample should hold in due shares: the classes, by position, or ranges of values."""
+    if classify:
+        return targets.astype(np.int64)
+    return np.searchsorted(np.quantile(targets, np.arange(1, VALUE_STRATA) / VALUE_STRATA), targets)
+
+
 @dataclass(frozen=True)
 class Training:
     cells: Cells  # (rows, columns)
@@ -73,7 +80,7 @@ class Training:
         rows = self.voters
         weights = self.weights[rows]
         if len(rows) > size:
-            strata = self._strata(rows)
+            strata = strata_of(self.targets[rows], self.classes > 0)
             counts = np.bincount(strata)
             # Small classes get more than their share: they decide rare, costly mistakes.
             fair = np.maximum(counts * size / len(rows), size / (4 * len(counts)))
@@ -87,14 +94,6 @@ class Training:
                 weights[drawn] * counts[strata[drawn]] / quotas[strata[drawn]],
             )
         return rows, weights / weights.sum()
-
-    def _strata(self, rows: np.ndarray) -> np.ndarray:
-        targets = self.targets[rows]
-        if self.classes:
-            return targets.astype(np.int64)
-        return np.searchsorted(
-            np.quantile(targets, np.arange(1, VALUE_STRATA) / VALUE_STRATA), targets
-        )
 
     def _shuffled(self, rows: np.ndarray, seed: int) -> np.ndarray:
         cells = self.voting_cells
