@@ -1,8 +1,10 @@
 """A table saved in another way reads as the clean one does."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import random
 
 import pandas as pd
@@ -55,7 +57,7 @@ SAVED = {
     "comments": "# made by a tool, version 2\n# more\n" + CLEAN,
     "comment as wide as the table": "# one, two, three, four\n" + CLEAN,
     "title as wide as the table": "Sales of 2024, all towns, by size, in euros\n" + CLEAN,
-    "survey": text([HEADER, ["How big?", "How dear?", "Where?", "Sold?"], list("abcd"), *ROWS]),
+    "survey": text([HEADER, ["How big?", "How dear?", "town", "sold"], list("abcd"), *ROWS]),
     "separator line": "sep=;\n" + text([HEADER, *ROWS], ";"),
     "group names": "House,,Sale,\n" + CLEAN,
     "units": text([HEADER, ["m2", "EUR", "", ""], *ROWS]),
@@ -243,3 +245,44 @@ def test_stray_words_in_the_first_row_are_not_units(read):
 def test_debits_and_gaps_as_banks_and_statistics_offices_write_them(read):
     table = read("sum;rate;mark\n1.204,50-;: ;2-\n3,25;1,5 ;1-\n7,00-;2,5 ;2+\n")
     assert values(table) == [[-1204.5, None, "2-"], [3.25, 1.5, "1-"], [-7, 2.5, "2+"]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "encoding"),
+    [
+        (["été", "été", "naïve"], "utf-8"),
+        (["São Paulo", "não", "ação"], "utf-8"),
+        (["été", "été", "naïve"], "cp1252"),
+        (["niño", "sí", "España"], "cp1252"),
+        (["да", "нет", "Тверь"], "cp1251"),
+    ],
+)
+@pytest.mark.parametrize("rows", [3, 30])
+def test_short_accented_labels_keep_their_letters(read, labels, encoding, rows):
+    truth = [[i + 0.5, labels[i % 3]] for i in range(rows)]
+    assert values(read(text([["x", "y"], *truth], "\t").encode(encoding))) == truth
+
+
+def test_decimal_commas_do_not_pass_for_the_separator_without_a_header(read):
+    assert values(read("6,75;a;b;1,5\n" * 4)) == [[6.75, "a", "b", 1.5]] * 4
+
+
+def test_a_title_of_two_words_is_not_the_header_of_two_columns(read):
+    assert list(read("Sales report\nsize\tunit price\n" + "1.5\t2\n" * 9).frame) == [
+        "size",
+        "unit price",
+    ]
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("cp1252", "été"), ("cp1251", "да")])
+def test_one_row_follows_the_encoding_of_the_training_file(read, encoding, label):
+    content = f"x,y\n1.5,{label}\n".encode(encoding)
+    conventions = read(content, encoding=encoding).conventions
+    expected = Expected({"x": "number", "y": "category"}, conventions=conventions)
+    assert values(read(content, expected=expected)) == [[1.5, label]]
+
+
+@pytest.mark.parametrize("packer", [bz2, lzma])
+def test_another_compression_is_named(read, packer):
+    with pytest.raises(InputError, match="Unpack it"):
+        read(packer.compress(CLEAN.encode()))

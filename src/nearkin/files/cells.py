@@ -31,6 +31,10 @@ def by_column(rows: Sequence[Row]) -> list[Row]:
     return [[cell for cell in column if cell not in MISSING_WORDS] for column in columns]
 
 
+def holds(rows: Sequence[Row], position: int, cell: str) -> bool:
+    return any(row[position].strip() == cell for row in rows if position < len(row))
+
+
 def filled(row: Row) -> int:
     return len(row) - row.count("")
 

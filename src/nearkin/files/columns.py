@@ -316,7 +316,9 @@ class Typist:
             if not cells.counts()[~bad].any():  # a target of labels, in a regression
                 fix = f"No cell of that column is a {kind}, so check --task and the column's name"
         elif not self.expected:
-            fix += f", --category {name} to read the column as labels, or --ignore {name}"
+            relabel = f"--category {name} to read the column as labels"
+            is_needed = self._column.name in self.keep
+            fix += f", or {relabel}" if is_needed else f", {relabel}, or --ignore {name}"
         if kind == "date" and self._column.day_first is not None and dates.is_date(cell):
             kind += f" with the {'day' if self._column.day_first else 'month'} first"
             fix = "Correct it, or give --day-first or --month-first"

@@ -3,7 +3,16 @@
 from itertools import pairwise
 
 from nearkin.files import numbers
-from nearkin.files.cells import Row, by_column, filled, is_value, is_word, reach, value_columns
+from nearkin.files.cells import (
+    Row,
+    by_column,
+    filled,
+    holds,
+    is_value,
+    is_word,
+    reach,
+    value_columns,
+)
 from nearkin.files.labels import fold_name
 from nearkin.files.options import Expected, ReadOptions
 
@@ -123,24 +132,22 @@ class _Sample:
     def _in_valued(self, row: Row) -> Row:
         return [row[at] for at in self.valued if at < len(row) and row[at]]
 
-    def _repeats(self, row: Row, copies: int) -> list[bool]:
-        """For each of the row's labels, whether its column holds it beyond the row's copies."""
-        return [
-            self.columns[at].count(row[at]) > copies
-            for at in self.labelled
-            if at < len(row) and row[at]
-        ]
-
     def _has_usual_labels(self, row: Row) -> bool:
-        repeats = self._repeats(row, self.rows.count(row))
-        return len(row) == self.width and any(repeats) and all(repeats)
+        """Whether the row has labels, and other rows below it have them too."""
+        below = [other for other in self.rows[self.rows.index(row) :] if other != row]
+        labelled = [at for at in self.labelled if at < len(row) == self.width and row[at]]
+        return bool(labelled) and all(holds(below, at, row[at]) for at in labelled)
 
     def _is_names(self, index: int) -> bool:
         """Whether a row is unlike the ones below it, in the way that column names are."""
         row, below = self.rows[index], self.rows[index + 1 :]
         copies = below.count(row)
         headers = 1 + (copies if self.valued or 10 * copies < len(below) else 0)
-        repeats = self._repeats(row, headers)
+        repeats = [
+            self.columns[at].count(row[at]) > headers
+            for at in self.labelled
+            if at < len(row) and row[at]
+        ]
         are_new = 2 * sum(repeats) < len(repeats) or not any(repeats)
         if not self.valued:
             return are_new and any(map(is_word, row))

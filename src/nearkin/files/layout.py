@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from nearkin.errors import InputError
 from nearkin.files import dates
-from nearkin.files.cells import Row, by_column, is_value, reach
+from nearkin.files.cells import Row, by_column, is_value, is_word, reach
 from nearkin.files.header import MOST_TITLE_LINES, fit_header, locate
 from nearkin.files.labels import MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
@@ -19,6 +19,8 @@ csv.field_size_limit(2**31 - 1)
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _BARE_NUMBER = re.compile(r"[+-]?\d+(\.\d{3})*(,\d+)?")
+# A line with another separator, whose commas all stand between digits.
+_DECIMAL_COMMAS = re.compile(r"(?=[^;\t]*[;\t])[^,]*+(?:(?<=\d),\d[^,]*+)+")
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)  # the rarer in ordinary text, the earlier
 
 
@@ -93,7 +95,11 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
     cells = [cell.strip() for row in rows[-20:] for cell in row[:50]]
     values = sum(map(is_value, cells)) / len(cells)
     evenness = (alike + lengths.total()) / (2 * len(rows))
-    evenness += 0.4 * (len(rows[0]) == width)  # a header is split as its rows are
+    # Spaces would split a title too, and so outdo tabs.
+    titled = dialect.separator == "\t" and len(rows[0]) == 1 and all(map(is_word, rows[1]))
+    evenness += 0.4 * (len(rows[titled]) == width)  # a header is split as its rows are
+    if dialect.separator == ",":
+        evenness -= sum(bool(_DECIMAL_COMMAS.fullmatch(line)) for line in lines) / len(rows)
     if dialect.separator != WHITESPACE:
         return evenness + values + 0.3 * (1 - 1 / width)
     if dates.is_date(" ".join(rows[-1])):  # one column, with a space before the time

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearkin.errors import InputError
-from nearkin.files.cells import Row, filled, is_value, is_word, reach, value_columns
+from nearkin.files.cells import Row, filled, holds, is_value, is_word, reach, value_columns
 from nearkin.files.labels import fold_name, quoted
 from nearkin.files.layout import Layout, split_lines
 from nearkin.files.options import WHITESPACE
@@ -49,10 +49,6 @@ def count(data: bytes, character: str) -> int:
     letters = np.frombuffer(data, np.uint8)
     blocks = (letters[start : start + _BLOCK] for start in range(0, len(letters), _BLOCK))
     return int(sum(np.count_nonzero(block == ord(character)) for block in blocks))
-
-
-def _holds(rows: list[Row], position: int, cell: str) -> bool:
-    return any(row[position].strip() == cell for row in rows if position < len(row))
 
 
 def _outside_quotes(data: bytes, end: int, quote: str) -> int:
@@ -206,7 +202,7 @@ class Sieve:
         if not is_word(first) or width == 1:
             return False
         at = cells.index(first)
-        if len(cells) == width and _holds(above, at, first):
+        if len(cells) == width and holds(above, at, first):
             return False
         apart = not all(map(any, above[-5:]))
         if self._has_values(cells):
@@ -225,7 +221,7 @@ class Sieve:
         if len(words) != 1 or len(above) < 2 or not self._valued:
             return False
         at, word = words[0]
-        if _holds(above, at, word):
+        if holds(above, at, word):
             return False
         if word.lower().rstrip(":") in ("average", "mean"):  # these are common labels too
             return not any(above[-1]) or self._is_total(above[-1], above[:-1])

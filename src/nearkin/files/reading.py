@@ -111,7 +111,9 @@ class _Reading:
                     Text(io.BytesIO(sheet.encode()), origin.source, "utf-8"), size, is_sheet=True
                 )
             else:
-                text = Text(stream, origin.source, self.options.encoding)
+                text = Text(
+                    stream, origin.source, self.options.encoding, self.trained.get("encoding")
+                )
                 origin.encoding = text.encoding
                 if not self.options.encoding and not text.encoding.startswith(("utf", "ascii")):
                     self.notes.append(
@@ -251,6 +253,7 @@ class _Reading:
             "columns": self.origin.names,
             "header": self.origin.header is not None,
             "separator": self.origin.separator,
+            "encoding": self.origin.encoding,
             "decimal": self.origin.decimal or next(marks, None),
             "evident_decimal": self.evident,
             "missing": sorted(self.missing),

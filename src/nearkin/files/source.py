@@ -3,6 +3,8 @@
 import codecs
 import gzip
 import io
+import math
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -19,6 +21,7 @@ _LOOK = 1 << 22  # bytes that show the encoding
 # Tables hold too little prose to tell many code pages apart. With more to choose from, plain
 # UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
+_OTHER_ARCHIVES = re.compile(rb"BZh\d1A|\xfd7zXZ|7z\xbc\xaf|\(\xb5/\xfd|Rar!\x1a")
 
 
 class _Rejoined(io.RawIOBase):
@@ -53,8 +56,10 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             raw = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
-            magic, stream = peek(raw, 2)
-            yield gzip.GzipFile(fileobj=stream) if magic == b"\x1f\x8b" else stream  # type: ignore[misc]
+            magic, stream = peek(raw, 6)
+            if _OTHER_ARCHIVES.match(magic):
+                raise InputError(f"{source} is compressed, and not with gzip. Unpack it first.")
+            yield gzip.GzipFile(fileobj=stream) if magic[:2] == b"\x1f\x8b" else stream  # type: ignore[misc]
     except FileNotFoundError:
         hint = " Only local files are read: download it first." if "://" in source else ""
         raise InputError(f"{source} does not exist.{hint}") from None
@@ -67,26 +72,34 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
 class Text:
     """Hands out a stream's lines in UTF-8, whatever its own encoding."""
 
-    def __init__(self, stream: IO[bytes], source: str, encoding: str | None = None) -> None:
+    def __init__(
+        self, stream: IO[bytes], source: str, encoding: str | None = None, usual: str | None = None
+    ) -> None:
+        """`usual` is the encoding of a like file, for when this one is not UTF-8."""
         head, self._bytes = peek(stream, _LOOK)
         self.source = source
         try:
-            self.encoding = codecs.lookup(encoding or self._detect(head)).name
+            self.encoding = codecs.lookup(encoding or self._detect(head, usual)).name
             # UTF-8 is passed on undecoded, unless its lines end as on an old Mac.
             as_is = self.encoding in ("utf-8", "ascii") and b"\n" in head
             self._text = None if as_is else io.TextIOWrapper(self._bytes, self.encoding)
         except LookupError:
             raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from None
 
-    def _detect(self, head: bytes) -> str:
+    def _detect(self, head: bytes, usual: str | None) -> str:
         choices = ["ascii", *_ENCODINGS]
         if len(head) == _LOOK:
             end = max(head.rfind(b"\n"), head.rfind(b"\r"))
             head = head[: end + end % 2]  # whole lines, and whole UTF-16 units
             choices = _ENCODINGS  # the start of a file cannot show that all of it is ASCII
-        match = charset_normalizer.from_bytes(
-            head, cp_isolation=choices, preemptive_behaviour=False
-        ).best()
+        # Beside prose a table looks garbled, so no reading is rejected for its looks alone.
+        matches = charset_normalizer.from_bytes(
+            head, cp_isolation=choices, preemptive_behaviour=False, threshold=math.inf
+        )
+        # Other bytes are hardly ever valid UTF-8 by chance.
+        match = min(
+            matches, key=lambda m: (m.encoding != "utf_8", m.encoding != usual), default=None
+        )
         if match is None:
             raise InputError(
                 f"{self.source} is not text in an encoding that can be told, nor a workbook or "
