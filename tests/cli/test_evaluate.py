@@ -149,3 +149,8 @@ def test_german_credit_beats_the_published_costs(data_folder):
     Path("train").write_text("".join(lines[:690]))
     Path("test").write_text("".join(lines[690:]))
     assert nearkin(f"evaluate train {flags} --test test").json["mean_cost"] <= 0.55
+
+
+def test_the_time_may_be_ignored_in_a_list():
+    found = nearkin("evaluate loans.csv -t risk -k 3 --time noise --ignore noise,home --json").json
+    assert found["features"] == ["income", "debt"]

@@ -28,7 +28,13 @@ def models():
     ("line", "cause"),
     [
         ("fitt loans.csv", '"fit"'),
-        ("fit loans.csv", "--target"),
+        ("fit loans.csv", "--target is missing"),
+        ("fit loans.csv --target", "--target requires an argument"),
+        ("predict loans.nkn", "DATA is missing"),
+        ("fit loans.csv -t risk -o scores.csv", "Name it with .nkn"),
+        ("evaluate loans.csv -t risk --report page.pdf", "Name it with .html"),
+        ("neighbors loans.csv --queries margins.csv", "--ignore"),
+        ("fit loans.csv -t home --task regression", "check --task"),
         ("fit loans.csv --target risk --colour red", "--colour"),
         ("fit loans.csv --target rsik", "Did you mean 'risk'"),
         ("fit nowhere.csv --target risk", "nowhere.csv does not exist"),
@@ -83,6 +89,7 @@ def test_a_mistake_gets_one_message_that_names_it(models, line, cause):
         ("x,y\n1.5,\n2.5,\n", "No row"),
         ("x,y\n1.5,a\ninf,b\n2.5,a\n", "line 3"),
         ("x,y\n,a\n,b\n", "no column left"),
+        ("x,y\n1.5,1.5\n2.5,2.5\n3.5,b\n", "or --category 'y' to read the column as labels."),
         ("x,y\n1.5,2024-01-01\n2.5,2024-01-02\n", "holds dates"),
     ],
 )

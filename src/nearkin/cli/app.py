@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
 import nearkin
 from nearkin import progress
@@ -56,6 +56,8 @@ def run(tokens: list[str]) -> int:
 
 
 def _parsing_message(error: CycloptsError) -> str:
+    if isinstance(error, MissingArgumentError) and error.argument and error.keyword is None:
+        return f"{error.argument.name} is missing."
     if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
         return (
             f"{error.unused_tokens[0]!r} is one argument too many. Repeat an option for each "
@@ -112,11 +114,11 @@ def fit(
     output
         The model file. By default the table's name with .nkn, in the current folder.
     """
+    from nearkin.cli.assignment import Assignment
     from nearkin.cli.fit import fit_model, model_path
-    from nearkin.cli.study import Study
 
     path = model_path(data, output)
-    fit_model(Study.read(data, target, reading, goal, method, classic, jobs), path, json)
+    fit_model(Assignment.read(data, target, reading, goal, method, classic, jobs), path, json)
 
 
 @app.command(sort_key=2)
@@ -180,12 +182,12 @@ def evaluate(
     report
         Write a page of plots and worst mistakes. It shows rows of the data.
     """
-    from nearkin.cli.evaluate import check_request, evaluate_study
-    from nearkin.cli.study import Study
+    from nearkin.cli.assignment import Assignment
+    from nearkin.cli.evaluate import check_request, evaluate_assignment
 
     check_request(data, test, folds, report)
-    study = Study.read(data, target, reading, goal, method, classic, jobs, time)
-    evaluate_study(study, test, folds, report, json)
+    assignment = Assignment.read(data, target, reading, goal, method, classic, jobs, time)
+    evaluate_assignment(assignment, test, folds, report, json)
 
 
 @app.command(sort_key=4)
@@ -239,13 +241,13 @@ def select(
     max_features
         Select at most this many features.
     """
+    from nearkin.cli.assignment import Assignment
     from nearkin.cli.fit import select_features
-    from nearkin.cli.study import Study
 
     method = flags.Method(
         method="classic", select=True, patience=patience, max_features=max_features
     )
-    select_features(Study.read(data, target, reading, goal, method, classic, jobs), json)
+    select_features(Assignment.read(data, target, reading, goal, method, classic, jobs), json)
 
 
 @app.command(sort_key=6)

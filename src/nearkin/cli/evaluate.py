@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli import terminal
+from nearkin.cli.assignment import Assignment
 from nearkin.cli.outputs import check_output
 from nearkin.cli.parameters import at_least
 from nearkin.cli.splits import Split, against_file, into_folds
-from nearkin.cli.study import Study
 from nearkin.cli.terminal import Cell, Styled
 from nearkin.errors import InputError
 from nearkin.files.labels import quoted
@@ -36,16 +36,16 @@ def check_request(data: str, test: str | None, folds: int | None, report: str | 
         check_output(report, "report", data, test)
 
 
-def evaluate_study(
-    study: Study, test: str | None, folds: int | None, report: str | None, as_json: bool
+def evaluate_assignment(
+    assignment: Assignment, test: str | None, folds: int | None, report: str | None, as_json: bool
 ) -> None:
-    split = into_folds(study, folds) if test is None else against_file(study, test)
-    _check_k(study, split)
-    study.note_suspect_columns()
+    split = into_folds(assignment, folds) if test is None else against_file(assignment, test)
+    _check_k(assignment, split)
+    assignment.note_suspect_columns()
     _note_twins(split)
     findings = Findings(split.row_numbers, len(split.folds)) if report else None
     parts, chosen = [], Counter[str]()
-    trials = hold_out(lambda rows: study.recipe.fit(rows).model_, split.examples, split.folds)
+    trials = hold_out(lambda rows: assignment.recipe.fit(rows).model_, split.examples, split.folds)
     with terminal.working("Evaluating folds", len(split.folds)) as advance:
         for fold, (model, part) in zip(split.folds, trials, strict=True):
             parts.append(part)
@@ -59,14 +59,14 @@ def evaluate_study(
         terminal.note("The model does no better than a constant guess.")
 
     if report and findings:
-        _write_report(report, study, split, held, findings)
+        _write_report(report, assignment, split, held, findings)
     if as_json:
         selected = {"selected": dict(chosen.most_common())} if chosen else {}
         page = {"report": report} if report else {}
-        terminal.show_json(_as_json(study, split, held, found) | selected | page)
+        terminal.show_json(_as_json(assignment, split, held, found) | selected | page)
         return
     terminal.show(
-        f"{study.recipe.method.title()} method, on {counted(len(held.rows), 'held-out row')} "
+        f"{assignment.recipe.method.title()} method, on {counted(len(held.rows), 'held-out row')} "
         f"({split.protocol})."
     )
     _show_scores(found, split.examples.classify)
@@ -80,8 +80,8 @@ def evaluate_study(
         terminal.show(f"Report: {report}")
 
 
-def _check_k(study: Study, split: Split) -> None:
-    k = study.recipe.classic.get("n_neighbors", "auto")
+def _check_k(assignment: Assignment, split: Split) -> None:
+    k = assignment.recipe.classic.get("n_neighbors", "auto")
     fewest = min(len(fold.train) for fold in split.folds)
     if k != "auto" and np.max(k) > fewest:
         raise InputError(f"-k {np.max(k)} is more than the {fewest} rows that train a fold.")
@@ -95,29 +95,33 @@ def _note_twins(split: Split) -> None:
         )
 
 
-def _write_report(path: str, study: Study, split: Split, held: HeldOut, findings: Findings) -> None:
+def _write_report(
+    path: str, assignment: Assignment, split: Split, held: HeldOut, findings: Findings
+) -> None:
     from nearkin.report.page import Heading, write_page
 
     with terminal.working("Drawing the report"):
-        grid = study.recipe.over_k_and_q().fit(study.examples).loo_results_
+        grid = assignment.recipe.over_k_and_q().fit(assignment.examples).loo_results_
         heading = Heading(
-            study.target,
-            Path(study.table.source).name,
-            study.recipe.method,
+            assignment.target,
+            Path(assignment.table.source).name,
+            assignment.recipe.method,
             split.protocol,
             terminal.notes(),
         )
         write_page(path, heading, held, findings, grid)
 
 
-def _as_json(study: Study, split: Split, held: HeldOut, found: dict[str, Score]) -> dict[str, Any]:
+def _as_json(
+    assignment: Assignment, split: Split, held: HeldOut, found: dict[str, Score]
+) -> dict[str, Any]:
     result = {
-        "task": study.task,
-        "target": study.target,
-        "method": study.recipe.method,
+        "task": assignment.task,
+        "target": assignment.target,
+        "method": assignment.recipe.method,
         "protocol": split.protocol,
         "folds": len(split.folds),
-        "rows": len(study.examples),
+        "rows": len(assignment.examples),
         "tested": len(held.rows),
         "features": list(split.examples.features),
         **{name: score.value for name, score in found.items()},

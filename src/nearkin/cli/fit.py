@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from nearkin.cli import terminal
+from nearkin.cli.assignment import Assignment
 from nearkin.cli.inspect import describe_model, show_settings
 from nearkin.cli.outputs import check_output
-from nearkin.cli.study import Study
 from nearkin.files.labels import listed
 from nearkin.files.source import STDIN
 from nearkin.report.text import counted, figure
@@ -21,11 +21,11 @@ def model_path(data: str, output: str | None) -> str:
     return output
 
 
-def fit_model(study: Study, path: str, as_json: bool) -> None:
-    study.note_suspect_columns()
+def fit_model(assignment: Assignment, path: str, as_json: bool) -> None:
+    assignment.note_suspect_columns()
     with terminal.working("Fitting"):
-        estimator = study.recipe.fit(study.examples)
-        estimator.model_.about.update(study.about())
+        estimator = assignment.recipe.fit(assignment.examples)
+        estimator.model_.about.update(assignment.about())
         estimator.save(path)
     facts = describe_model(estimator.model_)
     if as_json:
@@ -36,17 +36,17 @@ def fit_model(study: Study, path: str, as_json: bool) -> None:
     terminal.show("To see how well it predicts, run nearkin evaluate with the same flags.")
 
 
-def select_features(study: Study, as_json: bool) -> None:
-    study.note_suspect_columns()
+def select_features(assignment: Assignment, as_json: bool) -> None:
+    assignment.note_suspect_columns()
     with terminal.working("Selecting"):
-        steps = study.recipe.select(study.examples)
+        steps = assignment.recipe.select(assignment.examples)
     terminal.note(
         "These scores chose the features, so they are optimistic. For a held-out score, run "
         "nearkin evaluate --select."
     )
-    criterion = _criterion(study)
+    criterion = _criterion(assignment)
     if as_json:
-        about = {"task": study.task, "target": study.target, "criterion": criterion}
+        about = {"task": assignment.task, "target": assignment.target, "criterion": criterion}
         terminal.show_json(about | steps)
         return
     kept = steps["selected"]
@@ -62,12 +62,12 @@ def select_features(study: Study, as_json: bool) -> None:
         left=(1, 3),
     )
     terminal.show()
-    features = counted(study.examples.features.shape[1], "feature")
+    features = counted(assignment.examples.features.shape[1], "feature")
     terminal.show(f"Selected {len(kept)} of {features}: {listed(kept, len(kept))}", "bold")
 
 
-def _criterion(study: Study) -> str:
-    name = study.recipe.classic.get("criterion", "squared")
-    if name == "squared" and study.examples.classify:
+def _criterion(assignment: Assignment) -> str:
+    name = assignment.recipe.classic.get("criterion", "squared")
+    if name == "squared" and assignment.examples.classify:
         return "Brier score"
-    return "mean cost" if name == "error" and study.examples.cost else CRITERIA[name]
+    return "mean cost" if name == "error" and assignment.examples.cost else CRITERIA[name]

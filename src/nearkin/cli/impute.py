@@ -4,9 +4,9 @@ import pandas as pd
 
 import nearkin
 from nearkin.cli import flags, terminal
+from nearkin.cli.assignment import require_features
 from nearkin.cli.outputs import Results
 from nearkin.cli.parameters import classic_parameters
-from nearkin.cli.study import require_features
 from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import ReadOptions, read_table
 from nearkin.report.text import counted

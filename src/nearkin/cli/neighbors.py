@@ -7,9 +7,9 @@ import numpy as np
 
 import nearkin
 from nearkin.cli import flags, terminal
+from nearkin.cli.assignment import expected_like, require_features
 from nearkin.cli.outputs import Results, is_same_file
 from nearkin.cli.parameters import at_least, classic_parameters
-from nearkin.cli.study import expected_like, require_features
 from nearkin.errors import InputError
 from nearkin.files.labels import unused_name
 from nearkin.files.source import STDIN

@@ -20,6 +20,7 @@ from nearkin.storage.archive import is_archive
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".data", ".gz", ".arff", ".parquet", ".pq"}
 TABLE_SUFFIXES |= {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+MISLEADING_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".pdf", ".png", ".docx"}
 
 
 def check_output(path: str, what: str, *inputs: str | None) -> None:
@@ -36,6 +37,9 @@ def check_output(path: str, what: str, *inputs: str | None) -> None:
     holds_table = target.is_file() and target.suffix.lower() in TABLE_SUFFIXES
     if any(is_same_file(path, other) for other in inputs) or (holds_table and not is_archive(path)):
         raise InputError(f"The {what} would replace the data in {path}. Give it another name.")
+    if target.suffix.lower() in MISLEADING_SUFFIXES and not is_archive(path):
+        usual = ".nkn" if what == "model" else ".html"
+        raise InputError(f"The {what} cannot be a {target.suffix} file. Name it with {usual}.")
     if what != "model" and is_archive(path):
         raise InputError(f"The {what} would replace the model in {path}. Give it another name.")
 

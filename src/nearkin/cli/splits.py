@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.cli import terminal
-from nearkin.cli.study import Study, expected_like, known_rows, target_array
+from nearkin.cli.assignment import Assignment, expected_like, known_rows, target_array
 from nearkin.errors import InputError
 from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import Table, read_table
@@ -26,38 +26,43 @@ class Split:
     protocol: str
 
 
-def into_folds(study: Study, count: int | None) -> Split:
-    examples, seed = study.examples, study.recipe.seed
+def into_folds(assignment: Assignment, count: int | None) -> Split:
+    examples, seed = assignment.examples, assignment.recipe.seed
     units = int(examples.units.max()) + 1
-    if study.time:
-        times = _times(study.table, study.time)[study.rows]
+    if assignment.time:
+        times = _times(assignment.table, assignment.time)[assignment.rows]
         folds = forward_folds(times, examples.units, min(count or DEFAULT_FOLDS, len(times)), seed)
-        protocol = f"{counted(len(folds), 'fold')}, each trained on earlier {quoted(study.time)}"
+        protocol = (
+            f"{counted(len(folds), 'fold')}, each trained on earlier {quoted(assignment.time)}"
+        )
     else:
         if units < (count or 2):
-            what = counted(units, "group" if study.group else "row")
+            what = counted(units, "group" if assignment.group else "row")
             raise InputError(f"{count or 2} folds need more than {what}. Use fewer, or --test.")
         strata = strata_of(examples.truth, examples.classify)
         folds = shuffled_folds(strata, examples.units, count or min(DEFAULT_FOLDS, units), seed)
         protocol = f"{len(folds)} stratified folds"
-    if study.group:
-        protocol += f", with no {quoted(study.group)} on both sides"
-    return Split(examples, folds, study.rows + 1, protocol)
+    if assignment.group:
+        protocol += f", with no {quoted(assignment.group)} on both sides"
+    return Split(examples, folds, assignment.rows + 1, protocol)
 
 
-def against_file(study: Study, path: str) -> Split:
+def against_file(assignment: Assignment, path: str) -> Split:
     """One fold: the training file's examples, followed by those of the test file."""
-    train, names = study.examples, list(study.examples.features)
-    expected = expected_like(study.table, [*names, study.target], study.target)
-    table = read_table(path, study.options, expected=expected)
+    train, names = assignment.examples, list(assignment.examples.features)
+    expected = expected_like(assignment.table, [*names, assignment.target], assignment.target)
+    table = read_table(path, assignment.options, expected=expected)
     terminal.note(*table.notes)
-    rows = known_rows(table, study.target)
-    values = study.table.frame[study.target].iloc[study.rows], table.frame[study.target].iloc[rows]
+    rows = known_rows(table, assignment.target)
+    values = (
+        assignment.table.frame[assignment.target].iloc[assignment.rows],
+        table.frame[assignment.target].iloc[rows],
+    )
     groups = None
     if train.groups is not None:
-        groups = np.r_[train.groups, train.groups.max() + 1 + _test_groups(study, table, rows)]
-    if study.time in names:
-        _note_overlap_in_time(study, table)
+        groups = np.r_[train.groups, train.groups.max() + 1 + _test_groups(assignment, table, rows)]
+    if assignment.time in names:
+        _note_overlap_in_time(assignment, table)
     both = replace(
         train,
         features=pd.concat([train.features, table.frame[names].iloc[rows]], ignore_index=True),
@@ -74,7 +79,7 @@ def against_file(study: Study, path: str) -> Split:
             )
     fold = Fold(np.arange(len(train)), np.arange(len(train), len(both)))
     protocol = f"trained on {counted(len(train), 'row')}, tested on {table.source}"
-    return Split(both, [fold], np.r_[study.rows, rows] + 1, protocol)
+    return Split(both, [fold], np.r_[assignment.rows, rows] + 1, protocol)
 
 
 def _times(table: Table, name: str) -> np.ndarray:
@@ -87,22 +92,22 @@ def _times(table: Table, name: str) -> np.ndarray:
     return times.to_numpy()
 
 
-def _test_groups(study: Study, table: Table, rows: np.ndarray) -> np.ndarray:
-    if study.group is None or study.group not in table.frame:
+def _test_groups(assignment: Assignment, table: Table, rows: np.ndarray) -> np.ndarray:
+    if assignment.group is None or assignment.group not in table.frame:
         return np.arange(len(rows))
-    names = table.cells[study.group].iloc[rows].str.strip()
-    if shared := names.isin(set(study.table.cells[study.group].str.strip()) - {""}).sum():
+    names = table.cells[assignment.group].iloc[rows].str.strip()
+    if shared := names.isin(set(assignment.table.cells[assignment.group].str.strip()) - {""}).sum():
         terminal.note(
-            f"{counted(shared, 'test row')} of {len(rows):,} share a {quoted(study.group)} with "
-            "the training rows, so the score is too good for new groups."
+            f"{counted(shared, 'test row')} of {len(rows):,} share a {quoted(assignment.group)} "
+            "with the training rows, so the score is too good for new groups."
         )
     return pd.factorize(names)[0]
 
 
-def _note_overlap_in_time(study: Study, table: Table) -> None:
-    assert study.time
-    last = _times(study.table, study.time)[study.rows].max()
-    if early := np.count_nonzero(_times(table, study.time) < last):
+def _note_overlap_in_time(assignment: Assignment, table: Table) -> None:
+    assert assignment.time
+    last = _times(assignment.table, assignment.time)[assignment.rows].max()
+    if early := np.count_nonzero(_times(table, assignment.time) < last):
         terminal.note(
             f"{counted(early, 'test row')} of {len(table):,} come before the last training row, "
             "so this is no test on the future."

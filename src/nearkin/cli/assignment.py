@@ -20,7 +20,7 @@ MOST_CODES = 10  # distinct whole numbers that are taken for classes
 
 
 @dataclass(frozen=True)
-class Study:
+class Assignment:
     table: Table
     options: ReadOptions
     target: str
@@ -41,7 +41,7 @@ class Study:
         classic: flags.Classic,
         jobs: int | None,
         time: str | None = None,
-    ) -> "Study":
+    ) -> "Assignment":
         Recipe.check(method, classic)
         classify = parameters.wants_classes(goal.task)
         if goal.cost or goal.class_weight:
@@ -52,7 +52,8 @@ class Study:
         if classify is False:  # so that the reader names any cell that is no number
             options = replace(options, number=[*options.number, target])
         # The time stays a feature, as it would be in `fit`, unless it is ignored.
-        ignored_time = time if time and fold_name(time) in map(fold_name, options.ignore) else None
+        ignored = {fold_name(part) for text in options.ignore for part in (text, *text.split(","))}
+        ignored_time = time if time and fold_name(time) in ignored else None
         table = read_table(data, options, keep=[target, goal.group, ignored_time])
         terminal.note(*table.notes)
 
