@@ -159,6 +159,23 @@ def test_screening_on_principal_axes(kind):
     np.testing.assert_array_equal(found, naive_search.nearest(points, queries, 7))
 
 
+@pytest.mark.parametrize("columns", [70, 101])
+@pytest.mark.parametrize("rank", [1, 3, 12])
+def test_skipping_panels_of_rows_that_lie_in_a_few_dimensions(rank, columns):
+    # The guides then hold the whole distance, so a box has no room to spare.
+    rng = np.random.default_rng(rank)
+    table = rng.normal(size=(5061, rank)) @ rng.normal(size=(rank, columns))
+    table[:, ::3] = 5
+    points, queries = table[:4940], table[4940:] * rng.choice([1, 1, 1, 1.5, 1e4], (121, 1))
+    distances, rows = naive_search.nearest(points, queries, 20)
+    method = ProjectedScan(Geometry(points, "euclidean", None, None), 1, 64)
+    for k in (1, 20):
+        np.testing.assert_array_equal(search(method, queries, k), (distances[:, :k], rows[:, :k]))
+    inside = distances <= distances[:, 7:8]
+    found = search(method, queries, 20, distances[:, 7].copy())
+    np.testing.assert_array_equal(found[1], np.where(inside, rows, -1))
+
+
 def test_the_tree_stays_shallow_on_rows_that_double():
     points = np.repeat(2.0 ** np.arange(-1000, 1000), 3)[:, None]
     assert_exact(points, points[::301] * 1.1, (4,), "manhattan")

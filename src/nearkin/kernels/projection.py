@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from nearkin.kernels.compile import TypedKernel
+from nearkin.kernels.compile import TypedKernel, fast_kernel
 from nearkin.kernels.grid import EIGHT, PANEL, TILE, Grid, encode
 from nearkin.kernels.primitives import call
-from nearkin.kernels.spans import Ints, Reals, part
+from nearkin.kernels.spans import Ints, Reals, Singles, part
 from nearkin.kernels.sweep import NEVER, Log, Panels
-from nearkin.kernels.vectors import full, lane_numbers, load, minimum, store
+from nearkin.kernels.vectors import convert, full, lane_numbers, load, minimum, store
 
 
 @TypedKernel
 def project(
-    grid: Grid, axes: Panels, sweep: int, table: Reals, projected: Ints, tile: Ints, log: Log
+    grid: Grid, axes: Panels, sweep: int, table: Reals, projected: Singles, tile: Ints, log: Log
 ) -> None:
-    """Write the float32 dot product of each row, placed on the grid, with each axis.
+    """Write the dot product of each row, rounded onto a 16-bit grid, with each axis.
 
-    The axes take the place of stored rows, and `sweep` is the address of its PRODUCT form.
+    The axes take the place of stored rows, and `sweep` is the address of the grid's form.
     """
     count, width = len(table) // grid.columns, len(axes.bases)
     limits = part(tile, grid.words * EIGHT, EIGHT)
@@ -27,6 +27,34 @@ def project(
         for entry in range(call(sweep, grid, axes, 0, width // PANEL, tile, limits, log)):
             row, panel = leader + (log.tags[entry] & 7), log.tags[entry] >> 3
             if row < count:
-                store(
-                    projected, row * width + panel * PANEL, load(log.scores, entry * PANEL, PANEL)
-                )
+                products = convert(load(log.scores, entry * PANEL, PANEL), np.float32)
+                store(projected, row * width + panel * PANEL, products)
+
+
+@fast_kernel
+def orthonormalise(axes: np.ndarray) -> None:
+    """Gram-Schmidt on the rows, in place. One that the earlier rows span becomes zero."""
+    for i in range(len(axes)):
+        axis = axes[i]
+        for _ in range(2):  # rounding spoils what little is left, so that is taken again
+            before = _dot(axis, axis)
+            for earlier in range(i):
+                other = axes[earlier]
+                overlap = _dot(axis, other)
+                for j in range(len(axis)):
+                    axis[j] -= overlap * other[j]
+            after = _dot(axis, axis)
+            sound = after > 1e-4 * before
+            if sound:
+                break
+        factor = 1 / np.sqrt(after) if sound else 0
+        for j in range(len(axis)):
+            axis[j] *= factor
+
+
+@fast_kernel
+def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
+    product = np.float32(0)
+    for j in range(len(left)):
+        product += left[j] * right[j]
+    return product

@@ -7,6 +7,7 @@ A guess that holds k rows in the end gives the exact answer; the rare other ones
 
 from typing import NamedTuple
 
+from nearkin.kernels.boxes import Asked, Boxes
 from nearkin.kernels.collect import Batch, Found, admit, first_radius, read_row, write_result
 from nearkin.kernels.compile import TypedKernel, inline, routine
 from nearkin.kernels.distances import Space, screen_distance
@@ -34,6 +35,7 @@ class Screen(NamedTuple):
     slack: float
     widening: float  # allows for the rounding of the score itself
     sweep: int  # the address of `sweep` for the grid's form
+    boxes: Boxes
 
 
 class Stages(NamedTuple):
@@ -83,13 +85,19 @@ def scan(
             while first < end:
                 last = minimum(first + stages.block, end)
                 for leader in range(0, len(members), TILE):
-                    size = 1 if leader + 1 == len(members) else TILE
+                    size = minimum(len(members) - leader, TILE)
                     words = screen.grid.words * EIGHT
                     tile = part(group.tiles, leader // TILE * words, words)
-                    limits, log = part(group.limits, leader, size), group.log
-                    logged = call(
-                        screen.sweep, screen.grid, screen.panels, first, last, tile, limits, log
-                    )
+                    limits, log = part(group.limits, leader, 1 if size == 1 else TILE), group.log
+                    grid, panels, boxes = screen.grid, screen.panels, screen.boxes
+                    if boxes.guides:
+                        own, radii = part(members, leader, size), part(group.radii, leader, size)
+                        asked = Asked(space, batch.embedded, own, radii, tile, limits)
+                        logged = call(
+                            boxes.sweep, boxes, screen.sweep, grid, panels, first, last, asked, log
+                        )
+                    else:
+                        logged = call(screen.sweep, grid, panels, first, last, tile, limits, log)
                     for entry in range(logged):
                         member = leader + (log.tags[entry] & 7)
                         if _enlist(screen, group, member, entry):

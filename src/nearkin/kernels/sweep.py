@@ -31,7 +31,6 @@ from nearkin.kernels.vectors import (
 
 REGISTER_LANES = REGISTER_BYTES // 4
 NEVER = 2**31 - 1  # a score above every limit
-PRODUCT = 8 * (MASKED + 1) + 1  # the form that gives plain float32 dot products
 _NUMBERS, _CODES = range(2)
 
 
@@ -138,8 +137,6 @@ def _step(form: int, kind: int, sums: Any, rows: Any, word: int, penalty: int) -
     if parts == 1:
         so_far = reinterpret(sums, np.float32)
         theirs, own = reinterpret(rows, np.float32), reinterpret(query, np.float32)
-        if form == PRODUCT:
-            return reinterpret(multiply_add(theirs, own, so_far), np.int32)
         gaps = theirs - own
         if norm == EUCLIDEAN:
             return reinterpret(multiply_add(gaps, gaps, so_far), np.int32)

@@ -36,7 +36,8 @@ class Geometry:
     """Some rows under a metric.
 
     `space` measures distances. To rule rows out, a search works on `embedded` in `norm`, where two
-    rows lie no farther apart than `stretch` × their `screen_distance` + `slack`.
+    rows lie no farther apart than `stretch` × their `screen_distance` + `slack`. If it has
+    `guides`, that holds for so many last columns, and separately for the others.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Geometry:
             self.points, columns, self.mismatch, p, code, distances.measure.address(code)
         )
         self.norm, self.stretch, self.slack = EUCLIDEAN, 1.0, 0.0
+        self.guides = 0
         self.ranks_alike = True  # whether the norm puts rows in the order of their distances
         if code in (MANHATTAN, distances.HAMMING):
             self.norm = MANHATTAN
@@ -104,10 +106,13 @@ class Geometry:
     def sample(self, count: int) -> np.ndarray:
         return self.rows_at(scattered(self.count, count))
 
-    def embedded_as(self, embedded: np.ndarray, stretch: float, slack: float) -> "Geometry":
+    def embedded_as(
+        self, embedded: np.ndarray, guides: int, stretch: float, slack: float
+    ) -> "Geometry":
         """The same, screened on a further embedding that has the given bound."""
         other = copy.copy(self)
         other.embedded, other.ranks_alike, other.is_distance = embedded, False, False
+        other.guides = guides
         other.stretch, other.slack = self.stretch * stretch, self.slack * stretch + slack
         return other
 

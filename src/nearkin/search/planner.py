@@ -15,7 +15,7 @@ from nearkin.kernels.collect import Batch
 from nearkin.kernels.distances import MASKED
 from nearkin.search.method import EveryRow, Method
 from nearkin.search.metrics import Geometry
-from nearkin.search.projection import ProjectedScan, axis_count
+from nearkin.search.projection import GUIDES, ProjectedScan, axis_count
 from nearkin.search.scan import Scan
 from nearkin.search.tree import KdTree
 
@@ -96,7 +96,7 @@ class Planner:
             build = partial(Scan, geometry, self._n_jobs, parts)
             yield _Option(f"scan {32 // parts}", build, building, cost, Scan.size(geometry, parts))
         if self._queries * cost > 50e6 and (axes := axis_count(geometry)):
-            shape = geometry.embedded_as(np.empty((0, axes)), 1, 0)
+            shape = geometry.embedded_as(np.empty((0, axes)), GUIDES, 1, 0)
             parts = Scan.forms(shape)[0]
             yield _Option(
                 "projected scan",

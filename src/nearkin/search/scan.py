@@ -22,13 +22,12 @@ from nearkin.search.method import (
     per_thread,
 )
 from nearkin.search.metrics import Geometry
-from nearkin.search.screen import build_screen, word_counts
+from nearkin.search.screen import build_screen, stage_ends, word_counts
 from nearkin.search.threads import run_chunks
 
 BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
 LONGEST_BLOCK = 128  # panels
 LARGEST_GROUP = 16 * TILE
-GROWTH = 8  # from one stage to the next
 RISK = 0.002  # that a stage guesses too short a radius
 
 # Nanoseconds for one word of one row, with 64-byte registers.
@@ -119,9 +118,7 @@ class Scan(Method):
 
 @lru_cache(maxsize=64)
 def _stages(count: int, words: int, k: int, risk: float, impatient: bool) -> Stages:
-    ends = [-(-count // PANEL)]
-    while ends[0] * PANEL > 64 * GROWTH:
-        ends.insert(0, -(-ends[0] // GROWTH))
+    ends = stage_ends(count)
     ranks = [_safe_rank(k, end * PANEL / count, risk) for end in ends[:-1]] + [k]
     block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // (4 * PANEL * words)))
     patience = count // 16 + 4 * k + 1024 if impatient else count

@@ -4,9 +4,11 @@ Whatever grid is chosen, the bounds hold. A poor choice only lets more rows thro
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
+from nearkin.kernels.boxes import LANES, Boxes, sweep_near
 from nearkin.kernels.distances import EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.kernels.grid import PANEL, Grid, pack
 from nearkin.kernels.scan import Screen
@@ -14,22 +16,34 @@ from nearkin.kernels.sweep import Panels, form_of, sweep
 from nearkin.search.method import aligned_empty
 from nearkin.search.metrics import Geometry
 from nearkin.search.threads import run_chunks
+from nearkin.search.tree import spatial_order
 
 SAMPLE = 256
+GROWTH = 8  # from one stage to the next
 FLOAT_LEVELS = 1e15  # keeps sums of squares within float32
+_NO_BOXES = Boxes(0, np.empty(0, np.float32), 1.0, 0.0, 0)
 
 
 def word_counts(geometry: Geometry, parts: int) -> tuple[int, int]:
     """How many of a row's words hold numbers, and how many hold anything else."""
     columns, codes = geometry.embedded.shape[1], geometry.codes
     presence = -(-columns // 32) if geometry.norm == MASKED else 0
-    return -(-(columns - codes) // parts), codes + presence
+    return -(-(columns - codes - geometry.guides) // parts), codes + presence
+
+
+def stage_ends(count: int) -> list[int]:
+    """The numbers of panels that hold a fair sample of the rows, and lastly all of them."""
+    ends = [-(-count // PANEL)]
+    while ends[0] * PANEL > 64 * GROWTH:
+        ends.insert(0, -(-ends[0] // GROWTH))
+    return ends
 
 
 def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> Screen:
     count, points = geometry.count, geometry.embedded
     panel_count = -(-count // PANEL)
     order = geometry.sample(panel_count * PANEL)  # the padding repeats rows
+    boxes = _gather_in_boxes(geometry, order, n_jobs) if geometry.guides else _NO_BOXES
     grid = choose_grid(geometry, parts)
     words = aligned_empty(len(order) * grid.words, np.int32)
     panels = Panels(words, aligned_empty(len(order), np.int32), _penalties(geometry, grid))
@@ -49,14 +63,28 @@ def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> Screen:
         slack=geometry.slack * grid.scale + max(moved) + (1e-18 if parts == 1 else 1e-4),
         widening=1 + ((grid.columns + 8) * 2.0**-23 if parts == 1 else 1e-9),
         sweep=sweep.address(form_of(grid)),
+        boxes=boxes,
     )
+
+
+def _gather_in_boxes(geometry: Geometry, order: np.ndarray, n_jobs: int | None) -> Boxes:
+    """Reorder each stage's rows, in place, so that those of a panel are near on the guides."""
+    guides = geometry.embedded[order, -geometry.guides :]
+    for first, last in pairwise([0, *stage_ends(geometry.count)]):
+        stage = slice(first * PANEL, min(last * PANEL, geometry.count))
+        nearby = spatial_order(guides[stage], n_jobs)
+        order[stage], guides[stage] = order[stage][nearby], guides[stage].take(nearby, axis=0)
+    by_place = guides.reshape(-1, PANEL, geometry.guides).swapaxes(0, 1).copy()
+    edges = np.zeros((geometry.guides, 2, len(order) // PANEL + LANES), np.float32)
+    edges[:, 0, :-LANES], edges[:, 1, :-LANES] = by_place.min(axis=0).T, by_place.max(axis=0).T
+    return Boxes(geometry.guides, edges, geometry.stretch, geometry.slack, sweep_near.address(0))
 
 
 def choose_grid(geometry: Geometry, parts: int) -> Grid:
     sample = geometry.embedded[geometry.sample(min(SAMPLE, geometry.count))]
     columns = sample.shape[1]
     is_code = geometry.mismatch > 0 if len(geometry.mismatch) else np.zeros(columns, bool)
-    numbers, codes = np.flatnonzero(~is_code), np.flatnonzero(is_code)
+    numbers, codes = np.flatnonzero(~is_code[: columns - geometry.guides]), np.flatnonzero(is_code)
     centre, half_width = _box(sample.T[numbers], parts)
     largest_mismatch = float(geometry.mismatch.max(initial=0))
 

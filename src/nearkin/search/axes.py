@@ -1,0 +1,92 @@
+"""Finds principal axes and projects on them, in 16-bit integers.
+
+BLAS is not used: its threads would compete with nearkin's, and stall on a busy machine.
+"""
+
+import math
+
+import numpy as np
+
+from nearkin.kernels.distances import EUCLIDEAN
+from nearkin.kernels.grid import EIGHT, PANEL, TILE, Grid
+from nearkin.kernels.projection import orthonormalise, project
+from nearkin.kernels.sweep import Log, Panels, form_of, sweep
+from nearkin.kernels.target import REGISTER_BYTES
+from nearkin.search.method import aligned_empty
+from nearkin.search.threads import run_chunks
+
+# In steps. The product of the two leaves room within 32 bits for the rounding of an axis.
+AXIS_LENGTH, LONGEST_ROW = 16_384, 125_000
+
+
+class Axes:
+    """Directions, one in each row, rounded to integers."""
+
+    def __init__(self, directions: np.ndarray, n_jobs: int | None) -> None:
+        count, columns = directions.shape
+        lengths = np.sqrt(np.einsum("ij,ij->i", directions, directions, dtype=np.float64))
+        scales = AXIS_LENGTH / np.where(lengths > 0, lengths, 1)
+        steps = np.zeros((count + -count % PANEL, columns + columns % 2), np.int16)
+        steps[:count, :columns] = np.rint(directions * scales[:, None])
+        pairs = steps.view(np.int32).reshape(len(steps) // PANEL, PANEL, -1).swapaxes(1, 2)
+        words = aligned_empty(pairs.size, np.int32)
+        words.reshape(pairs.shape)[:] = pairs
+        self._panels = Panels(words, np.zeros(len(steps), np.int32), np.empty(0, np.int32))
+        self._steps, self._n_jobs = steps[:count, :columns], n_jobs
+
+    def project(self, table: np.ndarray, grid: Grid) -> np.ndarray:
+        """The product of each row, rounded onto the grid, with each axis."""
+        width, address = len(self._panels.bases), sweep.address(form_of(grid))
+        products = np.empty((len(table), width), np.float32)
+
+        def work(start: int, stop: int) -> None:
+            tile = np.empty((grid.words + 1) * EIGHT, np.int32)
+            log = Log(np.empty(TILE * width, np.int32), np.empty(TILE * width // PANEL, np.int32))
+            project(grid, self._panels, address, table[start:stop], products[start:stop], tile, log)
+
+        run_chunks(work, len(table), projecting_cost(grid.columns, width), self._n_jobs)
+        return products[:, : len(self._steps)]
+
+    def gain(self, chosen: slice) -> float:
+        """A bound on how many times as long a vector gets on the chosen axes, by Gershgorin."""
+        columns = self._steps.shape[1]
+        as_they_are = fine_grid(np.zeros(columns), 1)._replace(scale=1.0, levels=32_767.0)
+        gram = self.project(self._steps[chosen].astype(np.float32), as_they_are)[:, chosen]
+        return math.sqrt(np.abs(gram).sum(axis=1, dtype=np.float64).max(initial=1) * (1 + 1e-6))
+
+
+def fine_grid(centre: np.ndarray, half_width: float) -> Grid:
+    """The finest grid over a box on which no row is longer than LONGEST_ROW."""
+    columns = len(centre)
+    levels, words = float(min(32_767, LONGEST_ROW // math.sqrt(columns))), -(-columns // 2)
+    numbers, scale = np.arange(columns, dtype=np.int32), levels / half_width
+    return Grid(EUCLIDEAN, 2, columns, numbers, numbers[:0], centre, scale, levels, words, words)
+
+
+def projecting_cost(columns: int, count: int) -> float:
+    return columns * (0.6 + 0.005 * count * 64 / REGISTER_BYTES)
+
+
+def principal_axes(sample: np.ndarray, count: int, guides: int, n_jobs: int | None) -> Axes:
+    """Orthonormal axes that span most of the sample. The last few, the guides, are a set apart.
+
+    Those are the strongest axes. The others are turned at random, so that each has the same spread
+    and suits the same grid.
+    """
+
+    def mixed(directions: np.ndarray, table: np.ndarray) -> np.ndarray:
+        grid = fine_grid(np.zeros(table.shape[1]), float(max(table.max(), -table.min())) or 1)
+        return Axes(directions, n_jobs).project(table, grid).T
+
+    turned, by_column = count - guides, sample.T.copy()
+    axes = _orthonormal(sample[:turned])
+    for _ in range(2):  # subspace iteration, which also leaves the strongest axes first
+        axes = _orthonormal(mixed(mixed(axes, sample), by_column))
+    turn = _orthonormal(np.random.default_rng(0).standard_normal((turned, turned), np.float32))
+    return Axes(np.vstack([_orthonormal(mixed(turn, axes.T.copy())), axes[:guides]]), n_jobs)
+
+
+def _orthonormal(directions: np.ndarray) -> np.ndarray:
+    axes = np.array(directions, np.float32, order="C")
+    orthonormalise(axes)
+    return axes
