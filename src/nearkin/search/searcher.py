@@ -10,6 +10,7 @@ from nearkin.kernels.copying import merge_results
 from nearkin.search.metrics import NOTHING, Geometry
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
+from nearkin.storage.growth import appended
 
 ALGORITHMS = ("auto", "brute", "kd_tree")
 MOST_ROWS = 2_000_000_000  # kernels number rows in 32 bits
@@ -42,7 +43,6 @@ class Searcher:
         _check_rows(len(points))
         self.points, self.metric, self.p, self.mismatch = points, metric, p, mismatch
         self.algorithm, self.n_jobs = algorithm, n_jobs
-        self._store = points  # the points, and after `add` some room for more
         self._segments: list[Segment] = []  # of consecutive rows, each shorter than the one before
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,16 +51,11 @@ class Searcher:
 
     def add(self, points: np.ndarray) -> None:
         """Append rows. Over many calls, each row is copied and indexed only a few times."""
-        count, total = len(self.points), len(self.points) + len(points)
-        _check_rows(total)
-        dtype = np.result_type(self._store, points)
-        if total > len(self._store) or dtype != self._store.dtype:
-            self._store = np.empty((total + count // 4, points.shape[1]), dtype)
-            self._store[:count] = self.points
-            self._segments = []
-        if total > count:
-            self._store[count:total] = points
-        self.points = self._store[:total]
+        _check_rows(len(self.points) + len(points))
+        grown = appended(self.points, points)
+        if grown.base is not self.points.base:
+            self._segments = []  # they would keep the old copy alive
+        self.points = grown
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances and rows of the k nearest, each (queries, k)."""
