@@ -17,6 +17,7 @@ from nearkin.kernels.vectors import (
     greatest,
     load,
     maximum,
+    pair_sums,
     square_root,
     store,
     total,
@@ -28,7 +29,6 @@ EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED =
 
 # Outside this range, a sum of powers may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-290, 1e305
-ROWS_AHEAD = 4
 
 
 class Space(NamedTuple):
@@ -47,14 +47,10 @@ def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Do
     """Write the distance from the query to each of the rows. Rows with none get NaN."""
     columns, count = space.columns, len(rows)
     done = 0
-    if metric <= CHEBYSHEV and columns < 8 and not len(space.mismatch):
+    if metric <= CHEBYSHEV and (columns < 8 or metric != CHEBYSHEV) and not len(space.mismatch):
         done = _eight_at_a_time(metric, space, query, rows, distances)
     for i in range(done, count):
-        row = part(space.points, rows[i] * columns, columns)
-        later = rows[i + ROWS_AHEAD if i + ROWS_AHEAD < count else i]
-        upcoming = part(space.points, later * columns, columns)
-        prefetch(upcoming, 0)
-        prefetch(upcoming, columns - 1)
+        row, upcoming = _and_upcoming(space, rows, i)
         # The metric is a constant here, so only its own branch is compiled.
         if metric == COSINE:
             distances[i] = _cosine(row, query, space.mismatch, upcoming)
@@ -81,11 +77,16 @@ def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Do
 def _eight_at_a_time(
     norm: int, space: Space, query: Doubles, rows: Ints, distances: Doubles
 ) -> int:
-    """Rows too short to fill a vector take a lane each. Returns how many rows are done."""
+    """As `_fold`, with a lane for each row. Returns how many rows are done."""
+    whole = space.columns & ~7
     for i in range(0, len(rows) & ~7, 8):
         starts = convert(load(rows, i, 8), np.int64) * space.columns
         sums = full(0.0, 8)
-        for j in range(space.columns):
+        if whole and norm != CHEBYSHEV:
+            sums = pair_sums(
+                _fold_four(norm, space, query, rows, i), _fold_four(norm, space, query, rows, i + 4)
+            )
+        for j in range(whole, space.columns):
             sums = accumulate(norm, sums, gather(space.points, j, starts) - query[j])
         store(distances, i, square_root(sums) if norm == EUCLIDEAN else sums)
         unsafe = bits((sums < SAFE_LOW) | (sums > SAFE_HIGH)) if norm == EUCLIDEAN else 0
@@ -95,6 +96,38 @@ def _eight_at_a_time(
             row = part(space.points, rows[at] * space.columns, space.columns)
             distances[at] = _rescaled_euclidean(row, query, space.mismatch, distances[at])
     return len(rows) & ~7
+
+
+@inline
+def _fold_four(norm: int, space: Space, query: Doubles, rows: Ints, i: int) -> Any:
+    """The two halves of each of four rows' sums, over the columns that fill vectors."""
+    a, b = _and_upcoming(space, rows, i), _and_upcoming(space, rows, i + 1)
+    c, d = _and_upcoming(space, rows, i + 2), _and_upcoming(space, rows, i + 3)
+    first = second = third = fourth = full(0.0, 8)
+    for j in range(0, space.columns & ~7, 8):
+        own = load(query, j, 8)
+        first, second = _add(norm, first, a, j, own), _add(norm, second, b, j, own)
+        third, fourth = _add(norm, third, c, j, own), _add(norm, fourth, d, j, own)
+    return pair_sums(pair_sums(first, second), pair_sums(third, fourth))
+
+
+@inline
+def _and_upcoming(space: Space, rows: Ints, i: int) -> Any:
+    """A row, and one to fetch while it is measured."""
+    columns = space.columns
+    ahead = i + (8 if columns < 256 else 4)  # more wide rows would overflow the first cache
+    later = rows[ahead if ahead < len(rows) else i]
+    upcoming = part(space.points, later * columns, columns)
+    prefetch(upcoming, 0)
+    prefetch(upcoming, columns - 1)
+    return part(space.points, rows[i] * columns, columns), upcoming
+
+
+@inline
+def _add(norm: int, sums: Any, row_and_upcoming: Any, j: int, own: Any) -> Any:
+    row, upcoming = row_and_upcoming
+    prefetch(upcoming, j)
+    return accumulate(norm, sums, load(row, j, 8) - own)
 
 
 @inline

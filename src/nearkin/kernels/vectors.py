@@ -284,6 +284,13 @@ def total(site: Site, vector: Any) -> Any:
     return site.builder.extract_element(vector, INT32(0))
 
 
+@primitive(lambda vector, _: vector)
+def pair_sums(site: Site, left: Any, right: Any) -> Any:
+    """The sums of neighbouring floats, of one vector and then the other: a step of two `total`s."""
+    lanes = 2 * left.type.count
+    return site.builder.fadd(*(shuffle(site, left, range(at, lanes, 2), right) for at in (0, 1)))
+
+
 def _extreme(site: Site, vector: Any, mask: Any, symbol: str) -> Any:
     dtype, lanes = site.result, vector.type.count
     if _is_float(dtype):

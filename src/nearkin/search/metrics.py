@@ -121,6 +121,8 @@ class Geometry:
         columns = self.space.columns
         if self.is_distance and columns < 8 and not len(self.mismatch):
             return 0.5 + 0.25 * columns
+        if self.space.metric in (EUCLIDEAN, MANHATTAN) and not len(self.mismatch):
+            return 1.5 + 0.07 * columns
         return 3 + columns * _COLUMN_COSTS.get(self.metric, 0.11)
 
 
