@@ -194,3 +194,8 @@ def test_identifiers_in_a_long_table(column, levels, kind):
 
 def test_numbers_that_may_be_dates_are_noted(column):
     assert "--date" in column([45322, 45400], name="Order date")[2]
+
+
+def test_a_column_with_no_good_cell_is_not_offered_missing(read):
+    with pytest.raises(InputError, match="give --category 'a'"):
+        read("a,b\nred,1.5\nblue,2.5\n", number=["a"])

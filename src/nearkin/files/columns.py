@@ -311,14 +311,7 @@ class Typist:
         row, cell = cells.first(bad)
         name, count = quoted(self._column.name), int(cells.counts()[bad].sum())
         more = f" (nor are {count - 1:,} more cells)" if count > 1 else ""
-        fix = f"Correct it, or give --missing {quoted(cell)} to read it as a missing cell"
-        if self._column.name in self.keep and self._column.name in self.kinds:
-            if not cells.counts()[~bad].any():  # a target of labels, in a regression
-                fix = f"No cell of that column is a {kind}, so check --task and the column's name"
-        elif not self.expected:
-            relabel = f"--category {name} to read the column as labels"
-            is_needed = self._column.name in self.keep
-            fix += f", or {relabel}" if is_needed else f", {relabel}, or --ignore {name}"
+        fix = self._fix(cell, is_stray=count == 1 or not bad.all())
         if kind == "date" and self._column.day_first is not None and dates.is_date(cell):
             kind += f" with the {'day' if self._column.day_first else 'month'} first"
             fix = "Correct it, or give --day-first or --month-first"
@@ -328,6 +321,19 @@ class Typist:
             f"{self.origin.source}, {self._line(row)}, column {name}: "
             f"{quoted(cell)} is not a {kind}{more}. {fix}."
         )
+
+    def _fix(self, cell: str, is_stray: bool) -> str:
+        """The flags that could settle a bad cell, which is no stray if the others are bad too."""
+        column = self._column.name
+        if not is_stray and column in self.keep and self.kinds.get(column) == "number":
+            return "No cell of that column is one, so check --task and the column's name"
+        flags = []
+        if is_stray or self.expected:
+            flags.append(f"--missing {quoted(cell)} to read it as a missing cell")
+        if not self.expected:
+            flags.append(f"--category {quoted(column)} to read the column as labels")
+            flags += [] if column in self.keep else [f"--ignore {quoted(column)}"]
+        return "Correct it, or give " + ", or ".join(flags)
 
     def _trained(self, convention: str) -> Any:
         conventions = self.expected.conventions if self.expected else {}
