@@ -40,7 +40,7 @@ PARTS = {
         ],
     ),
     "calibration": patch.object(
-        auto, "calibrate", lambda study, _: replace(study.uncalibrated, shrink=0.002)
+        auto, "calibrate", lambda study, *_: replace(study.uncalibrated, shrink=0.002)
     ),
     "all views but the second": patch.object(auto, "RECIPES", RECIPES[1:2]),
 }

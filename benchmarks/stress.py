@@ -79,13 +79,12 @@ def shuffled() -> None:
             known, labels = table[:rows], rng.permutation(np.arange(rows) % 2)
             chances = AutoKNNClassifier().fit(known, labels).predict_proba(table[rows:])
             strays.append(np.abs(chances - 0.5).mean())
-            classic = KNNClassifier(feature_weights="learn", criterion="error")
-            errors.append(classic.fit(known, labels).loo_score_)
+            errors.append(KNNClassifier(feature_weights="learn").fit(known, labels).loo_score_)
         figures = {
             "Auto's mean distance from the prior": np.mean(strays),
             "worst seed": max(strays),
-            "leave-one-out error with learned weights": np.mean(errors),
-            "a standard error": 0.5 / rows**0.5,
+            "leave-one-out Brier score with learned weights (chance 0.5)": np.mean(errors),
+            "lowest": min(errors),
         }
         show(f"Shuffled labels, {rows} × {columns}", figures)
 

@@ -107,6 +107,14 @@ def test_random_labels_teach_nothing(shape, seed):
     assert classic.loo_score_ > 0.5 - 3.5 * 0.5 / np.sqrt(count)
 
 
+def test_a_perfect_fit_to_random_labels_is_not_believed():
+    for rng in map(np.random.default_rng, range(10)):
+        rows, labels = rng.normal(size=(100, 300)), rng.permutation(np.arange(50) % 2)
+        assert KNNClassifier(feature_weights="learn").fit(rows[:50], labels).loo_score_ > 0.35
+        chances = AutoKNNClassifier().fit(rows[:50], labels).predict_proba(rows[50:])
+        assert np.abs(chances - 0.5).mean() < 0.1
+
+
 def test_groups_are_left_out_in_all_learning(rng):
     patient = np.repeat(np.arange(400), 5)
     table = pd.DataFrame(rng.normal(size=(400, 8))[patient] + rng.normal(0, 0.01, (2000, 8)))

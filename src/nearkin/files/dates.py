@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +25,10 @@ _SERIAL = re.compile(r"\d{5}(?:\.\d+)?")
 _SERIAL_ZERO = np.datetime64("1899-12-30", "us")
 
 _TIMES = ["", "T%H:%M", "T%H:%M:%S", "T%H:%M:%S.%f", "T%H:%M:%S%z", "T%H:%M:%S.%f%z"] + [
-    gap + time
+    gap + time + zone
     for gap in (" ", ", ")
-    for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S%z", "%I:%M %p", "%I:%M:%S %p")
+    for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+    for zone in ("", "%z")
 ]
 _NAMED_MONTHS = [
     spelling.replace("%b", month)
@@ -36,17 +38,37 @@ _NAMED_MONTHS = [
     )
     for month in ("%b", "%B")
 ]
+# Flourishes that strptime does not take, each with what stands in for it.
+_FLOURISHES: list[tuple[re.Pattern[str], Any]] = [
+    (re.compile(pattern, re.IGNORECASE), plain)
+    for pattern, plain in (
+        (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+        (r"(?<=\d)(?:st|nd|rd|th)\b", ""),
+        (r"Sept\b", "Sep"),
+        (r" (?:UTC|GMT)$", "+00:00"),
+        (
+            r" (?:UTC|GMT)([+-]\d\d?)(?::?(\d\d))?$",
+            lambda m: f"{m[1][0]}{m[1][1:]:0>2}:{m[2] or '00'}",
+        ),
+    )
+]
 _MOST_SPELLINGS = 12  # in one column; bounds the work on cells that only look like dates
 
 Dates = NDArray[np.datetime64]
 
 
+def _plain(cell: str) -> str:
+    for flourish, plain in _FLOURISHES:
+        cell = flourish.sub(plain, cell)
+    return cell
+
+
 def is_date(cell: str) -> bool:
-    return bool(_DATE.fullmatch(cell))
+    return bool(_DATE.fullmatch(_plain(cell)))
 
 
 def has_zone(cell: str) -> bool:
-    return bool(re.search(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$", cell))
+    return bool(re.search(r":\d\d(\.\d+)? ?([AP]M)?(Z|[+-]\d\d(:?\d\d)?)$", _plain(cell)))
 
 
 def may_be_serials(name: str, values: NDArray[np.float64]) -> bool:
@@ -93,8 +115,8 @@ def _convert(cells: NDArray[np.object_], spelling: str) -> Dates:
 
 def parse(cells: Sequence[str], day_first: bool) -> tuple[Dates, str]:
     """The moment of each cell, in UTC if it has a zone, or NaT; and the first cell's format."""
-    if "Sept" in "".join(cells[:1000]):  # strptime knows only Sep and September
-        cells = [re.sub(r"Sept\b", "Sep", cell) for cell in cells]
+    if any(_plain(cell) != cell for cell in cells[:: 1 + len(cells) // 1000]):
+        cells = list(map(_plain, cells))
     texts = np.array(cells, dtype=object)
     values = np.full(len(texts), np.datetime64("NaT", "us"))
     left, spellings = np.arange(len(texts)), []

@@ -42,9 +42,10 @@ def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
         blend, poll, spaces = _fit_blend(schema, study, whole)
         whole = whole.thinned()
         outputs = whole.uncalibrated.clipped(poll.outputs)
-        if is_doubtful(whole, outputs, max(view.curves.features for view in blend.views)):
+        features = max(len(schema.columns), *(view.curves.features for view in blend.views))
+        if doubtful := is_doubtful(whole, outputs, features):
             outputs = held_out_outputs(study, fit_predict)[: len(outputs)]
-        calibration = calibrate(whole, outputs)
+        calibration = calibrate(whole, outputs, doubtful)
         poll = poll._replace(outputs=calibration(outputs))
         blend = replace(blend, twin_share=twin_share(whole, poll.outputs))
     # Learning may have pulled outlying targets in, but predictions use them as they are.

@@ -16,10 +16,10 @@ MOST_TWIN_SHARE = 0.99
 FEW_ROWS = 6  # so few cannot show that their neighbours say nothing
 
 
-def calibrate(study: Study, outputs: np.ndarray) -> Calibration:
+def calibrate(study: Study, outputs: np.ndarray, doubtful: bool) -> Calibration:
     """From clipped outputs for the study's rows that did not see them."""
     plain, targets = study.uncalibrated, study.training.targets[study.rows]
-    if not beats_chance(study, outputs):
+    if doubtful and not beats_chance(study, outputs):
         return replace(plain, shrink=min(MOST_SHRINK, len(targets) / (len(targets) + FEW_ROWS)))
     if not study.training.classes:
         said, true = outputs[:, 0] - plain.prior, targets - plain.prior

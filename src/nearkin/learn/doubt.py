@@ -10,12 +10,15 @@ FOLDS = 3
 # On random targets, learning gains up to about 0.6 of these units a feature.
 GAIN_PER_FEATURE = 1.0
 GAIN_BY_CHANCE = 8.0
+# Standard errors. Rows predict each other, so chance reaches further than a normal curve says.
+CHANCE = 3.5
+LEAST_ERROR = 0.2  # with more features than rows, even a perfect fit can be made from noise
 
 
 def is_doubtful(study: Study, outputs: np.ndarray, features: int) -> bool:
     """Whether so many learned weights could have made these left-out outputs from noise."""
-    gain = -len(study.rows) * np.log(max(study.error(outputs), 1e-9))
-    return bool(gain < GAIN_PER_FEATURE * features + GAIN_BY_CHANCE)
+    gain = -len(study.rows) * np.log(max(study.error(outputs), LEAST_ERROR))
+    return bool(gain < GAIN_PER_FEATURE * features + min(GAIN_BY_CHANCE, len(study.rows) / 2))
 
 
 def held_out_outputs(
@@ -37,11 +40,11 @@ def held_out_outputs(
 
 
 def beats_chance(study: Study, outputs: np.ndarray) -> bool:
-    """Whether held-out outputs go with the targets, by more than two standard errors."""
+    """Whether held-out outputs go with the targets, by more than chance could manage."""
     said = (outputs - np.average(outputs, axis=0, weights=study.importance)) @ study.code
     targets, importance = study.targets(study.rows), study.importance
     agreement = importance * (said * targets).sum(axis=1)
     # Where a few rows carry the signal, their own spread overstates what chance could do.
     covariance = targets.T * importance @ targets / len(targets)
     by_chance = importance**2 @ (said @ covariance * said).sum(axis=1)
-    return bool(agreement.sum() > 2 * np.sqrt(min(by_chance, agreement @ agreement)))
+    return bool(agreement.sum() > CHANCE * np.sqrt(min(by_chance, agreement @ agreement)))
