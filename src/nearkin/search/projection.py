@@ -48,8 +48,9 @@ class ProjectedScan(Method):
 
     @staticmethod
     def building_cost(geometry: Geometry, count: int) -> float:
-        rows = len(geometry.points) + 6 * ROWS_PER_AXIS * count
-        return rows * projecting_cost(geometry.embedded.shape[1], count)
+        rows = len(geometry.points) + 12 * ROWS_PER_AXIS * count
+        ordering_and_packing = geometry.count * (200 + count)
+        return rows * projecting_cost(geometry.embedded.shape[1], count) + ordering_and_packing
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         embedded = self._axes.project(batch.embedded, self._grid)
