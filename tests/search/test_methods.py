@@ -167,13 +167,14 @@ def test_skipping_panels_of_rows_that_lie_in_a_few_dimensions(rank, columns):
     table = rng.normal(size=(5061, rank)) @ rng.normal(size=(rank, columns))
     table[:, ::3] = 5
     points, queries = table[:4940], table[4940:] * rng.choice([1, 1, 1, 1.5, 1e4], (121, 1))
-    distances, rows = naive_search.nearest(points, queries, 20)
+    distances, rows = naive_search.nearest(points, queries, 200)
     method = ProjectedScan(Geometry(points, "euclidean", None, None), 1, 64)
     for k in (1, 20):
         np.testing.assert_array_equal(search(method, queries, k), (distances[:, :k], rows[:, :k]))
-    inside = distances <= distances[:, 7:8]
-    found = search(method, queries, 20, distances[:, 7].copy())
-    np.testing.assert_array_equal(found[1], np.where(inside, rows, -1))
+    for query, near, their_rows in zip(queries, distances, rows, strict=True):
+        # Alone and with an exact radius, it sees no panel thanks to a neighbour or a loose guess.
+        found = search(method, query[None], 200, near[150:151])
+        np.testing.assert_array_equal(found[1][0], np.where(near <= near[150], their_rows, -1))
 
 
 def test_the_tree_stays_shallow_on_rows_that_double():
