@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -16,3 +17,9 @@ def data_folder():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_works():
+    """A background job inherits an ignored SIGINT, which the tests of Ctrl-C would never see."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

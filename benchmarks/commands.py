@@ -1,0 +1,100 @@
+"""Every command beside a short pandas and scikit-learn script that does the nearest thing.
+
+    uv run python benchmarks/commands.py [ROWS ...]
+
+Both run as whole processes. Each cell is the script's time over the command's.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pandas as pd
+from interfaces import COLUMNS, LARGE, MOST_QUERIES, draw
+from timing import timed
+
+READ = "import pandas as pd, pickle; X = pd.read_csv('{}.csv'); "
+KNOWN = READ.format("known") + "y = X.pop('y'); "
+FOREST = "from sklearn.ensemble import RandomForestClassifier as F; model = F(n_jobs=2); "
+NEAREST = (
+    KNOWN + "from sklearn.neighbors import NearestNeighbors as N; Q = pd.read_csv('new.csv'){}; "
+    "rows = N().fit((X - X.mean()) / X.std()).kneighbors((Q - X.mean()) / X.std())[1]; "
+    "print(X.iloc[rows.ravel()].to_csv())"
+)
+# The command, the script, and whether the script is too slow for a large table.
+JOBS = [
+    ("inspect known.csv", KNOWN + "print(X.describe())", False),
+    (
+        "fit known.csv --target y",
+        KNOWN + FOREST + "pickle.dump(model.fit(X, y), open('forest', 'wb'))",
+        True,
+    ),
+    (
+        "predict known.nkn new.csv",
+        READ.format("new")
+        + "print(X.assign(y=pickle.load(open('forest', 'rb')).predict(X)).to_csv())",
+        True,
+    ),
+    (
+        "evaluate known.csv --target y",
+        KNOWN
+        + FOREST
+        + "from sklearn.model_selection import cross_val_score as c; print(c(model, X, y))",
+        True,
+    ),
+    ("explain known.nkn new.csv --row 1", NEAREST.format("[:1]"), False),
+    ("neighbors known.csv --ignore y --queries new.csv -k 5", NEAREST.format(""), False),
+    (
+        "select known.csv --target y -k 5 --max-features 3",
+        KNOWN
+        + "from sklearn import feature_selection as f, neighbors as n; f.SequentialFeatureSelector(n.KNeighborsClassifier(), n_features_to_select=3).fit(X, y)",
+        True,
+    ),
+    (
+        "impute holed.csv -k 5 -o filled.csv",
+        READ.format("holed")
+        + "from sklearn.impute import KNNImputer as I; X[:] = I().fit_transform(X); X.to_csv('filled.csv')",
+        False,
+    ),
+]
+
+
+def write_tables(count: int) -> None:
+    rng = np.random.default_rng(count)
+    rows, values = draw(count, rng)
+    table = pd.DataFrame(rows.round(4), columns=COLUMNS)
+    table.assign(y=values > 0).to_csv("known.csv", index=False)
+    (table[:MOST_QUERIES] * 1.01).round(4).to_csv("new.csv", index=False)
+    table.iloc[rng.choice(count, min(count // 2, 200), replace=False), 3] = np.nan
+    table.to_csv("holed.csv", index=False)
+
+
+def seconds(runs: int, *arguments: str) -> float:
+    command = [sys.executable, *arguments]
+    return min(
+        timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+        for _ in range(runs)
+    )
+
+
+def main() -> None:
+    counts = [int(count) for count in sys.argv[1:]] or [100, 10_000, 1_000_000]
+    lines = [f"| `nearkin {command.split()[0]}` |" for command, _, _ in JOBS]
+    for count in counts:
+        write_tables(count)
+        for at, (command, script, slow) in enumerate(JOBS):
+            ours = seconds(1 if count > LARGE else 2, "-m", "nearkin", *command.split())
+            skip = slow and count > LARGE
+            lines[at] += (
+                f" ({ours:.1f} s) |" if skip else f" {seconds(1, '-c', script) / ours:.1f} |"
+            )
+    print("\n".join(lines))
+
+
+if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        main()
