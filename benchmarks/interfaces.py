@@ -118,6 +118,9 @@ def jobs(
     forest = cache(lambda: ensemble.RandomForestClassifier(n_jobs=THREADS).fit(table, labels))
     auto = cache(lambda: nearkin.AutoKNNClassifier().fit(table, labels))
     yield "Auto `fit`", auto.__wrapped__, forest.__wrapped__ if small else None
+    auto().predict(new)  # a large model builds its search structures on first use
+    if small:
+        forest()
     yield (
         "Auto `predict`",
         lambda: auto().predict(new),

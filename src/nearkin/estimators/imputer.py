@@ -84,7 +84,10 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         imputation = self._imputation = fit_imputation(schema, cells, settings, guided)
         source = Source(X)
         self._spellings = [
-            Spelling.of(column, source, j, cells[:, j]) for j, column in enumerate(schema.columns)
+            Spelling.of(column, source, j, cells[:, j], kind)
+            for j, (column, kind) in enumerate(
+                zip(schema.columns, source.number_kinds(), strict=True)
+            )
         ]
         self._note_columns(schema)
         self.n_neighbors_ = np.zeros(len(schema.columns), np.int64)

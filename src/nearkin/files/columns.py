@@ -117,7 +117,7 @@ class Typist:
     def _from_text(self, text: pd.Series, kind: str | None) -> Any:
         column = self._column
         may_drop = not kind and column.name not in self.keep
-        if may_drop and len(text) > _MANY_ROWS and text.dtype != "category":
+        if may_drop and len(text) > _MANY_ROWS and text.iloc[:1000].is_unique:
             # If a tenth of the rows repeated a cell, this many would show it some forty times.
             rows = np.random.default_rng(0).choice(len(text), int(20 * len(text) ** 0.5), False)
             some = Cells(text.take(np.sort(rows)), self.missing)

@@ -69,6 +69,16 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from None
 
 
+def _whole_lines(stream: IO[bytes], size: int) -> bytes:
+    if not (isinstance(stream, io.BufferedReader) and stream.seekable()):
+        return stream.read(size) + stream.readline()
+    start = stream.tell()  # looking ahead for the line's end saves copying the piece
+    stream.seek(start + size)
+    rest = len(stream.readline())
+    stream.seek(start)
+    return stream.read(size + rest)
+
+
 class Text:
     """Hands out a stream's lines in UTF-8, whatever its own encoding."""
 
@@ -113,7 +123,7 @@ class Text:
             if self._text:
                 data = (self._text.read(size) + self._text.readline()).encode()
             else:
-                data = self._bytes.read(size) + self._bytes.readline()
+                data = _whole_lines(self._bytes, size)
                 if not data.isascii():
                     data.decode(self.encoding)
         except UnicodeError as error:

@@ -20,7 +20,11 @@ class Spelling:
     in_days: bool = False  # the dates have no time of day
 
     @classmethod
-    def of(cls, column: Column, source: Source, position: int, cells: np.ndarray) -> "Spelling":
+    def of(
+        cls, column: Column, source: Source, position: int, cells: np.ndarray, number_kind: str
+    ) -> "Spelling":
+        if column.kind == "number" and number_kind == "f":
+            return cls(column, [-np.inf, np.inf])
         known = np.flatnonzero(~np.isnan(cells))
         if not len(known):
             return cls(column, [])
