@@ -25,14 +25,6 @@ def values_at(source: Source, position: int, rows: np.ndarray) -> list[Any]:
     return source.table[:, position][rows.tolist()].to_list()
 
 
-def holds_integers(source: Source, position: int) -> bool:
-    """Whether a frame other than pandas' has integers there: with gaps, they are read as floats."""
-    table = source.table
-    return (
-        not isinstance(table, pd.DataFrame | np.ndarray) and table[:, position].dtype.is_integer()
-    )
-
-
 def with_changes(source: Source, changes: Changes) -> Any:
     """A copy in which only these cells differ. A dtype widens only if it cannot hold its values."""
     table = source.table

@@ -1,7 +1,7 @@
 """From new cells to values of the very type that their column holds."""
 
 import datetime
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.schema.column import Column
-from nearkin.schema.containers import holds_integers, values_at
+from nearkin.schema.containers import values_at
 from nearkin.schema.source import Source
 
 
@@ -33,8 +33,6 @@ class Spelling:
         else:
             rows = np.array([np.nanargmin(cells), np.nanargmax(cells)])
         examples = values_at(source, position, rows)
-        if column.kind == "number" and holds_integers(source, position):
-            column = replace(column, whole=True)
         if column.kind != "date":
             return cls(column, examples)
         clock = column.decode(cells[known]).tz_localize(None)
