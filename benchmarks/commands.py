@@ -49,13 +49,15 @@ JOBS = [
     (
         "select known.csv --target y -k 5 --max-features 3",
         KNOWN
-        + "from sklearn import feature_selection as f, neighbors as n; f.SequentialFeatureSelector(n.KNeighborsClassifier(), n_features_to_select=3).fit(X, y)",
+        + "from sklearn import feature_selection as f, neighbors as n; "
+        + "f.SequentialFeatureSelector(n.KNeighborsClassifier(), n_features_to_select=3).fit(X, y)",
         True,
     ),
     (
         "impute holed.csv -k 5 -o filled.csv",
         READ.format("holed")
-        + "from sklearn.impute import KNNImputer as I; X[:] = I().fit_transform(X); X.to_csv('filled.csv')",
+        + "from sklearn.impute import KNNImputer as I; "
+        + "X[:] = I().fit_transform(X); X.to_csv('filled.csv')",
         False,
     ),
 ]
