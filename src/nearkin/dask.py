@@ -19,7 +19,7 @@ from nearkin.learn.shards import Plan
 from nearkin.limits import check_result_size
 from nearkin.model import shards
 from nearkin.model.poll import Poll
-from nearkin.search.arrays import as_rows
+from nearkin.search.arrays import as_rows, column_names
 from nearkin.search.index import NeighborIndex
 from nearkin.search.metrics import check_metric
 from nearkin.search.searcher import check_algorithm
@@ -100,9 +100,7 @@ class ShardedIndex:
         check_metric(metric, p)
         check_algorithm(algorithm)
         points = _by_rows(points, "points")
-        self._names = None
-        if isinstance(points, dd.DataFrame):
-            self._names = list(points) if all(isinstance(name, str) for name in points) else None
+        self._names = column_names(points)
         build = dask.delayed(_index_block)
         blocks = dask.persist(
             *(build(b, at, metric, p, algorithm, n_jobs) for at, b in enumerate(_blocks(points)))

@@ -9,11 +9,12 @@ import numpy as np
 
 from nearkin.errors import InputError
 from nearkin.learn.problem import checked_weights
-from nearkin.model.space import Algorithm, Engine, Metric
+from nearkin.model.space import Engine, Metric
 from nearkin.model.weighting import WEIGHTINGS, Weighting
 from nearkin.schema.scaling import SCALES
 from nearkin.schema.schema import Schema, find_columns
 from nearkin.search.metrics import check_metric
+from nearkin.search.searcher import ALGORITHMS
 from nearkin.search.threads import thread_count
 
 # A vote spreads over 1 / (1 - q) rows, which about doubles at each step.
@@ -106,7 +107,7 @@ class Settings:
 
 def checked_engine(algorithm: Any, n_jobs: Any) -> Engine:
     thread_count(n_jobs)
-    return Engine(one_of("algorithm", algorithm, get_args(Algorithm)), n_jobs and int(n_jobs))
+    return Engine(one_of("algorithm", algorithm, ALGORITHMS), n_jobs and int(n_jobs))
 
 
 def one_of(name: str, value: Any, options: tuple[Any, ...]) -> Any:

@@ -19,6 +19,7 @@ from nearkin.model.training import LEFT_OUT_ROWS, Training
 from nearkin.model.vote import Classic
 from nearkin.model.yardstick import Yardstick
 from nearkin.schema.schema import Schema
+from nearkin.search.searcher import without_own_rows
 from nearkin.storage.records import require, within
 
 
@@ -115,12 +116,8 @@ class Model:
         if k > (others := len(space.sites.members) - own):
             raise InputError(f"n_neighbors = {k} is more than the {others} rows to choose from.")
         check_result_size(len(queries), k)
-        distances, rows = space.nearest_rows(training, queries, k + own)
-        if not own:
-            return distances, rows
-        keep = rows != np.arange(len(rows))[:, None]
-        keep[keep.all(axis=1), -1] = False  # twins crowded the row itself out
-        return distances[keep].reshape(-1, k), rows[keep].reshape(-1, k)
+        found = space.nearest_rows(training, queries, k + own)
+        return without_own_rows(*found) if own else found
 
     def importances(self) -> np.ndarray:
         """Each input column's share of the distance; equal shares if none has any."""

@@ -12,10 +12,9 @@ from nearkin.model.sites import Sites
 from nearkin.model.training import Training
 from nearkin.schema.scaling import Scaling
 from nearkin.schema.schema import Schema
-from nearkin.search.searcher import Searcher
+from nearkin.search.searcher import Algorithm, Searcher
 
 Metric = Literal["euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "gower"]
-Algorithm = Literal["auto", "brute", "kd_tree"]
 
 
 class Embedding(Protocol):

@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin.errors import InputError
-from nearkin.kernels.copying import drop_own_rows
 from nearkin.limits import check_result_size
 from nearkin.search.arrays import as_rows, column_names
 from nearkin.search.metrics import check_metric
-from nearkin.search.searcher import Searcher, check_algorithm
+from nearkin.search.searcher import Searcher, check_algorithm, without_own_rows
 from nearkin.search.threads import thread_count
 from nearkin.storage.archive import write_archive
 from nearkin.storage.atomic import StrPath
@@ -93,10 +92,7 @@ class NeighborIndex:
             check_result_size(len(queries), k)
             return self._searcher.query(queries, k)
         check_result_size(count, k)
-        distances, rows = self._searcher.query(self._searcher.points, k + 1)
-        drop_own_rows(distances, rows, count, k)
-        size, shape = count * k, (count, k)
-        return distances.ravel()[:size].reshape(shape), rows.ravel()[:size].reshape(shape)
+        return without_own_rows(*self._searcher.query(self._searcher.points, k + 1))
 
     def query_radius(self, queries: Any, r: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The distances and rows within r of each query, the boundary included, nearest first.

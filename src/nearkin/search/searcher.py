@@ -1,18 +1,19 @@
 """Exact search on arrays that are already checked. `NeighborIndex` is its public face."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from nearkin.errors import InputError
-from nearkin.kernels.copying import merge_results
+from nearkin.kernels.copying import drop_own_rows, merge_results
 from nearkin.search.metrics import NOTHING, Geometry
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
 from nearkin.storage.growth import appended
 
-ALGORITHMS = ("auto", "brute", "kd_tree")
+Algorithm = Literal["auto", "brute", "kd_tree"]
+ALGORITHMS = get_args(Algorithm)
 MOST_ROWS = 2_000_000_000  # kernels number rows in 32 bits
 SLAB_CELLS = 250_000
 
@@ -21,6 +22,14 @@ def check_algorithm(algorithm: Any) -> None:
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         choices = ", ".join(map(repr, ALGORITHMS))
         raise InputError(f"algorithm must be one of {choices}, not {algorithm!r}.")
+
+
+def without_own_rows(distances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the k + 1 nearest of each stored row to its k nearest others, in the same memory."""
+    count, k = len(rows), rows.shape[1] - 1
+    drop_own_rows(distances, rows, count, k)
+    size, shape = count * k, (count, k)
+    return distances.ravel()[:size].reshape(shape), rows.ravel()[:size].reshape(shape)
 
 
 class Searcher:
