@@ -106,6 +106,18 @@ def test_bad_parameters(parameters, message):
         KNNClassifier(**parameters).fit(column(1, 2, 3), list("aab"))
 
 
+@pytest.mark.filterwarnings("error")
+def test_names_on_one_side_only_give_scikit_learns_warning():
+    rows, values = column(1, 2, 3), [1, 2, 3]
+    named, numbered = pd.DataFrame(rows, columns=["a"]), pd.DataFrame(rows)
+    with pytest.warns(UserWarning, match="X does not have valid feature names, but KNNRegressor"):
+        KNNRegressor().fit(named, values).predict(rows)
+    with pytest.warns(UserWarning, match="X has feature names, but KNNRegressor was fitted with"):
+        KNNRegressor().fit(rows, values).partial_fit(named, values)
+    for fitted, given in (named, named), (numbered, rows), (rows, numbered):
+        KNNRegressor().fit(fitted, values).predict(given)
+
+
 def test_class_weights_are_row_weights(rng):
     rows, labels = rng.normal(size=(60, 2)), (np.arange(60) < 15).astype(int)
     weighted = KNNClassifier().fit(rows, labels, np.where(labels, 3, 1))
@@ -193,7 +205,8 @@ class TestPartialFit:
         distances = model.kneighbors(rows, 2)[0]
         model.partial_fit(rows[:5] + 100, range(5))
         assert (model.n_neighbors_, model.q_) == before
-        assert model.model_.spaces[0] is space
+        assert len(space.sites) == 100
+        assert len(vars(model.model_)["spaces"][0].sites) == 105
         assert_array_equal(model.kneighbors(rows, 2)[0], distances)
 
     def test_a_column_counts_once_it_varies(self):

@@ -44,7 +44,7 @@ def test_adding_equals_building_afresh(kind):
     points[:5000] = points[:5000].astype(np.float32)
     searcher, count = Searcher(points[:5000].astype(np.float32)), 5000
     for more in [0, 1, 1, 300, 2, 5, 40, 1, 3000, 1, 649]:
-        searcher.add(points[count : count + more])
+        searcher = searcher.extended(points[count : count + more])
         count += more
         assert_equal(searcher.query(queries, 70), naive_search.nearest(points[:count], queries, 70))
         distances, rows, _ = searcher.query_radius(queries[:1], 1.0)
@@ -61,7 +61,7 @@ def test_adding_one_row_at_a_time_seldom_rebuilds(monkeypatch):
     points, queries = points_and_queries("normal", 22_000, 3, queries=1)
     searcher = Searcher(points[:20_000])
     for row in range(20_000, 22_000):
-        searcher.add(points[row : row + 1])
+        searcher = searcher.extended(points[row : row + 1])
         searcher.query(queries, 1)
     assert sum(size >= 20_000 for size in indexed) == 1
     assert sum(indexed) < 300 * 2000

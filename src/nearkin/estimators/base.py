@@ -1,5 +1,6 @@
 """What the classic and the Auto estimators share, once they hold a model."""
 
+import copy
 import warnings
 from typing import Any, Self
 
@@ -13,10 +14,11 @@ from nearkin.errors import InputError
 from nearkin.files.models import SavedModel
 from nearkin.learn.problem import Problem, Task
 from nearkin.model.model import Model
-from nearkin.model.poll import Poll
 from nearkin.model.tuning import Tuning
 from nearkin.schema.schema import Schema
+from nearkin.schema.source import Source
 from nearkin.storage.atomic import StrPath
+from nearkin.storage.locks import write_lock
 
 
 class TableEstimator(BaseEstimator):
@@ -33,6 +35,22 @@ class TableEstimator(BaseEstimator):
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
+    def _check_names(self, X: Any, schema: Schema) -> None:
+        """Warn as scikit-learn does if only one of X and the schema has column names."""
+        names = None if isinstance(X, np.ndarray | list | tuple) else Source(X).names
+        if schema.named == (names is not None):
+            return
+        # A frame's integer labels are not feature names.
+        if all(name.removeprefix("-").isdecimal() for name in names or schema.names):
+            return
+        own = type(self).__name__
+        message = (
+            f"X does not have valid feature names, but {own} was fitted with feature names"
+            if schema.named
+            else f"X has feature names, but {own} was fitted without feature names"
+        )
+        warnings.warn(message, UserWarning, stacklevel=4)
+
     def _fitted(self, attribute: str) -> Any:
         try:
             return vars(self)[attribute]
@@ -43,8 +61,12 @@ class TableEstimator(BaseEstimator):
 
 
 class Predictor(TableEstimator):
+    """Another thread may replace the model at any time, so each method reads it only once."""
+
     categorical: Any
     model_: Model
+    classes_: np.ndarray
+    _tuning: Tuning | None
 
     def explain(self, X: Any) -> pd.DataFrame:
         """The training rows behind each prediction, heaviest first.
@@ -52,15 +74,18 @@ class Predictor(TableEstimator):
         The columns are `query`, `row` (position in the training data), `distance`, `weight` and
         `target`, then that row's original values.
         """
-        return self._model.explain(self._cells(X))
+        model = self._model
+        return model.explain(self._cells(model, X))
 
     def novelty(self, X: Any) -> np.ndarray:
         """For each query, the share of training rows whose neighbours are closer than its own."""
-        return self._model.novelty(self._model.poll(self._cells(X)))
+        model = self._model
+        return model.novelty(model.poll(self._cells(model, X)))
 
     def save(self, path: StrPath) -> None:
         """Write a model file for `nearkin.load`. It holds every training row."""
-        SavedModel(self._model, self.get_params(), self._tuning).write(path)
+        now = copy.copy(self)
+        SavedModel(now._model, now.get_params(), now._tuning).write(path)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -83,20 +108,26 @@ class Predictor(TableEstimator):
         )
 
     def _adopt(self, model: Model, tuning: Tuning | None = None) -> Self:
-        self.model_, self._tuning = model, tuning
-        self._note_columns(model.schema)
-        if model.decision:
-            self.classes_ = model.decision.classes
+        """Replace every fitted attribute in one step."""
+        with write_lock(self):
+            fitted = copy.copy(self)
+            fitted.model_, fitted._tuning = model, tuning
+            fitted._note_columns(model.schema)
+            if model.decision:
+                fitted.classes_ = model.decision.classes
+            self.__dict__ = fitted.__dict__
         return self
 
-    def _cells(self, X: Any) -> np.ndarray:
-        return self._model.schema.encode(X, type(self).__name__)
+    def _cells(self, model: Model, X: Any) -> np.ndarray:
+        self._check_names(X, model.schema)
+        return model.schema.encode(X, type(self).__name__)
 
-    def _poll(self, X: Any) -> Poll:
-        return self._model.poll_left_out() if X is None else self._model.poll(self._cells(X))
+    def _cells_or_none(self, model: Model, X: Any) -> np.ndarray | None:
+        return None if X is None else self._cells(model, X)
 
     def _predict(self, X: Any) -> np.ndarray:
-        return self._model.predict(None if X is None else self._cells(X))
+        model = self._model
+        return model.predict(self._cells_or_none(model, X))
 
 
 class Classifier(ClassifierMixin, Predictor):
@@ -109,7 +140,8 @@ class Classifier(ClassifierMixin, Predictor):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
-        return self._poll(X).outputs
+        model = self._model
+        return model.poll(self._cells_or_none(model, X)).outputs
 
 
 class Regressor(RegressorMixin, Predictor):
@@ -125,7 +157,8 @@ class Regressor(RegressorMixin, Predictor):
 
         They are wider where the neighbours disagree.
         """
-        return self._model.interval(self._poll(X), coverage)
+        model = self._model
+        return model.interval(model.poll(self._cells_or_none(model, X)), coverage)
 
     def _task(self) -> Task:
         return Task(classify=False)

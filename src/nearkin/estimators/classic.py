@@ -1,7 +1,7 @@
 """The classic weighted method, with every choice visible."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ from nearkin.learn.append import append_rows
 from nearkin.learn.classic import fit_classic, score_classic
 from nearkin.learn.problem import Task
 from nearkin.learn.settings import Settings, one_of
+from nearkin.model.model import Model
 from nearkin.model.tuning import Tuning
 from nearkin.model.vote import Classic
+from nearkin.storage.locks import write_lock
 
 
 class ClassicEstimator(Predictor):
@@ -33,10 +35,7 @@ class ClassicEstimator(Predictor):
 
         With `X=None`, those of each training row but itself.
         """
-        k = self.n_neighbors_ if n_neighbors is None else n_neighbors
-        if not isinstance(k, Integral) or k < 1:
-            raise InputError(f"`n_neighbors` must be a whole number from 1, not {k!r}.")
-        distances, rows = self._model.neighbors(None if X is None else self._cells(X), int(k))
+        distances, rows = self._neighbors(self._model, X, n_neighbors)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
@@ -44,10 +43,11 @@ class ClassicEstimator(Predictor):
     ) -> csr_matrix:
         """`kneighbors` as a sparse (queries, training rows) matrix of ones or of distances."""
         one_of("mode", mode, ("connectivity", "distance"))
-        distances, rows = self.kneighbors(X, n_neighbors)
+        model = self._model
+        distances, rows = self._neighbors(model, X, n_neighbors)
         values = distances.ravel() if mode == "distance" else np.ones(rows.size)
         starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return csr_matrix((values, rows.ravel(), starts), (len(rows), self.n_samples_fit_))
+        return csr_matrix((values, rows.ravel(), starts), (len(rows), len(model.training.cells)))
 
     @property
     def n_neighbors_(self) -> int:
@@ -60,7 +60,8 @@ class ClassicEstimator(Predictor):
     @property
     def q_(self) -> float | None:
         """The ratio of the geometric weights; None under other weights."""
-        return self._classic.vote.q if self.weights_ == "geometric" else None
+        vote = self._classic.vote
+        return vote.q if vote.weighting == "geometric" else None
 
     @property
     def metric_(self) -> str:
@@ -90,29 +91,35 @@ class ClassicEstimator(Predictor):
 
     @property
     def _classic(self) -> Classic:
-        assert isinstance(self._model.predictor, Classic)
-        return self._model.predictor
+        return cast(Classic, self._model.predictor)
+
+    def _neighbors(self, model: Model, X: Any, k: int | None) -> tuple[np.ndarray, np.ndarray]:
+        k = cast(Classic, model.predictor).vote.k if k is None else k
+        if not isinstance(k, Integral) or k < 1:
+            raise InputError(f"`n_neighbors` must be a whole number from 1, not {k!r}.")
+        return model.neighbors(self._cells_or_none(model, X), int(k))
 
     def _settings(self) -> Settings:
         return Settings.parse(self.get_params(), self._task().classify)
 
     def _scored(self) -> Tuning:
-        model = self._model
-        if self._tuning is None:
-            self._tuning = score_classic(model, self._settings())
-        return self._tuning
+        self._fitted("model_")
+        fitted = self.__dict__  # a later model gets a new dict, so it cannot get this score
+        if fitted["_tuning"] is None:
+            fitted["_tuning"] = score_classic(fitted["model_"], self._settings())
+        return fitted["_tuning"]
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        if "model_" not in vars(self):
-            settings = self._settings()
-            return self._adopt(
-                *fit_classic(self._pose(X, y, sample_weight, None, classes), settings)
-            )
-        schema, cells = self._model.schema.extend(X, type(self).__name__)
-        batch = schema, cells, flat_target(y), sample_weight, classes
-        return self._adopt(
-            append_rows(self._model, self._task(), self.get_params()["scale"], *batch)
-        )
+        with write_lock(self):
+            if "model_" not in vars(self):
+                settings = self._settings()
+                problem = self._pose(X, y, sample_weight, None, classes)
+                return self._adopt(*fit_classic(problem, settings))
+            model = self._model
+            self._check_names(X, model.schema)
+            schema, cells = model.schema.extend(X, type(self).__name__)
+            batch = schema, cells, flat_target(y), sample_weight, classes
+            return self._adopt(append_rows(model, self._task(), self.get_params()["scale"], *batch))
 
 
 class KNNClassifier(Classifier, ClassicEstimator):

@@ -26,7 +26,7 @@ def append_rows(
     sample_weight: Any,
     classes: Any,
 ) -> Model:
-    """The model with these rows too. It takes over the search structures of the old one."""
+    """The model with these rows too. It shares what it can with the old one, which is unchanged."""
     if not len(cells):
         return model
     if isinstance(task.class_weight, str):
@@ -54,14 +54,16 @@ def append_rows(
     if _wakes_a_constant_column(predictor.scaling, cells, training):
         later = plain_scaling(schema, training, scale, predictor.metric)
         predictor = replace(predictor, scaling=predictor.scaling.revived(later))
+    predictor.scaling(new.voting_cells)  # refuses values too large to search, now and not later
     extended = Model(schema, training, predictor, decision, model.engine, about=model.about)
 
     same_points = predictor is model.predictor and (
         predictor.metric != "cosine" or schema == model.schema
     )
-    spaces = vars(model).pop("spaces", None)
-    if spaces and same_points and new.classes == old.classes and spaces[0].add(new, len(old.cells)):
-        extended.spaces = spaces
+    spaces = vars(model).get("spaces")
+    reusable = spaces and same_points and new.classes == old.classes
+    if spaces and reusable and (space := spaces[0].extended(new, len(old.cells))):
+        extended.spaces = [space]
     return extended
 
 

@@ -52,14 +52,7 @@ class _Outsiders:
             sites.member_groups[sites.spans["last"] - 1],
         )
         self._sites = np.flatnonzero((ends[0] != group) | (ends[1] != group))
-        settings = (
-            searcher.metric,
-            searcher.p,
-            searcher.mismatch,
-            searcher.algorithm,
-            searcher.n_jobs,
-        )
-        self._searcher = Searcher(searcher.points[self._sites], *settings)
+        self._searcher = Searcher(searcher.points[self._sites], *searcher.settings)
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         distances, found = self._searcher.query(queries, min(k, len(self._sites)))

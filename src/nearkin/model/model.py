@@ -60,7 +60,10 @@ class Model:
     def spaces(self) -> list[Space]:
         return self.predictor.spaces(self.schema, self.training, self.engine)
 
-    def poll(self, cells: np.ndarray) -> Poll:
+    def poll(self, cells: np.ndarray | None) -> Poll:
+        """Without cells, the poll of the training rows when left out."""
+        if cells is None:
+            return self.poll_left_out()
         check_result_size(len(cells), self.training.slots)
         return self.predictor.poll(self.spaces, cells)
 
@@ -69,9 +72,9 @@ class Model:
         if not isinstance(self.predictor, Classic):
             raise InputError("Only the classic estimators predict their own rows. Pass a table.")
         self.require_other_rows()
-        return self.predictor.poll(
-            self.spaces, self.training.cells[rows], self.training.groups[rows]
-        )
+        cells = self.training.cells[rows]
+        check_result_size(len(cells), self.training.slots)
+        return self.predictor.poll(self.spaces, cells, self.training.groups[rows])
 
     def require_other_rows(self) -> None:
         if not self.training.can_leave_out:

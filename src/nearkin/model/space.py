@@ -1,5 +1,6 @@
 """The training sites as points under one metric, ready to search."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -64,14 +65,15 @@ class Space:
         embed, searched = classic_embedding(schema, scaling, metric)
         return cls(training, embed, searched, p if metric == "minkowski" else None, engine)
 
-    def add(self, batch: Training, first_row: int) -> bool:
-        """Take in appended rows, or decline once it is time to collapse all rows afresh."""
+    def extended(self, batch: Training, first_row: int) -> "Space | None":
+        """The space with appended rows too, or None once it is time to collapse all rows afresh."""
         later = Sites.collapse(batch, np.unique(self.embed.sources), self.sites.centre)
         if len(self.sites) + len(later) > 2 * self._collapsed:
-            return False
-        self.searcher.add(self.embed(later.cells(batch)))
-        self.sites, self._by_row = self.sites.extended(later, first_row), None
-        return True
+            return None
+        grown = copy.copy(self)
+        grown.searcher = self.searcher.extended(self.embed(later.cells(batch)))
+        grown.sites, grown._by_row = self.sites.extended(later, first_row), None
+        return grown
 
     def nearest_rows(
         self, training: Training, cells: np.ndarray, k: int

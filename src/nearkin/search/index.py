@@ -15,6 +15,7 @@ from nearkin.search.searcher import Searcher, check_algorithm, without_own_rows
 from nearkin.search.threads import thread_count
 from nearkin.storage.archive import write_archive
 from nearkin.storage.atomic import StrPath
+from nearkin.storage.locks import write_lock
 
 
 class NeighborIndex:
@@ -80,7 +81,8 @@ class NeighborIndex:
 
         Both are (queries, k). With None, each stored row is a query but not its own neighbour.
         """
-        count = len(self)
+        searcher = self._searcher  # read once, as `add` may replace it
+        count = len(searcher.points)
         if isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1:
             raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
         k = int(k)
@@ -90,9 +92,9 @@ class NeighborIndex:
         if queries is not None:
             queries = self._checked(queries, "queries")
             check_result_size(len(queries), k)
-            return self._searcher.query(queries, k)
+            return searcher.query(queries, k)
         check_result_size(count, k)
-        return without_own_rows(*self._searcher.query(self._searcher.points, k + 1))
+        return without_own_rows(*searcher.query(searcher.points, k + 1))
 
     def query_radius(self, queries: Any, r: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The distances and rows within r of each query, the boundary included, nearest first.
@@ -100,9 +102,9 @@ class NeighborIndex:
         Both are lists with one array for each query. `r` is a number, or one for each query. With
         None for the queries, each stored row is one, and is not its own neighbour.
         """
-        own = queries is None
-        queries = self._searcher.points if own else self._checked(queries, "queries")
-        distances, rows, offsets = self._searcher.query_radius(queries, _radii(r, len(queries)))
+        searcher, own = self._searcher, queries is None
+        queries = searcher.points if own else self._checked(queries, "queries")
+        distances, rows, offsets = searcher.query_radius(queries, _radii(r, len(queries)))
         if own:
             others = rows != np.repeat(np.arange(len(queries)), np.diff(offsets))
             distances, rows = distances[others], rows[others]
@@ -111,8 +113,13 @@ class NeighborIndex:
         return _split(distances, ends), _split(rows, ends)
 
     def add(self, points: Any) -> None:
-        """Append rows, which are numbered after those that the index has."""
-        self._searcher.add(self._checked(points, "new points"))
+        """Append rows, which are numbered after those that the index has.
+
+        A call in another thread sees all of the new rows, or none.
+        """
+        rows = self._checked(points, "new points")
+        with write_lock(self):
+            self._searcher = self._searcher.extended(rows)
 
     def save(self, path: StrPath) -> None:
         """Write the index, rows included, for `nearkin.load`."""

@@ -55,16 +55,20 @@ class Searcher:
         self._segments: list[Segment] = []  # of consecutive rows, each shorter than the one before
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self.metric, self.p, self.mismatch, self.algorithm, self.n_jobs
-        return Searcher, (self.points, *settings)
+        return Searcher, (self.points, *self.settings)
 
-    def add(self, points: np.ndarray) -> None:
-        """Append rows. Over many calls, each row is copied and indexed only a few times."""
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """The arguments that make a like searcher of other points."""
+        return self.metric, self.p, self.mismatch, self.algorithm, self.n_jobs
+
+    def extended(self, points: np.ndarray) -> "Searcher":
+        """A searcher with these rows too. Copying and indexing are amortised over the calls."""
         _check_rows(len(self.points) + len(points))
-        grown = appended(self.points, points)
-        if grown.base is not self.points.base:
-            self._segments = []  # they would keep the old copy alive
-        self.points = grown
+        grown = Searcher(appended(self.points, points), *self.settings)
+        if grown.points.base is self.points.base:  # or else they would keep the old copy alive
+            grown._segments = self._segments
+        return grown
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances and rows of the k nearest, each (queries, k)."""
