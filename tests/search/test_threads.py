@@ -1,20 +1,52 @@
 import _thread
 import os
+import sys
 import threading
 import time
 
+import joblib
 import pytest
 
 from nearkin import progress
 from nearkin.errors import InputError
+from nearkin.search import threads
 from nearkin.search.threads import run_chunks, thread_count
 
 SLOW = 1e8  # nanoseconds a step, which makes each step a chunk
 
 
-def test_thread_count(monkeypatch):
+@pytest.fixture
+def eight_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
+    threads._within_quota.cache_clear()
+    yield
+    threads._within_quota.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("quota", "cores"), [("300000 100000", 3), ("300000", 3), ("max 100000", 8), ("-1", 8)]
+)
+def test_joblib_is_imported_only_for_a_quota(eight_cores, monkeypatch, tmp_path, quota, cores):
+    (tmp_path / "quota").write_text(quota)
+    (tmp_path / "joblib.py").write_text("def cpu_count(): return 3")
+    monkeypatch.setattr(threads, "QUOTA_FILES", [tmp_path / "absent", tmp_path / "quota"])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "joblib")
+    assert [thread_count(n) for n in (None, -1, -2, 5)] == [cores, cores, cores - 1, 5]
+
+
+def test_work_keeps_to_a_quota_that_is_read_once(eight_cores, monkeypatch):
+    answers, used = [1], set()
+    monkeypatch.setattr(joblib, "cpu_count", answers.pop)
+    for _ in range(2):
+        run_chunks(lambda *_: used.add(time.sleep(0.002) or threading.get_ident()), 9, SLOW, None)
+    assert used == {threading.get_ident()}
+
+
+def test_thread_count(eight_cores, monkeypatch):
     assert [thread_count(n) for n in (None, 3, -1, -2, -99)] == [8, 3, 8, 7, 1]
     for setting, expected in [("2", 2), ("4,2", 4), ("64", 8), ("0", 8), ("many", 8)]:
         monkeypatch.setenv("OMP_NUM_THREADS", setting)

@@ -4,9 +4,13 @@ Numba's own thread pools abort after a fork, or when two threads call in at once
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from numbers import Integral
+from pathlib import Path
 from queue import SimpleQueue
 
 from nearkin import progress
@@ -16,6 +20,9 @@ from nearkin.errors import InputError
 WORTH_A_THREAD = 150_000
 LONGEST_CHUNK = 30_000_000
 WORTH_REPORTING = 300_000_000
+
+# Each starts with a digit if a container has a CPU quota, in cgroups v2 and v1.
+QUOTA_FILES = ("/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us")
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -29,9 +36,26 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _within_quota(allowed or 1, os.environ.get("LOKY_MAX_CPU_COUNT"))
+
+
+@cache
+def _within_quota(cores: int, joblib_limit: str | None) -> int:
+    # Importing joblib would add a fifth to a short command, so it waits for a sign of a limit.
+    if not (joblib_limit or "joblib" in sys.modules or any(map(_holds_quota, QUOTA_FILES))):
+        return cores
+    import joblib
+
+    with suppress(OSError, ValueError):  # a limit that cannot be read is no limit
+        return min(cores, joblib.cpu_count())
+    return cores
+
+
+def _holds_quota(path: str) -> bool:
+    with suppress(OSError):
+        return Path(path).read_bytes()[:1].isdigit()
+    return False
 
 
 def run_chunks(
