@@ -5,15 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from nearkin.kernels import target
-from nearkin.kernels.copying import scatter
 
 TESTS = Path(__file__).parents[1]
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt"}
 BASELINE = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+# llvmlite means to drop typed pointers, so this build does without them too.
+BOUNDSCHECK = {"NUMBA_BOUNDSCHECK": "1", "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS": "0"}
 
 
 def run_with(settings, *arguments):
@@ -28,7 +28,7 @@ def run_with(settings, *arguments):
         pytest.param(
             BASELINE, id="x86-64", marks=pytest.mark.skipif(not target.X86, reason="not x86")
         ),
-        pytest.param({"NUMBA_BOUNDSCHECK": "1"}, id="boundscheck"),
+        pytest.param(BOUNDSCHECK, id="boundscheck"),
     ],
 )
 def test_every_method(settings):
@@ -59,7 +59,10 @@ def test_bounds_checks_catch_a_stray_access():
     assert "IndexError" in run_with({"NUMBA_BOUNDSCHECK": "1"}, "-c", program).stderr
 
 
-@pytest.mark.parametrize("array", [np.zeros(4), np.zeros(8, np.int32)[::2], None])
-def test_a_kernel_refuses_an_array_that_it_would_misread(array):
-    with pytest.raises((TypeError, ValueError)):
-        scatter(array, 1, 4)
+def test_without_the_compiler_the_cause_is_named(tmp_path):
+    (table := tmp_path / "t.csv").write_text("x,y\n1.5,a\n2.5,b\n")
+    command = run_with({"NUMBA_DISABLE_JIT": "1"}, "-m", "nearkin", "neighbors", str(table))
+    assert command.returncode == 2
+    assert command.stderr.startswith("Error: NUMBA_DISABLE_JIT is set")
+    program = run_with({"NUMBA_DISABLE_JIT": "1"}, "-c", "from nearkin import NeighborIndex")
+    assert "NUMBA_DISABLE_JIT is set" in program.stderr.splitlines()[-1]

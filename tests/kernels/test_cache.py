@@ -83,6 +83,18 @@ def test_a_damaged_entry_is_compiled_again_and_repaired(tmp_path):
     assert files_in(tmp_path) == []
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "from numba.core.compiler import CompileResult as C; del C._rebuild, C._reduce",
+        "from numba.core.codegen import CPUCodegen as C; del C.magic_tuple",
+    ],
+)
+def test_a_change_in_numba_costs_only_a_compilation(tmp_path, change):
+    assert run(tmp_path, NEARKIN_CACHE_DIR=tmp_path) == COLD
+    assert run(tmp_path, change, NEARKIN_CACHE_DIR=tmp_path) == COLD
+
+
 def test_a_read_only_install_is_never_written_and_any_edit_renews_the_cache(tmp_path):
     package, cache = tmp_path / "site" / "nearkin", tmp_path / "cache"
     shutil.copytree(

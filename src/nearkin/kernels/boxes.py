@@ -8,7 +8,7 @@ from nearkin.kernels.compile import Plugin
 from nearkin.kernels.distances import Space, screen_distance
 from nearkin.kernels.grid import PANEL, Grid
 from nearkin.kernels.primitives import call, lowest_bit
-from nearkin.kernels.spans import Doubles, Ints, Reals, Singles, part
+from nearkin.kernels.spans import Doubles, Ints, Out, Reals, Singles, part
 from nearkin.kernels.sweep import Log, Panels
 from nearkin.kernels.vectors import bits, full, lane_numbers, load, maximum, multiply_add
 
@@ -44,7 +44,7 @@ def sweep_near(
     first: int,
     last: int,
     asked: Asked,
-    log: Log,
+    log: Out[Log],
 ) -> int:
     """Call `sweep` on each panel that may hold a row within one of the queries' radii."""
     space, embedded, queries, radii, tile, limits = asked

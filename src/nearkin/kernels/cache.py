@@ -20,10 +20,6 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
 
 from nearkin import progress
 from nearkin.kernels.target import BUILD_SETTINGS
@@ -54,15 +50,24 @@ def cache_folder() -> Path | None:
     return folder
 
 
-class KernelCache(NullCache):
-    """The cache of one kernel, in the form that Numba's dispatcher calls."""
+class KernelCache:
+    """The cache of one kernel, in the form that Numba's dispatcher calls.
+
+    Numba has no public way to store compiled code. Its private one is imported and used only where
+    a failure is caught.
+    """
+
+    cache_path = None  # for the dispatcher's `stats`
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
-    def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
-        if path := self._path(signature, context.codegen()):
-            with suppress(OSError):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            from numba.core.compiler import CompileResult
+            from numba.core.runtime import rtsys
+
+            if path := self._path(signature, context.codegen()):
                 stored = path.read_bytes()
                 checksum, payload = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
                 if checksum == _checksum(path, payload):
@@ -72,12 +77,14 @@ class KernelCache(NullCache):
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        path = self._path(signature, compiled.codegen)
-        if path is None or compiled.library.has_dynamic_globals:
-            return
-        payload = serialize.dumps(compiled._reduce())
-        draft = path.with_name(f"{secrets.token_hex(8)}.part")
-        with suppress(OSError):
+        with suppress(Exception):
+            from numba.core import serialize
+
+            path = self._path(signature, compiled.codegen)
+            if path is None or compiled.library.has_dynamic_globals:
+                return
+            payload = serialize.dumps(compiled._reduce())
+            draft = path.with_name(f"{secrets.token_hex(8)}.part")
             try:
                 draft.write_bytes(_checksum(path, payload) + payload)
                 draft.replace(path)

@@ -8,7 +8,7 @@ from nearkin.kernels.compile import TypedKernel, inline
 from nearkin.kernels.distances import Space
 from nearkin.kernels.primitives import call
 from nearkin.kernels.ranking import keep_within, trim, trimmed_size, write_sorted
-from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part
+from nearkin.kernels.spans import Doubles, Ints, Longs, Out, Reals, part
 from nearkin.kernels.vectors import minimum
 
 BLOCK = 256  # rows measured at a time
@@ -19,8 +19,8 @@ class Batch(NamedTuple):
     embedded: Reals  # the queries in the coordinates that are screened
     radii: Doubles  # for each query, a distance past which rows are not wanted; may be empty
     k: int
-    distances: Doubles  # (queries, k), padded with inf
-    rows: Longs  # (queries, k), padded with -1; where there are radii, with a single -1
+    distances: Out[Doubles]  # (queries, k), padded with inf
+    rows: Out[Longs]  # (queries, k), padded with -1; where there are radii, with a single -1
 
 
 class Found(NamedTuple):
@@ -61,7 +61,9 @@ def write_result(batch: Batch, query: int, found: Found, held: int) -> None:
 
 
 @TypedKernel
-def search_every_row(space: Space, rows: Ints, batch: Batch, queries: Ints, found: Found) -> None:
+def search_every_row(
+    space: Space, rows: Ints, batch: Batch, queries: Ints, found: Out[Found]
+) -> None:
     """Measure each of the rows, which needs nothing built."""
     k = batch.k
     for i in range(len(queries)):

@@ -9,7 +9,15 @@ from typing import Annotated, Any, get_args, get_origin
 import numba
 from numba import types
 
+from nearkin.errors import InputError
 from nearkin.kernels.cache import KernelCache
+from nearkin.kernels.spans import WRITABLE, Span
+
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise InputError(
+        "NUMBA_DISABLE_JIT is set, but nearkin's kernels run only when compiled. "
+        "Unset it, or set it to 0."
+    )
 
 Compiled = Callable[..., Any]
 
@@ -77,16 +85,21 @@ class Plugin:
         return self._addresses[variant]
 
 
-def _argument_types(function: Compiled) -> tuple[Any, ...]:
+def _argument_types(function: Compiled, writable: bool = False) -> tuple[Any, ...]:
     hints = function.__annotations__
-    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    return tuple(_numba_type(hint, writable) for name, hint in hints.items() if name != "return")
 
 
-def _numba_type(hint: Any) -> Any:
+def _numba_type(hint: Any, writable: bool) -> Any:
     if get_origin(hint) is Annotated:
-        return get_args(hint)[1]
+        hint, *marks = get_args(hint)
+        writable = writable or WRITABLE in marks
+        if isinstance(kind := marks[0], Span):
+            return Span(kind.dtype, kind.flexible, writable)
+        if isinstance(kind, types.Type):
+            return kind
     if issubclass(hint, tuple):
-        return types.BaseTuple.from_types(_argument_types(hint), hint)
+        return types.BaseTuple.from_types(_argument_types(hint, writable), hint)
     return {int: types.int64, float: types.float64, bool: types.boolean}[hint]
 
 

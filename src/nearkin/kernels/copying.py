@@ -1,14 +1,14 @@
 """Moves rows and results about, where NumPy would need temporary arrays as large as they are."""
 
 from nearkin.kernels.compile import TypedKernel, inline
-from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part
+from nearkin.kernels.spans import Doubles, Ints, Longs, Out, Reals, part
 from nearkin.kernels.vectors import full, load, store, total
 
 LANES = 32
 
 
 @TypedKernel
-def copy_finite(source: Reals, target: Reals) -> bool:
+def copy_finite(source: Reals, target: Out[Reals]) -> bool:
     """Copy the values unless the target is empty, and return whether all are finite."""
     whole = len(source) & -LANES
     zeros = full(0.0, LANES)  # infinity times zero is NaN
@@ -26,7 +26,7 @@ def copy_finite(source: Reals, target: Reals) -> bool:
 
 
 @TypedKernel
-def drop_own_rows(distances: Doubles, rows: Longs, queries: int, k: int) -> None:
+def drop_own_rows(distances: Out[Doubles], rows: Out[Longs], queries: int, k: int) -> None:
     """Turn results of k + 1 for the stored rows into results of k without themselves, in place."""
     for query in range(queries):
         source = query * (k + 1)
@@ -42,8 +42,8 @@ def copy_runs(
     rows: Longs,
     starts: Longs,
     counts: Longs,
-    to_distances: Doubles,
-    to_rows: Longs,
+    to_distances: Out[Doubles],
+    to_rows: Out[Longs],
     to_starts: Longs,
 ) -> None:
     for run in range(len(counts)):
@@ -53,7 +53,7 @@ def copy_runs(
 
 
 @TypedKernel
-def count_found(rows: Longs, k: int, counts: Longs) -> None:
+def count_found(rows: Longs, k: int, counts: Out[Longs]) -> None:
     for query in range(len(counts)):
         counts[query] = _found(part(rows, query * k, k))
 
@@ -68,7 +68,12 @@ def _found(rows: Longs) -> int:
 
 @TypedKernel
 def merge_results(
-    distances: Doubles, rows: Longs, later_distances: Doubles, later_rows: Longs, shift: int, k: int
+    distances: Out[Doubles],
+    rows: Out[Longs],
+    later_distances: Doubles,
+    later_rows: Longs,
+    shift: int,
+    k: int,
 ) -> None:
     """Merge into each query's best k those from later rows, which are numbered from `shift`."""
     for start in range(0, len(rows), k):
@@ -88,7 +93,7 @@ def merge_results(
 
 
 @TypedKernel
-def scatter(order: Ints, step: int, total: int) -> None:
+def scatter(order: Out[Ints], step: int, total: int) -> None:
     """Fill with the multiples of `step`, modulo `total`."""
     value = 0
     for i in range(len(order)):

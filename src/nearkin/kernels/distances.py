@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.kernels.compile import Plugin, TypedKernel, inline, routine
 from nearkin.kernels.primitives import lowest_bit
-from nearkin.kernels.spans import Doubles, Ints, Reals, part, prefetch
+from nearkin.kernels.spans import Doubles, Ints, Out, Reals, part, prefetch
 from nearkin.kernels.vectors import (
     absolute,
     bits,
@@ -43,7 +43,7 @@ class Space(NamedTuple):
 
 
 @Plugin
-def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Doubles) -> int:
+def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Out[Doubles]) -> int:
     """Write the distance from the query to each of the rows. Rows with none get NaN."""
     columns, count = space.columns, len(rows)
     done = 0
@@ -219,7 +219,7 @@ def _cosine(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> f
 
 
 @TypedKernel
-def normalise(rows: Reals, columns: int, units: Doubles) -> None:
+def normalise(rows: Reals, columns: int, units: Out[Doubles]) -> None:
     """Write the rows at length 1, or as they are if they are zero."""
     for start in range(0, len(rows), columns):
         unit = part(units, start, columns)

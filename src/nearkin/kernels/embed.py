@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline
-from nearkin.kernels.spans import Doubles, Longs, Reals, Singles, part
+from nearkin.kernels.spans import Doubles, Longs, Out, Reals, Singles, part
 from nearkin.kernels.vectors import reinterpret
 
 
@@ -14,7 +14,7 @@ def scale_cells(
     sources: Longs,  # (features,)
     recipes: Doubles,  # (features, 4)
     farthest: float,
-    points: Doubles,  # (rows, features)
+    points: Out[Doubles],  # (rows, features)
 ) -> bool:
     """Fill `points`, and say whether all stay within `farthest`."""
     features, in_range = len(sources), True
@@ -37,7 +37,7 @@ def trace_curves(
     knot_starts: Longs,  # (columns + 1,)
     blocks: Longs,  # (blocks, 3): column, first feature, features; in order of column
     values: Singles,  # for each block, (knots + 1, features); the last line is for a missing cell
-    points: Singles,  # (rows, features), added to
+    points: Out[Singles],  # (rows, features), added to
 ) -> None:
     rows = len(cells) // columns
     features = len(points) // rows

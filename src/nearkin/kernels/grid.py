@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline, routine
 from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, accumulate
-from nearkin.kernels.spans import Doubles, Ints, Reals, part, prefetch
+from nearkin.kernels.spans import Doubles, Ints, Out, Reals, part, prefetch
 from nearkin.kernels.target import REGISTER_BYTES, REGISTERS
 from nearkin.kernels.vectors import (
     convert,
@@ -49,7 +49,13 @@ class Grid(NamedTuple):
 
 @TypedKernel
 def pack(
-    grid: Grid, points: Reals, rows: Ints, panels: Ints, bases: Ints, first: int, last: int
+    grid: Grid,
+    points: Reals,
+    rows: Ints,
+    panels: Out[Ints],
+    bases: Out[Ints],
+    first: int,
+    last: int,
 ) -> float:
     """Fill the panels from `first` to `last`, and return the farthest that rounding moved a row."""
     farthest = 0.0

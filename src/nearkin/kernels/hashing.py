@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline, kernel
-from nearkin.kernels.spans import Reals, Singles
+from nearkin.kernels.spans import Out, Reals, Singles
 
 
 def scramble(bits: Any) -> Any:
@@ -45,7 +45,7 @@ def hash_rows(cells: np.ndarray, columns: np.ndarray, hashes: np.ndarray) -> Non
 
 
 @TypedKernel
-def draw_lots(cells: Reals, columns: int, salt: int, size: float, points: Singles) -> None:
+def draw_lots(cells: Reals, columns: int, salt: int, size: float, points: Out[Singles]) -> None:
     """Set each point's last coordinate to a number below `size`, by a hash of its cells."""
     rows = len(cells) // columns
     for row in range(rows):

@@ -7,10 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from nearkin.kernels.primitives import BYTE, INT32, INT64, Site, primitive, type_suffix
-from nearkin.kernels.spans import access
+from nearkin.kernels.spans import read, write
 from nearkin.kernels.target import AVX2, AVX512, REGISTER_BYTES, VNNI, X86
 from nearkin.kernels.vectors import packed, shuffle
 
@@ -99,11 +98,7 @@ def append(site: Site, span: Any, at: Any, vector: Any, mask: Any) -> Any:
             piece = site.intrinsic(name, piece.type, piece, piece, chosen)
         elif AVX2:
             piece = _compress_by_table(site, piece, packed(site, chosen))
-
-        def write(pointer: Any, piece: Any = piece) -> None:
-            builder.store(piece, builder.bitcast(pointer, piece.type.as_pointer()), align=1)
-
-        access(site, span, at, lanes, write)
+        write(site, span, at, piece)
         at = builder.add(at, builder.ctpop(packed(site, chosen)))
     return at
 
@@ -114,11 +109,12 @@ def _compress_by_table(site: Site, register: Any, chosen: Any) -> Any:
     orders = bytearray()
     for mask in range(1 << lanes):
         orders += bytes(word for word in range(8) if mask >> word // words & 1).ljust(8, b"\0")
-    table = site.context.insert_unique_const(
-        builder.module, f".compress{lanes}", cgutils.make_bytearray(orders)
-    )
-    first = builder.gep(table, [INT64(0), builder.shl(chosen, INT64(3))])
-    order = builder.load(builder.bitcast(first, ir.VectorType(BYTE, 8).as_pointer()), align=1)
+    name, kind = f".compress{lanes}", ir.ArrayType(BYTE, len(orders))
+    if (table := builder.module.globals.get(name)) is None:
+        table = ir.GlobalVariable(builder.module, kind, name)
+        table.linkage, table.global_constant, table.initializer = "internal", True, kind(orders)
+    first = builder.gep(table, [INT64(0), builder.shl(chosen, INT64(3))], source_etype=kind)
+    order = read(builder, first, ir.VectorType(BYTE, 8), align=1)
     ints = ir.VectorType(INT32, 8)
     moved = site.intrinsic(
         "llvm.x86.avx2.permd", ints, builder.bitcast(register, ints), builder.zext(order, ints)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline, routine
-from nearkin.kernels.spans import Doubles, Longs, Singles
+from nearkin.kernels.spans import Doubles, Longs, Out, Singles
 from nearkin.kernels.vectors import absolute, full, load, maximum, multiply_add, square_root, store
 
 LANES = 16
@@ -47,8 +47,8 @@ def krige(
     k: int,
     smooth: bool,  # by squared Euclidean distance, or else rough, by Manhattan distance
     signals: Doubles,  # the curve's variances to solve for, relative to the noise
-    scratch: Scratch,
-    weights: Doubles,  # (signals, queries, k); each line sums to 1
+    scratch: Out[Scratch],
+    weights: Out[Doubles],  # (signals, queries, k); each line sums to 1
 ) -> None:
     count = len(scales)
     features = len(queries) // count

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin
 
@@ -30,14 +29,19 @@ class Site(NamedTuple):
         return self.context.cast(self.builder, value, self.types[position], numba_type)
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.builder.call(function, arguments)
+        return call_by_name(self.builder, name, result, *arguments)
 
     def generic(self, name: str, *arguments: Any) -> Any:
         """Call an intrinsic that LLVM defines for any type, and that returns that type."""
         kind = arguments[0].type
         return self.intrinsic(f"llvm.{name}.{type_suffix(kind)}", kind, *arguments)
+
+
+def call_by_name(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call an intrinsic or a C function, which is declared on its first use in a module."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, arguments)
 
 
 def type_suffix(kind: Any) -> str:
@@ -55,6 +59,7 @@ def primitive(
     """
 
     def register(emit: Callable[..., Any]) -> Callable[..., Any]:
+        # The public `type_callable` prefers to forget constants, which lane counts must stay.
         class Template(AbstractTemplate):
             key = operator or emit
             prefer_literal = True
@@ -85,7 +90,7 @@ def call(site: Site, address: Any, *values: Any) -> Any:
         site.builder, function, types.int64, kinds, [INT64(0), *values]
     )
     if site.context.enable_boundscheck:  # nothing else raises in a plugin
-        with cgutils.if_unlikely(site.builder, status.is_error):
+        with site.builder.if_then(status.is_error, likely=False):
             convention.return_status_propagate(site.builder, status)
     return result
 

@@ -5,14 +5,20 @@ import numpy as np
 from nearkin.kernels.compile import TypedKernel, fast_kernel
 from nearkin.kernels.grid import EIGHT, PANEL, TILE, Grid, encode
 from nearkin.kernels.primitives import call
-from nearkin.kernels.spans import Ints, Reals, Singles, part
+from nearkin.kernels.spans import Ints, Out, Reals, Singles, part
 from nearkin.kernels.sweep import NEVER, Log, Panels
 from nearkin.kernels.vectors import convert, full, lane_numbers, load, minimum, store
 
 
 @TypedKernel
 def project(
-    grid: Grid, axes: Panels, sweep: int, table: Reals, projected: Singles, tile: Ints, log: Log
+    grid: Grid,
+    axes: Panels,
+    sweep: int,
+    table: Reals,
+    projected: Out[Singles],
+    tile: Out[Ints],
+    log: Out[Log],
 ) -> None:
     """Write the dot product of each row, rounded onto a 16-bit grid, with each axis.
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline, kernel, routine
-from nearkin.kernels.spans import Doubles, Longs, Singles, part
+from nearkin.kernels.spans import Doubles, Longs, Out, Singles, part
 from nearkin.kernels.vectors import full, least, load, multiply_add, square_root, store, total
 
 NEIGHBOURS = 32
@@ -43,7 +43,7 @@ def lay_out_gaps(
     which: Longs,  # where each of them stands among the queries and the gaps
     is_code: Longs,  # for each feature, whether it is only equal or not
     squared: bool,
-    gaps: Singles,
+    gaps: Out[Singles],
 ) -> None:
     features = len(is_code)
     for line in range(len(which)):
@@ -81,7 +81,7 @@ def lay_out_targets(
 
 @TypedKernel
 def descend(
-    lessons: Lessons, state: Descent, steps: int, batch: int, rate: float, penalty: float
+    lessons: Lessons, state: Out[Descent], steps: int, batch: int, rate: float, penalty: float
 ) -> None:
     """Adam on log(mean squared error) + penalty × the logs' squared deviations from their mean."""
     logs, features = state.logs, len(state.logs)

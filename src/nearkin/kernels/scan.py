@@ -15,7 +15,7 @@ from nearkin.kernels.grid import EIGHT, PANEL, TILE, Grid, encode, score_limit
 from nearkin.kernels.instructions import append
 from nearkin.kernels.primitives import call, lowest_bit
 from nearkin.kernels.ranking import LANES, cutoff, keep_within, trim
-from nearkin.kernels.spans import Doubles, Ints, Longs, part
+from nearkin.kernels.spans import Doubles, Ints, Longs, Out, part
 from nearkin.kernels.sweep import NEVER, Log, Panels
 from nearkin.kernels.vectors import bits, count_bits, gather, lane_numbers, load, minimum, store
 
@@ -71,8 +71,8 @@ def scan(
     stages: Stages,
     batch: Batch,
     queries: Ints,
-    group: Group,
-    found: Found,
+    group: Out[Group],
+    found: Out[Found],
 ) -> tuple[int, int]:
     """Returns how many rows were measured, and how many queries are marked for another search."""
     measured = marked = 0

@@ -4,26 +4,45 @@ A span is a pointer and a length. It has no reference count, shape or negative i
 makes it quicker than an array to pass, to index and to compile. It does not keep its array alive,
 so arrays come from Python, as the arguments of a `TypedKernel`. NUMBA_BOUNDSCHECK=1 checks every
 access, those of vectors too.
+
+A span is read-only unless it is annotated as `Out[...]`: a kernel that writes to any other does not
+compile. A call is refused if an array has another dtype, or is read-only and given for an `Out`.
 """
 
 import operator
+import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from functools import reduce
+from typing import Annotated, Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import NativeValue, lower_cast, models, register_model, unbox
 
-from nearkin.kernels.primitives import BYTE, INT32, INT64, Site, primitive
+from nearkin.kernels.primitives import BIT, BYTE, INT32, INT64, Site, call_by_name, primitive
+
+# Python's Py_buffer, which is in its stable ABI: buf, obj, len, itemsize, readonly,
+# ndim, format, and then four pointers.
+_BUFFER = ir.LiteralStructType([INT64] * 4 + [INT32] * 2 + [INT64] * 5)
+_PYBUF_FORMAT = 4
 
 
 class Span(types.Type):
     """Elements of `dtype`. A flexible span reads as float64 and may hold either kind of float."""
 
-    def __init__(self, dtype: Any, flexible: bool = False) -> None:
-        self.dtype, self.flexible = dtype, flexible
-        super().__init__(f"Span({'real' if flexible else dtype})")
+    def __init__(self, dtype: Any, flexible: bool = False, writable: bool = False) -> None:
+        self.dtype, self.flexible, self.writable = dtype, flexible, writable
+        super().__init__(f"Span({'real' if flexible else dtype}{', writable' * writable})")
+
+    def unify(self, context: Any, other: Any) -> "Span | None":
+        """A variable that holds now a writable span and now a read-only one is read-only."""
+        read_only, writable = (Span(self.dtype, self.flexible, flag) for flag in (False, True))
+        return read_only if other in (read_only, writable) else None
+
+
+@lower_cast(Span, Span)
+def _as_read_only(context: Any, builder: Any, source: Span, target: Span, span: Any) -> Any:
+    return span
 
 
 @register_model(Span)
@@ -39,29 +58,78 @@ Singles = Annotated[Any, Span(types.float32)]
 Doubles = Annotated[Any, Span(types.float64)]
 Reals = Annotated[Any, Span(types.float64, flexible=True)]
 
+WRITABLE = "writable"
+_T = TypeVar("_T")
+Out = Annotated[_T, WRITABLE]  # a span that a kernel may write to, or a tuple of such spans
+
 
 @unbox(Span)
 def _from_python(span: Span, array: Any, python: Any) -> NativeValue:
     builder, api = python.builder, python.pyapi
-    view = api.alloca_buffer()
-    cgutils.memset(builder, view, INT64(python.context.get_abi_sizeof(view.type.pointee)), 0)
-    kind = ir.FunctionType(INT32, [array.type, view.type, INT32])
-    get_buffer = cgutils.get_or_insert_function(builder.module, kind, "PyObject_GetBuffer")
-    # With no flags, Python refuses whatever is not C-contiguous.
-    failed = cgutils.is_true(builder, builder.call(get_buffer, [array, view, INT32(0)]))
-    words = builder.bitcast(view, INT64.as_pointer())  # buf, obj, len, itemsize
-    data, length, width = (builder.load(builder.gep(words, [INT64(at)])) for at in (0, 2, 3))
-    api.release_buffer(view)
+    with builder.goto_entry_block():
+        buffer = builder.alloca(_BUFFER)
+    view = builder.bitcast(buffer, BYTE.as_pointer())
+    members = [BYTE.as_pointer()(None), INT64(0)] + [BIT(0)] * span.flexible
+    empty, before = ir.Constant.literal_struct(members), builder.block
 
-    single = builder.icmp_signed("==", width, INT64(4))
-    suits = builder.icmp_signed("==", width, INT64(span.dtype.bitwidth // 8))
-    if span.flexible:
-        suits = builder.or_(suits, single)
-    with cgutils.if_unlikely(builder, builder.not_(builder.or_(failed, suits))):
-        api.err_set_string("PyExc_TypeError", f"The array's dtype does not suit {span}.")
-    size = builder.lshr(length, builder.cttz(width, cgutils.false_bit))
-    members = [builder.inttoptr(data, BYTE.as_pointer()), size] + [single] * span.flexible
-    return NativeValue(cgutils.pack_struct(builder, members), is_error=builder.not_(suits))
+    # Without a flag that allows strides, Python refuses whatever is not C-contiguous.
+    status = call_by_name(builder, "PyObject_GetBuffer", INT32, array, view, INT32(_PYBUF_FORMAT))
+    with builder.if_then(builder.icmp_signed("==", status, INT32(0)), likely=True):
+        fields = read(builder, buffer, _BUFFER)
+        data, _, length, width, read_only, _, spelling = (
+            builder.extract_value(fields, at) for at in range(7)
+        )
+        single = builder.icmp_signed("==", width, INT64(4))
+        suits = builder.icmp_signed("==", width, INT64(span.dtype.bitwidth // 8))
+        if span.flexible:
+            suits = builder.or_(suits, single)
+        letters = b"fd" if isinstance(span.dtype, types.Float) else b"ilq"
+        suits = builder.and_(suits, _has_format(builder, spelling, letters))
+        call_by_name(builder, "PyBuffer_Release", ir.VoidType(), view)
+        with builder.if_then(builder.not_(suits), likely=False):
+            api.err_set_string("PyExc_TypeError", f"The array's dtype does not suit {span}.")
+        if span.writable:
+            is_locked = builder.and_(_is_set(builder, read_only), _is_set(builder, length))
+            with builder.if_then(is_locked, likely=False):
+                api.err_set_string("PyExc_ValueError", "An array to be written is read-only.")
+            suits = builder.and_(suits, builder.not_(is_locked))
+        size = builder.lshr(length, builder.cttz(width, BIT(0)))
+        members = [builder.inttoptr(data, BYTE.as_pointer()), size] + [single] * span.flexible
+        filled = empty
+        for at, member in enumerate(members):
+            filled = builder.insert_value(filled, member, at)
+        after = builder.block
+    value = _merged(builder, [(empty, before), (filled, after)])
+    accepted = _merged(builder, [(BIT(0), before), (suits, after)])
+    return NativeValue(value, is_error=builder.not_(accepted))
+
+
+def _is_set(builder: Any, number: Any) -> Any:
+    return builder.icmp_signed("!=", number, number.type(0))
+
+
+def _has_format(builder: Any, address: Any, letters: bytes) -> Any:
+    """Whether a `struct` format is one of these letters, in the machine's own byte order."""
+
+    def is_among(at: Any, characters: bytes) -> Any:
+        found = read(builder, builder.inttoptr(at, BYTE.as_pointer()), BYTE)
+        return reduce(builder.or_, (builder.icmp_signed("==", found, BYTE(c)) for c in characters))
+
+    has_prefix = is_among(address, b"@=<" if sys.byteorder == "little" else b"@=>")
+    return is_among(builder.add(address, builder.zext(has_prefix, INT64)), letters)
+
+
+def _merged(builder: Any, outcomes: list[tuple[Any, Any]]) -> Any:
+    """Of several (value, block), the value of the block that control came from."""
+    merged = builder.phi(outcomes[0][0].type)
+    for value, block in outcomes:
+        merged.add_incoming(value, block)
+    return merged
+
+
+def read(builder: Any, pointer: Any, kind: Any, align: int | None = None) -> Any:
+    # Before LLVM 17 a pointer has a type, which must be that of the value.
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=align, typ=kind)
 
 
 def check_bounds(site: Site, span: Any, at: Any, count: Any) -> None:
@@ -69,21 +137,22 @@ def check_bounds(site: Site, span: Any, at: Any, count: Any) -> None:
         builder = site.builder
         beyond = builder.icmp_signed(">", builder.add(at, count), builder.extract_value(span, 1))
         outside = builder.or_(beyond, builder.icmp_signed("<", at, INT64(0)))
-        with cgutils.if_unlikely(builder, outside):
+        with builder.if_then(outside, likely=False):
             site.context.call_conv.return_user_exc(builder, IndexError, ("outside a span",))
 
 
-def access(site: Site, span: Any, at: Any, count: int, action: Callable[[Any], Any]) -> Any:
-    """Emit `action(pointer)` on `count` elements of the span that is the site's first argument.
+def access(site: Site, span: Any, at: Any, count: int, action: Callable[[Any, Any], Any]) -> Any:
+    """Emit `action(pointer, element)` on `count` elements of the site's first argument, a span.
 
-    The pointer has the type that is stored, so a flexible span emits the action twice.
+    `element` is the LLVM type that is stored, so a flexible span emits the action twice.
     """
     builder, kind = site.builder, site.types[0]
     check_bounds(site, span, at, INT64(count))
 
     def act_on(dtype: Any) -> Any:
-        data = builder.bitcast(builder.extract_value(span, 0), site.llvm(dtype).as_pointer())
-        return action(builder.gep(data, [at], inbounds=True))
+        element = site.llvm(dtype)
+        data = builder.bitcast(builder.extract_value(span, 0), element.as_pointer())
+        return action(builder.gep(data, [at], inbounds=True, source_etype=element), element)
 
     if not kind.flexible:
         return act_on(kind.dtype)
@@ -92,12 +161,21 @@ def access(site: Site, span: Any, at: Any, count: int, action: Callable[[Any], A
         for branch, dtype in zip(branches, (types.float32, types.float64), strict=True):
             with branch:
                 outcomes.append((act_on(dtype), builder.block))
-    if outcomes[0][0] is None:
-        return None
-    merged = builder.phi(outcomes[0][0].type)
-    for value, block in outcomes:
-        merged.add_incoming(value, block)
-    return merged
+    return None if outcomes[0][0] is None else _merged(builder, outcomes)
+
+
+def write(site: Site, span: Any, at: Any, value: Any) -> None:
+    """Emit the store of a number or a vector into the site's first argument, a span."""
+    if not site.types[0].writable:
+        raise TypeError(f"A kernel writes to {site.types[0]}. Annotate that argument as Out[...].")
+    builder, lanes = site.builder, getattr(value.type, "count", None)
+
+    def store(pointer: Any, element: Any) -> None:
+        kind = ir.VectorType(element, lanes) if lanes else element
+        fitted = value if value.type == kind else builder.fptrunc(value, kind)
+        builder.store(fitted, builder.bitcast(pointer, kind.as_pointer()), 1 if lanes else None)
+
+    access(site, span, at, lanes or 1, store)
 
 
 def widened(site: Site, value: Any) -> Any:
@@ -119,19 +197,12 @@ def _element(span: Span) -> Any:
 @primitive(_if_span(_element), operator.getitem, (Span, types.Integer))
 def _get(site: Site, span: Any, at: Any) -> Any:
     at = site.cast(1, at, types.int64)
-    return access(site, span, at, 1, lambda pointer: widened(site, site.builder.load(pointer)))
+    return access(site, span, at, 1, lambda *place: widened(site, read(site.builder, *place)))
 
 
 @primitive(_if_span(lambda _: types.none), operator.setitem, (Span, types.Integer, types.Any))
 def _set(site: Site, span: Any, at: Any, value: Any) -> None:
-    value = site.cast(2, value, site.types[0].dtype)
-
-    def write(pointer: Any) -> None:
-        stored = pointer.type.pointee
-        fitted = value if value.type == stored else site.builder.fptrunc(value, stored)
-        site.builder.store(fitted, pointer)
-
-    access(site, span, site.cast(1, at, types.int64), 1, write)
+    write(site, span, site.cast(1, at, types.int64), site.cast(2, value, site.types[0].dtype))
 
 
 @primitive(_if_span(lambda _: types.int64), len, (Span,))
@@ -145,7 +216,7 @@ def part(site: Site, span: Any, start: Any, size: Any) -> Any:
     builder = site.builder
     start, size = site.cast(1, start, types.int64), site.cast(2, size, types.int64)
     check_bounds(site, span, start, size)
-    data = access(site, span, start, 0, lambda at: builder.bitcast(at, BYTE.as_pointer()))
+    data = access(site, span, start, 0, lambda at, _: builder.bitcast(at, BYTE.as_pointer()))
     return builder.insert_value(builder.insert_value(span, data, 0), size, 1)
 
 
@@ -153,7 +224,7 @@ def part(site: Site, span: Any, start: Any, size: Any) -> Any:
 def prefetch(site: Site, span: Any, at: Any) -> None:
     """Start to bring an element into the cache."""
 
-    def request(pointer: Any) -> None:
+    def request(pointer: Any, _: Any) -> None:
         pointer = site.builder.bitcast(pointer, BYTE.as_pointer())
         site.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 

@@ -14,7 +14,7 @@ from nearkin.kernels.compile import TypedKernel, inline, routine
 from nearkin.kernels.distances import EUCLIDEAN, accumulate
 from nearkin.kernels.instructions import append
 from nearkin.kernels.ranking import LANES, cutoff, write_sorted
-from nearkin.kernels.spans import Doubles, Ints, Longs, part
+from nearkin.kernels.spans import Doubles, Ints, Longs, Out, part
 from nearkin.kernels.vectors import full, lane_numbers, load, minimum, store, where
 
 TILE = 32  # rows summed at once
@@ -52,9 +52,9 @@ def nearest_with_each(
     last: int,
     k: int,
     shortlist: int,  # about how many rows to list, or 0
-    scratch: Scratch,
-    distances: Doubles,  # (candidates, queries, k)
-    rows: Longs,
+    scratch: Out[Scratch],
+    distances: Out[Doubles],  # (candidates, queries, k)
+    rows: Out[Longs],
 ) -> None:
     stride, piles = features.stride, _tiled(shortlist)
     for at in range(first, last):

@@ -13,7 +13,7 @@ from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, a
 from nearkin.kernels.grid import EIGHT, PANEL, Grid
 from nearkin.kernels.instructions import add_byte_products, add_pair_products, byte_maximum
 from nearkin.kernels.primitives import opaque
-from nearkin.kernels.spans import Ints, part
+from nearkin.kernels.spans import Ints, Out, part
 from nearkin.kernels.target import REGISTER_BYTES
 from nearkin.kernels.vectors import (
     absolute,
@@ -55,7 +55,14 @@ def form_of(grid: Grid) -> int:
 
 @Plugin
 def sweep(
-    form: int, grid: Grid, panels: Panels, first: int, last: int, tile: Ints, limits: Ints, log: Log
+    form: int,
+    grid: Grid,
+    panels: Panels,
+    first: int,
+    last: int,
+    tile: Ints,
+    limits: Ints,
+    log: Out[Log],
 ) -> int:
     """Log the panels from `first` to `last` that the queries must look at. Returns how many."""
     if len(limits) == 1:

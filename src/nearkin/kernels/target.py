@@ -1,14 +1,25 @@
-"""What the CPU that Numba compiles for can do. NUMBA_CPU_FEATURES narrows it."""
+"""What the target CPU can do. NUMBA_CPU_FEATURES and NUMBA_ENABLE_AVX narrow it."""
 
 import platform
 from typing import Any
 
 import numba
-from numba.core.codegen import get_host_cpu_features
+from llvmlite import binding
 
 _config: Any = numba.config
-_listed = get_host_cpu_features() if _config.CPU_FEATURES is None else _config.CPU_FEATURES
-_features = {name[1:] for name in _listed.split(",") if name.startswith("+")}
+
+
+def _enabled_features() -> set[str]:
+    if _config.CPU_FEATURES is not None:
+        return {name[1:] for name in _config.CPU_FEATURES.split(",") if name.startswith("+")}
+    try:
+        present = {name for name, has in binding.get_host_cpu_features().items() if has}
+    except RuntimeError:  # LLVM cannot tell on this platform
+        return set()
+    return {name for name in present if _config.ENABLE_AVX or not name.startswith("avx")}
+
+
+_features = _enabled_features()
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 AVX2 = "avx2" in _features

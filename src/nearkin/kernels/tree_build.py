@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.kernels.compile import TypedKernel, inline
 from nearkin.kernels.instructions import append
-from nearkin.kernels.spans import Doubles, Ints, Reals, part
+from nearkin.kernels.spans import Doubles, Ints, Out, Reals, part
 from nearkin.kernels.vectors import (
     bits,
     convert,
@@ -35,14 +35,14 @@ SWAPS = 1024  # rows examined at a time on each side of a split
 class Tree(NamedTuple):
     columns: int
     stride: int  # between two columns of `values`; at least LEAF more than there are rows
-    values: Reals
-    rows: Ints
+    values: Out[Reals]
+    rows: Out[Ints]
     mismatch: Doubles
     cuts: Ints  # (nodes, FAN + 1): where each child's rows start, and where the last one's stop
     children: Ints  # (nodes, FAN): the child's node, or 0 for a leaf
     parents: Ints  # of each node, its place in `children`
     depths: Ints
-    boxes: Reals  # (nodes, columns, 2, FAN): the lowest and highest value in each child
+    boxes: Out[Reals]  # (nodes, columns, 2, FAN): the lowest and highest value in each child
 
 
 @TypedKernel
@@ -54,7 +54,7 @@ def transpose(tree: Tree, points: Reals, start: int, stop: int) -> None:
 
 
 @TypedKernel
-def split_nodes(tree: Tree, cuts: Ints, halve: bool, misplaced: Ints) -> None:
+def split_nodes(tree: Tree, cuts: Out[Ints], halve: bool, misplaced: Out[Ints]) -> None:
     """Divide nodes among their children. Their cuts come in as [start, stop, stop, ...].
 
     With `halve`, rows are divided as they lie, which bounds the depth of the tree.

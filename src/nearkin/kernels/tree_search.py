@@ -20,7 +20,7 @@ from nearkin.kernels.distances import (
 from nearkin.kernels.instructions import append
 from nearkin.kernels.primitives import call, lowest_bit
 from nearkin.kernels.ranking import LANES, cutoff, keep_within, trim, trimmed_size
-from nearkin.kernels.spans import Doubles, Ints, Longs, Reals, part, prefetch
+from nearkin.kernels.spans import Doubles, Ints, Longs, Out, Reals, part, prefetch
 from nearkin.kernels.tree_build import FAN, LEAF, Tree
 from nearkin.kernels.vectors import (
     bits,
@@ -71,8 +71,8 @@ def search_tree(
     batch: Batch,
     queries: Ints,
     homes: Ints,
-    trail: Trail,
-    found: Found,
+    trail: Out[Trail],
+    found: Out[Found],
 ) -> tuple[int, int]:
     """Returns how many nodes and leaves were scored, and how many rows were measured.
 
@@ -250,7 +250,7 @@ def _settle(
 
 
 @TypedKernel
-def locate(tree: Tree, norm: int, queries: Reals, homes: Ints, query: Doubles) -> None:
+def locate(tree: Tree, norm: int, queries: Reals, homes: Out[Ints], query: Out[Doubles]) -> None:
     """Find for each query the node that holds its nearest leaf, as far as boxes tell."""
     for start in range(0, len(homes), 32):
         # A level at a time, so that the CPU can work on several queries at once.
@@ -269,7 +269,7 @@ def locate(tree: Tree, norm: int, queries: Reals, homes: Ints, query: Doubles) -
 
 
 @TypedKernel
-def sort_by_home(homes: Ints, order: Ints, counts: Ints) -> None:
+def sort_by_home(homes: Ints, order: Out[Ints], counts: Out[Ints]) -> None:
     for i in range(len(homes)):
         counts[homes[i]] += 1
     before = 0

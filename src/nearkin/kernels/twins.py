@@ -5,7 +5,7 @@ import numpy as np
 from nearkin.kernels.collect import Batch, Found, write_result
 from nearkin.kernels.compile import TypedKernel
 from nearkin.kernels.ranking import trim, trimmed_size
-from nearkin.kernels.spans import Ints, Reals
+from nearkin.kernels.spans import Ints, Out, Reals
 from nearkin.kernels.vectors import reinterpret
 
 MIXER = 0x2545F4914F6CDD1D
@@ -13,7 +13,7 @@ MIXER = 0x2545F4914F6CDD1D
 
 @TypedKernel
 def link_twins(
-    points: Reals, columns: int, slots: Ints, following: Ints, start: int, stop: int
+    points: Reals, columns: int, slots: Out[Ints], following: Out[Ints], start: int, stop: int
 ) -> None:
     """Point each row at the next one that has the same bits, or at -1. Call it last rows first.
 
@@ -37,7 +37,7 @@ def link_twins(
 
 
 @TypedKernel
-def add_twins(following: Ints, batch: Batch, start: int, stop: int, found: Found) -> None:
+def add_twins(following: Ints, batch: Batch, start: int, stop: int, found: Out[Found]) -> None:
     k = batch.k
     for query in range(start, stop):
         held, previous = 0, 0.0

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import models, register_model
 
 from nearkin.kernels.primitives import BIT, INT32, INT64, Site, primitive, type_suffix
-from nearkin.kernels.spans import access, widened
+from nearkin.kernels.spans import access, read, widened, write
 from nearkin.kernels.target import AVX512
 
 
@@ -120,23 +120,17 @@ for _python, _name in {
 
 @primitive(lambda span, at, lanes: _sized(span.dtype, lanes))
 def load(site: Site, span: Any, at: Any, lanes: Any) -> Any:
-    def read(pointer: Any) -> Any:
-        kind = ir.VectorType(pointer.type.pointee, site.result.lanes)
-        vector = site.builder.load(site.builder.bitcast(pointer, kind.as_pointer()), align=1)
-        return widened(site, vector)
+    def fetch(pointer: Any, element: Any) -> Any:
+        kind = ir.VectorType(element, site.result.lanes)
+        return widened(site, read(site.builder, pointer, kind, align=1))
 
-    return access(site, span, site.cast(1, at, types.int64), site.result.lanes, read)
+    return access(site, span, site.cast(1, at, types.int64), site.result.lanes, fetch)
 
 
 @primitive(lambda *_: types.none)
 def store(site: Site, span: Any, at: Any, vector: Any) -> None:
-    def write(pointer: Any) -> None:
-        kind = ir.VectorType(pointer.type.pointee, vector.type.count)
-        fitted = vector if vector.type == kind else site.builder.fptrunc(vector, kind)
-        site.builder.store(fitted, site.builder.bitcast(pointer, kind.as_pointer()), align=1)
-
     assert site.types[2].dtype == site.types[0].dtype
-    access(site, span, site.cast(1, at, types.int64), vector.type.count, write)
+    write(site, span, site.cast(1, at, types.int64), vector)
 
 
 @primitive(lambda span, at, offsets: Vector(span.dtype, offsets.lanes))
@@ -144,19 +138,20 @@ def gather(site: Site, span: Any, at: Any, offsets: Any) -> Any:
     """The elements that lie `offsets` past `at`."""
     builder, lanes = site.builder, site.result.lanes
 
-    def read(pointer: Any) -> Any:
-        vector = ir.VectorType(pointer.type.pointee, lanes)(ir.Undefined)
+    def fetch(pointer: Any, element: Any) -> Any:
+        vector = ir.VectorType(element, lanes)(ir.Undefined)
         for lane in map(INT32, range(lanes)):
-            element = builder.load(builder.gep(pointer, [builder.extract_element(offsets, lane)]))
-            vector = builder.insert_element(vector, element, lane)
+            offset = builder.extract_element(offsets, lane)
+            place = builder.gep(pointer, [offset], source_etype=element)
+            vector = builder.insert_element(vector, read(builder, place, element), lane)
         return widened(site, vector)
 
     at = site.cast(1, at, types.int64)
     if site.context.enable_boundscheck:
         for lane in map(INT32, range(lanes)):
             offset = builder.sext(builder.extract_element(offsets, lane), INT64)
-            access(site, span, builder.add(at, offset), 1, lambda _: None)
-    return access(site, span, at, 0, read)
+            access(site, span, builder.add(at, offset), 1, lambda *_: None)
+    return access(site, span, at, 0, fetch)
 
 
 @primitive(lambda value, lanes: _sized(types.unliteral(value), lanes))

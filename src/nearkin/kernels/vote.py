@@ -10,7 +10,7 @@ from numba import from_dtype
 
 from nearkin.kernels.ballots import ENTRY, RANK, TIE
 from nearkin.kernels.compile import TypedKernel, inline, kernel
-from nearkin.kernels.spans import Doubles
+from nearkin.kernels.spans import Doubles, Out
 from nearkin.kernels.vectors import absolute, full, load, maximum, store
 
 SQUARED, ABSOLUTE, BRIER = range(3)
@@ -121,8 +121,8 @@ def running_losses(
     k: int,
     weightings: int,
     criterion: int,
-    totals: Doubles,  # (slots, LANES) zeros
-    losses: Doubles,  # (groups of LANES weightings, k, LANES), added to
+    totals: Out[Doubles],  # (slots, LANES) zeros
+    losses: Out[Doubles],  # (groups of LANES weightings, k, LANES), added to
 ) -> None:
     """Sum the queries' losses after each rank, in time that does not grow with the classes.
 
