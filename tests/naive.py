@@ -47,6 +47,34 @@ def distance_function(
     weights = [1] * width if weights is None else weights
     scale = "minmax" if metric == "gower" else scale
     columns = [fit_column([row[j] for row in rows], j in categories, scale) for j in range(width)]
+    levels = {j: {(None,), *((row[j],) for row in rows)} for j in categories}
+
+    def gower(a, b):
+        """The weighted mean over the shared columns, times the mean of all the weights."""
+        total = shared = 0
+        for column, weight, one, other in zip(columns, weights, a, b, strict=True):
+            if not is_missing(one) and not is_missing(other):
+                shared += weight
+                for x, y in zip(column(one), column(other), strict=True):
+                    total += weight * (x != y if isinstance(x, tuple) else abs(x - y))
+        return (total / shared if shared else 1) * statistics.fmean(weights)
+
+    def on_axes(row):
+        """A row's coordinates by axis. Each known level has an axis, and any two are 1 apart."""
+        return {
+            (j, x if isinstance(x, tuple) else at): weights[j]
+            * (math.sqrt(0.5) * (x in levels[j]) if isinstance(x, tuple) else x)
+            for j, cell in enumerate(row)
+            for at, x in enumerate(columns[j](cell))
+        }
+
+    def cosine(a, b):
+        u, v = on_axes(a), on_axes(b)
+        lengths = math.hypot(*u.values()), math.hypot(*v.values())
+        if not all(lengths):
+            return 1
+        gaps = [u.get(axis, 0) / lengths[0] - v.get(axis, 0) / lengths[1] for axis in u | v]
+        return math.hypot(*gaps) ** 2 / 2
 
     def distance(a, b):
         pairs = [
@@ -54,21 +82,18 @@ def distance_function(
             for column, weight, one, other in zip(columns, weights, a, b, strict=True)
             for x, y in zip(column(one), column(other), strict=True)
         ]
-        if metric == "cosine":
-            u, v = np.array([(w * x, w * y) for w, x, y in pairs]).T
-            return 1 - u @ v / math.sqrt((u @ u) * (v @ v))
         gaps = [
             w * (x != y if isinstance(x, tuple) or metric == "hamming" else abs(x - y))
             for w, x, y in pairs
         ]
-        if metric in ("gower", "hamming"):
+        if metric == "hamming":
             return sum(gaps) / width
         if metric == "chebyshev":
             return max(gaps, default=0)
         power = {"euclidean": 2, "manhattan": 1}.get(metric, p)
         return sum(gap**power for gap in gaps) ** (1 / power)
 
-    return distance
+    return {"gower": gower, "cosine": cosine}.get(metric, distance)
 
 
 def vote_weights(distances, k, weighting="uniform", q=1.0):

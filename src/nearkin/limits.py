@@ -4,6 +4,7 @@ from nearkin.errors import InputError
 
 MOST_COLUMNS = 100_000
 MOST_CLASSES = 10_000
+MOST_LISTED_CLASSES = 1_000  # in a matrix in JSON
 MOST_RESULT_CELLS = 1_000_000_000
 
 

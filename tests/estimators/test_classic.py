@@ -63,7 +63,7 @@ class TestKnownTraps:
 
     def test_booleans_match_zero_and_one(self):
         model = plain(KNNRegressor, 1).fit(pd.DataFrame({"flag": [True, False]}), [5, 7])
-        assert_array_equal(model.predict([[0.0], [1.0]]), [7, 5])
+        assert_array_equal(model.predict(pd.DataFrame({"flag": [0.0, 1.0]})), [7, 5])
 
     def test_a_new_level_matches_none(self):
         model = plain(KNNRegressor, 1).fit(pd.DataFrame({"c": list("xyz")}), [1, 2, 6])

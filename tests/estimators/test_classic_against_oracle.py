@@ -18,7 +18,7 @@ WEIGHTINGS = [
     "epanechnikov",
     "gaussian",
 ]
-METRICS = ["euclidean", "manhattan", "chebyshev", "minkowski", "hamming", "gower"]
+METRICS = ["euclidean", "manhattan", "chebyshev", "minkowski", "hamming", "gower", "cosine"]
 
 
 def random_table(rng, rows, tied):

@@ -128,8 +128,8 @@ def test_foreign_files(content, tmp_path):
 
 
 def test_a_newer_format(tmp_path):
-    path = write(tmp_path / "model.nkn", {"nearkin.json": '{"format": 2}'})
-    with pytest.raises(ModelFileError, match=r"version 2.*Upgrade"):
+    path = write(tmp_path / "model.nkn", {"nearkin.json": '{"format": 3}'})
+    with pytest.raises(ModelFileError, match=r"version 3.*Upgrade"):
         nearkin.load(path)
 
 

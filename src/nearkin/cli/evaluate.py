@@ -18,12 +18,12 @@ from nearkin.files.source import STDIN
 from nearkin.learn.evaluation import HeldOut, hold_out
 from nearkin.learn.leaks import twin_share
 from nearkin.learn.scores import Score, confusion, recall, scores
+from nearkin.limits import MOST_LISTED_CLASSES
 from nearkin.report.findings import Findings
 from nearkin.report.text import SCORE_NAMES, cell_text, counted, percent, score_text
 
 MANY_TWINS = 0.05
 MOST_SHOWN_CLASSES = 30  # in a confusion matrix on the terminal
-MOST_LISTED_CLASSES = 1_000  # in one in JSON
 
 
 def check_request(data: str, test: str | None, folds: int | None, report: str | None) -> None:

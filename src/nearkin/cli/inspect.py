@@ -6,10 +6,12 @@ from nearkin.cli import terminal
 from nearkin.files.labels import listed, quoted
 from nearkin.files.options import WHITESPACE
 from nearkin.files.tables import Column, ReadOptions, Table, read_table
+from nearkin.limits import MOST_LISTED_CLASSES
 from nearkin.report.text import cell_text, counted, figure, percent
 from nearkin.storage.archive import is_archive, read_archive
 
 if TYPE_CHECKING:
+    from nearkin.model.decision import Decision
     from nearkin.model.model import Model
 
 
@@ -98,13 +100,26 @@ def describe_model(model: "Model") -> dict[str, Any]:
         ],
     }
     if decision := model.decision:
-        facts |= {"classes": decision.classes, "class_sizes": decision.sizes, "cost": decision.cost}
+        facts |= {"classes": decision.classes, "class_sizes": decision.sizes}
+        facts |= _describe_costs(decision)
     if isinstance(classic := model.predictor, Classic):
         vote = classic.vote
         q = vote.q if vote.weighting == "geometric" else None
         facts |= {"n_neighbors": vote.k, "weights": vote.weighting, "q": q}
         facts |= {"metric": classic.metric, "p": classic.p}
     return facts | {name: model.about[name] for name in ["selection"] if name in model.about}
+
+
+def _describe_costs(decision: "Decision") -> dict[str, Any]:
+    import numpy as np
+
+    cost, labels = decision.cost, decision.classes.tolist()
+    if cost is None:
+        return {"cost": None, "costs": None}
+    every = np.arange(len(labels))
+    matrix = cost[every[:, None], every] if len(labels) <= MOST_LISTED_CLASSES else None
+    lines = [{"true": labels[i], "predicted": labels[j], "cost": c} for i, j, c in cost.unusual()]
+    return {"cost": matrix, "costs": lines}
 
 
 def show_settings(facts: dict[str, Any]) -> None:
@@ -140,8 +155,7 @@ def _show_model(facts: dict[str, Any]) -> None:
     labels = list(map(cell_text, facts["classes"].tolist()))
     sizes = (f"{size:,}" for size in facts["class_sizes"])
     terminal.show_table(["Class", "Rows"], zip(labels, sizes, strict=True))
-    if (cost := facts["cost"]) is not None:
-        unusual = [(i, j) for i, row in enumerate(cost) for j, c in enumerate(row) if c != (i != j)]
-        lines = ([labels[i], labels[j], f"{cost[i, j]:g}"] for i, j in unusual)
+    if (costs := facts["costs"]) is not None:
+        lines = ([cell_text(c["true"]), cell_text(c["predicted"]), f"{c['cost']:g}"] for c in costs)
         terminal.show_table(["True", "Predicted", "Cost"], lines, left=(0, 1))
         terminal.show("Any other mistake costs 1.")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.errors import InputError, ModelFileError
+from nearkin.model.costs import Costs
 from nearkin.model.model import Model
 from nearkin.model.tuning import Tuning
 from nearkin.storage.archive import read_archive, write_archive
@@ -38,6 +39,9 @@ class SavedModel:
 
     @classmethod
     def restore(cls, kind: str, state: Any) -> "SavedModel":
+        decision = state["model"]["decision"]
+        if decision and isinstance(decision["cost"], np.ndarray):  # as format 1 holds it
+            decision["cost"] = to_state(Costs.parse(decision["cost"], decision["classes"]))
         model = from_state(Model, state["model"])
         model.check()
         require(kind == _kind_of(model), "kind of model")

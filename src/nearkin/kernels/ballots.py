@@ -24,11 +24,14 @@ RANK = np.dtype(
     + [(name, "i4") for name in ("rows", "first", "last", "first_found", "last_found")],
     align=True,
 )
+# The sites, totals, members and members' groups, and the first site that counts negatively. Such a
+# site is found directly after one that includes its rows, and takes them out again.
+Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
 @kernel
 def collect(
-    ledger: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    ledger: Ledger,
     found: np.ndarray,  # (queries, width)
     distances: np.ndarray,  # (queries, width)
     left_out: np.ndarray,  # (queries,) the group that may not vote, or -1
@@ -42,12 +45,12 @@ def collect(
     The extra rank holds only the first distance beyond the others: infinity if there is none, and
     NaN if the search was too narrow to tell.
     """
-    sites, totals, members, member_groups = ledger
+    sites, totals, members, member_groups, negative = ledger
     k, width = ranks.shape[1] - 1, found.shape[1]
     entry_of = np.empty(slots, np.int64)
     entry_of[:] = -1
     used = unfinished = 0
-    no_twins = len(sites) == len(members)
+    no_twins = len(sites) == len(members) == negative
     for query in range(len(found)):
         rank = rows = first_found = 0
         group = left_out[query]
@@ -65,6 +68,8 @@ def collect(
                 beyond = np.inf
                 break
             distance, number = distances[query, at], found[query, at]
+            if number >= negative:
+                continue
             member = number if no_twins else sites[number].first
             alone = no_twins or sites[number].last == member + 1
             if alone and not rows and rank < k and at + 1 < width:
@@ -78,21 +83,30 @@ def collect(
                     first = used = used + 1
                     rank += 1
                     continue
-            site = sites[number]
-            skip_from, skip_to = _group_range(member_groups, site, group)
-            present = site.last - site.first - (skip_to - skip_from)
+            end, present = at + 1, 0
+            while end < width and found[query, end] >= negative:
+                end += 1
+            for part in range(at, end):
+                site = sites[found[query, part]]
+                skip_from, skip_to = _group_range(member_groups, site, group)
+                count = site.last - site.first - (skip_to - skip_from)
+                present += count if part == at else -count
             if not present:
                 continue
             if rank == k:
-                beyond = distance
+                if end < width or negative == len(sites) or width >= len(sites):
+                    beyond = distance
                 break
             if not rows:
                 leader, first_found = distance, at
             rows += present
-            for total in range(site.first_total, site.last_total):
-                used = _add(entries, used, entry_of, totals[total], 1)
-            for skipped in range(skip_from, skip_to):
-                used = _add(entries, used, entry_of, members[skipped], -1)
+            for part in range(at, end):
+                site, sign = sites[found[query, part]], 1 if part == at else -1
+                skip_from, skip_to = _group_range(member_groups, site, group)
+                for total in range(site.first_total, site.last_total):
+                    used = _add(entries, used, entry_of, totals[total], sign)
+                for skipped in range(skip_from, skip_to):
+                    used = _add(entries, used, entry_of, members[skipped], -sign)
         for spare in range(rank, k + 1):
             _fill(ranks[query, spare], beyond, 0.0, 0, 0, 0, 0, 0)
         unfinished += np.isnan(beyond)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.compile import Plugin, TypedKernel, inline, routine
-from nearkin.kernels.primitives import lowest_bit
-from nearkin.kernels.spans import Doubles, Ints, Out, Reals, part, prefetch
+from nearkin.kernels.primitives import call, lowest_bit
+from nearkin.kernels.spans import Doubles, Ints, Longs, Out, Reals, part, prefetch
 from nearkin.kernels.vectors import (
     absolute,
     bits,
@@ -25,7 +25,7 @@ from nearkin.kernels.vectors import (
 )
 
 # The first three are also the norms that screens and trees work in.
-EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED = range(8)
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED, GOWER = range(9)
 
 # Outside this range, a sum of powers may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-290, 1e305
@@ -36,7 +36,7 @@ class Space(NamedTuple):
 
     points: Reals
     columns: int
-    mismatch: Doubles  # for each column, what differing codes count as, or 0; empty if all are 0
+    mismatch: Doubles  # as `Searcher` takes it, or empty; for cosine, only the columns of codes
     p: float
     metric: int
     measure: int  # the address of `measure` for that metric
@@ -53,7 +53,12 @@ def measure(metric: int, space: Space, query: Doubles, rows: Ints, distances: Ou
         row, upcoming = _and_upcoming(space, rows, i)
         # The metric is a constant here, so only its own branch is compiled.
         if metric == COSINE:
-            distances[i] = _cosine(row, query, space.mismatch, upcoming)
+            if len(space.mismatch):
+                distances[i] = _cosine_with_codes(row, query, len(space.mismatch))
+            else:
+                distances[i] = _cosine(row, query, space.mismatch, upcoming)
+        elif metric == GOWER:
+            distances[i] = _gower(row, query, space.mismatch)
         elif metric == HAVERSINE:
             distances[i] = _haversine(row, query)
         elif metric == MINKOWSKI:
@@ -218,6 +223,37 @@ def _cosine(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> f
     return 1 - maximum(product, -1.0)
 
 
+@inline
+def _cosine_with_codes(row: Reals, query: Doubles, codes: int) -> float:
+    """As `_cosine`. A row ends with its codes, and then its coordinate on the axis of each."""
+    numbers = len(row) - 2 * codes
+    product = squared = 0.0
+    for j in range(numbers + codes):
+        at = j if j < numbers else j + codes
+        a, b = row[at], query[at]
+        same_axis = j < numbers or row[j] == query[j]
+        product += a * b if same_axis else 0.0
+        squared += (a - b) * (a - b) if same_axis else a * a + b * b
+    return squared / 2 if product > 0.75 else 1 - maximum(product, -1.0)
+
+
+@TypedKernel
+def measure_pairs(
+    space: Space,
+    queries: Reals,
+    starts: Longs,
+    rows: Ints,
+    query: Out[Doubles],
+    distances: Out[Doubles],
+) -> None:
+    """Measure from each query to its own run of the rows. `query` is room for one."""
+    for i in range(len(starts) - 1):
+        for j in range(space.columns):
+            query[j] = queries[i * space.columns + j]
+        start, count = starts[i], starts[i + 1] - starts[i]
+        call(space.measure, space, query, part(rows, start, count), part(distances, start, count))
+
+
 @TypedKernel
 def normalise(rows: Reals, columns: int, units: Out[Doubles]) -> None:
     """Write the rows at length 1, or as they are if they are zero."""
@@ -267,3 +303,22 @@ def _masked(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> f
     for j in range(len(row)):
         shared += absolute(row[j] - query[j]) >= 0
     return math.sqrt(len(row) / shared * _fold(MASKED, row, query, mismatch, upcoming, 1.0))
+
+
+@inline
+def _gower(row: Reals, query: Doubles, weights: Doubles) -> float:
+    """Manhattan distance over the columns that both have, scaled up to the weight of them all."""
+    whole = len(row) & ~7
+    sums = kept = every = full(0.0, 8)
+    for j in range(0, whole, 8):
+        gaps, signed = absolute(load(row, j, 8) - load(query, j, 8)), load(weights, j, 8)
+        sums += where((signed > 0) & (gaps > 0), signed, maximum(gaps, 0.0))
+        kept += where(gaps >= 0, absolute(signed), 0.0)
+        every += absolute(signed)
+    distance, shared, weight = total(sums), total(kept), total(every)
+    for j in range(whole, len(row)):
+        gap = absolute(_difference(row, query, weights, j))
+        distance += maximum(gap, 0.0)
+        shared += absolute(weights[j]) * (gap >= 0)
+        weight += absolute(weights[j])
+    return distance * (weight / shared) if shared else weight

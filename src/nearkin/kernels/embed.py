@@ -12,7 +12,7 @@ def scale_cells(
     cells: Reals,  # (rows, columns)
     columns: int,
     sources: Longs,  # (features,)
-    recipes: Doubles,  # (features, 4)
+    recipes: Doubles,  # (features, 3)
     farthest: float,
     points: Out[Doubles],  # (rows, features)
 ) -> bool:
@@ -20,10 +20,9 @@ def scale_cells(
     features, in_range = len(sources), True
     for row in range(len(points) // features):
         for j in range(features):
-            offset, gain, level = recipes[4 * j], recipes[4 * j + 1], recipes[4 * j + 3]
+            offset, gain, if_missing = recipes[3 * j], recipes[3 * j + 1], recipes[3 * j + 2]
             cell = cells[row * columns + sources[j]]
-            change = cell - offset if np.isnan(level) else cell == level
-            value = recipes[4 * j + 2] if np.isnan(cell) else change * gain
+            value = if_missing if np.isnan(cell) else (cell - offset) * gain
             points[row * features + j] = value
             in_range &= abs(value) <= farthest
     return in_range

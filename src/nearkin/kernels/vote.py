@@ -15,12 +15,19 @@ from nearkin.kernels.vectors import absolute, full, load, maximum, store
 
 SQUARED, ABSOLUTE, BRIER = range(3)
 LANES = 8
+LARGEST = np.finfo(float).max
 
 Ranks = Annotated[Any, from_dtype(RANK)[:, ::1]]
 Entries = Annotated[Any, from_dtype(ENTRY)[::1]]
 
+# The listed costs as compressed sparse rows: each true class's start, then the predicted classes,
+# ascending, and their costs. The diagonal is listed, and all else costs 1. Empty without costs.
+CostRows = tuple[np.ndarray, np.ndarray, np.ndarray]
 # The costs that decide (empty for the heaviest class), each class's cost to miss, and its size.
-Rule = tuple[np.ndarray, np.ndarray, np.ndarray]
+Rule = tuple[CostRows, np.ndarray, np.ndarray]
+# For each class: its risk, the share and the number of true classes that list it, and a list.
+Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+CANCELLED = 1e-5  # of the total, below which a difference of sums has too few digits for TIE
 
 
 @kernel
@@ -74,36 +81,104 @@ def decide(
     shares: np.ndarray, nearest: np.ndarray, rule: Rule, own: np.ndarray, chosen: np.ndarray
 ) -> None:
     """`own` is empty, or gives each query's class, which is then one row smaller."""
-    risks = np.empty(shares.shape[1])
+    scratch, voted = _scratch(shares.shape[1]), np.empty(shares.shape[1], np.int64)
     for query in range(len(shares)):
+        count = 0
+        for c in range(len(voted)):
+            voted[count] = c
+            count += shares[query, c] != 0
         absent = own[query] if len(own) else -1
-        chosen[query] = _choose(shares[query], nearest[query], rule, absent, risks)
+        chosen[query] = _choose(shares[query], nearest[query], voted, count, rule, absent, scratch)
+
+
+@inline
+def _scratch(classes: int) -> Scratch:
+    listed = np.zeros(classes, np.int64)
+    return np.zeros(classes), np.zeros(classes), listed, listed.copy()
 
 
 @inline
 def _choose(
-    shares: np.ndarray, nearest: np.ndarray, rule: Rule, own: int, risks: np.ndarray
+    shares: np.ndarray,
+    nearest: np.ndarray,
+    voted: np.ndarray,  # begins with the `count` classes that may have a share
+    count: int,
+    rule: Rule,
+    own: int,
+    scratch: Scratch,
 ) -> int:
-    cost, miss, sizes = rule
-    classes = len(shares)
-    for c in range(classes):
-        risks[c] = 0.0 if len(cost) else -shares[c]
-    for true in range(len(cost)):
-        if shares[true]:
-            for c in range(classes):
-                risks[c] += shares[true] * cost[true, c]
-    best = 0
-    for c in range(classes):
-        if risks[c] < risks[best]:
-            best = c
+    costs, miss, sizes = rule
+    risks, _, _, candidates = scratch
+    if len(costs[0]):
+        count = _expected_costs(shares, voted, count, costs, scratch)
+    else:
+        for at in range(count):
+            candidates[at], risks[voted[at]] = voted[at], -shares[voted[at]]
+    best = candidates[0]
+    for at in range(count):
+        if risks[candidates[at]] < risks[best]:
+            best = candidates[at]
     tied = risks[best] + TIE * abs(risks[best])
-    for c in range(classes):
-        if risks[c] <= tied:
+    for at in range(count):
+        c = candidates[at]
+        if c != best and risks[c] <= tied:
             order = _order(miss[best], miss[c]) or _order(nearest[c], nearest[best])
             order = order or (sizes[best] - (best == own)) - (sizes[c] - (c == own)) or c - best
             if order < 0:
                 best = c
     return best
+
+
+@inline
+def _expected_costs(
+    shares: np.ndarray, voted: np.ndarray, count: int, costs: CostRows, scratch: Scratch
+) -> int:
+    """List the classes that could be chosen, with their expected costs. Returns their number."""
+    starts, predicted, values = costs
+    risks, covered, listed, candidates = scratch
+    found, total, lowest = 0, 0.0, np.inf
+    for i in range(count):
+        true = voted[i]
+        total += shares[true]
+        for at in range(starts[true], starts[true + 1]):
+            c = predicted[at]
+            if not listed[c]:
+                candidates[found], risks[c], covered[c] = c, 0.0, 0.0
+                found += 1
+            listed[c] += 1
+            covered[c] += shares[true]
+            risks[c] += shares[true] * values[at]
+    for at in range(found):
+        c = candidates[at]
+        if listed[c] < count:  # the other true classes cost 1
+            rest = total - covered[c]
+            if rest < CANCELLED * total:
+                rest = 0.0
+                for i in range(count):
+                    rest += shares[voted[i]] * (_place(costs, voted[i], c) < 0)
+            risks[c] += rest
+        lowest = min(lowest, risks[c])
+    if lowest * (1 + 2 * TIE) >= total:  # a class with no vote and no listed cost could win
+        for c in range(len(risks)):
+            if not listed[c]:
+                candidates[found], risks[c] = c, total
+                found += 1
+    for at in range(found):
+        listed[candidates[at]] = 0
+    return found
+
+
+@inline
+def _place(costs: CostRows, true: int, chosen: int) -> int:
+    """Where this cost is listed, or -1."""
+    starts, predicted, _ = costs
+    if not len(starts):
+        return -1
+    low, high = starts[true], starts[true + 1]
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if predicted[middle] <= chosen else (low, middle)
+    return low if predicted[low] == chosen else -1
 
 
 @inline
@@ -164,22 +239,29 @@ def running_costs(
     targets: np.ndarray,
     importance: np.ndarray,
     rule: Rule,
-    charged: np.ndarray,  # the cost matrix, or empty to count mistakes
+    charged: CostRows,  # empty to count mistakes
     losses: np.ndarray,  # (weightings, k), added to
 ) -> None:
     """As `running_losses`, for the cost of the decision."""
-    totals, nearest, risks = np.empty((3, len(rule[1])))
+    classes = len(rule[1])
+    totals, nearest = np.zeros(classes), np.full(classes, np.inf)
+    scratch, voted = _scratch(classes), np.empty(classes, np.int64)
     for query in range(len(ranks)):
         true = int(targets[query])
         for weighting in range(weights.shape[2]):
             own_weights = weights[min(query, len(weights) - 1), :, weighting]
-            totals[:], nearest[:] = 0.0, np.inf
+            count = 0
             for at in range(len(own_weights)):
                 rank = ranks[query, at]
                 for position in range(rank.first, rank.last):
                     entry = entries[position]
                     totals[entry.slot] += own_weights[at] * entry.value
-                    nearest[entry.slot] = min(nearest[entry.slot], rank.distance)
-                chosen = _choose(totals, nearest, rule, true, risks)
-                loss = charged[true, chosen] if len(charged) else 1.0 * (chosen != true)
+                    if nearest[entry.slot] == np.inf:
+                        nearest[entry.slot], voted[count] = min(rank.distance, LARGEST), entry.slot
+                        count += 1
+                chosen = _choose(totals, nearest, voted, count, rule, true, scratch)
+                place = _place(charged, true, chosen)
+                loss = charged[2][place] if place >= 0 else 1.0 * (chosen != true)
                 losses[weighting, at] += importance[query] * loss
+            for at in range(count):
+                totals[voted[at]], nearest[voted[at]] = 0.0, np.inf

@@ -57,12 +57,9 @@ def append_rows(
     predictor.scaling(new.voting_cells)  # refuses values too large to search, now and not later
     extended = Model(schema, training, predictor, decision, model.engine, about=model.about)
 
-    same_points = predictor is model.predictor and (
-        predictor.metric != "cosine" or schema == model.schema
-    )
     spaces = vars(model).get("spaces")
-    reusable = spaces and same_points and new.classes == old.classes
-    if spaces and reusable and (space := spaces[0].extended(new, len(old.cells))):
+    reusable = predictor is model.predictor and new.classes == old.classes
+    if spaces and reusable and (space := spaces[0].extended(training, new)):
         extended.spaces = [space]
     return extended
 

@@ -41,7 +41,7 @@ def fit_classic(problem: Problem, settings: Settings) -> tuple[Model, Tuning | N
     grids, models, scores = [], [], []
     for metric in settings.metrics:
         scaling = fit_scaling(problem, settings, metric)
-        space = Space.classic(schema, training, scaling, metric, settings.p, settings.engine)
+        space = Space.classic(training, scaling, metric, settings.p, settings.engine)
         grids.append(scorer.grid(scorer.sweep_of(space)))
         vote, score = scorer.best_vote(grids[-1])
         models.append(model_of(scaling, metric, vote))

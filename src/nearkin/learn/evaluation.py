@@ -10,7 +10,7 @@ import pandas as pd
 
 from nearkin.learn.folds import Fold
 from nearkin.limits import check_classes, check_result_size
-from nearkin.model.decision import cost_matrix
+from nearkin.model.costs import Costs
 from nearkin.model.model import Model
 
 
@@ -34,9 +34,9 @@ class Examples:
         return classes
 
     @cached_property
-    def charges(self) -> np.ndarray | None:
-        """The costs as a matrix over `classes`."""
-        return cost_matrix(self.cost, self.classes) if self.cost else None
+    def charges(self) -> Costs | None:
+        """The costs over `classes`."""
+        return Costs.parse(self.cost, self.classes) if self.cost else None
 
     @cached_property
     def truth(self) -> np.ndarray:

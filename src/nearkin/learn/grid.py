@@ -52,7 +52,7 @@ class Scorer:
     def sweep_of(self, space: Space) -> Sweep:
         training = self.problem.training
         cells, groups = training.cells[self.rows], training.groups[self.rows]
-        return lambda k, visit: space.map_ballots(visit, cells, k, groups)
+        return lambda k, visit: space.map_ranks(visit, cells, k, groups)
 
     def grid(self, sweep: Sweep) -> Grid:
         """Score the given ks, or else 1 to 64 and on for as long as that pays."""

@@ -9,7 +9,8 @@ import pandas as pd
 
 from nearkin.errors import InputError
 from nearkin.limits import check_classes
-from nearkin.model.decision import Decision, class_position, cost_matrix
+from nearkin.model.costs import Costs
+from nearkin.model.decision import Decision, class_position
 from nearkin.model.training import Training
 from nearkin.schema.schema import Schema
 
@@ -65,7 +66,7 @@ class Problem:
             raise InputError("`class_weight` is zero for every row, so no row can vote.")
         training = Training(cells, codes.astype(np.float64), weights, group_numbers, len(labels))
         decision = Decision(
-            labels, training.class_sizes(), cost_matrix(task.cost, labels), task.by_cost
+            labels, training.class_sizes(), Costs.parse(task.cost, labels), task.by_cost
         )
         return cls(schema, training, decision)
 

@@ -41,7 +41,7 @@ def _class_scores(held: HeldOut) -> dict[str, Score]:
     priors = np.bincount(held.true, minlength=len(labels)) / len(held.true)
     found = {}
     if charges is not None:
-        constants, most = priors @ charges, charges.max() or 1.0
+        constants, most = charges.expected(priors), charges.max() or 1.0
         low, high = share_interval(held.losses / most, groups)
         guess = labels[constants.argmin()]
         found["mean_cost"] = Score(

@@ -14,7 +14,7 @@ from nearkin.learn.stepwise import Stepwise
 from nearkin.model.space import Metric, Space, classic_embedding
 from nearkin.model.training import LEFT_OUT_ROWS
 from nearkin.model.vote import Vote
-from nearkin.schema.scaling import Scaling
+from nearkin.schema.scaling import GowerScaling, Scaling
 from nearkin.search.threads import run_chunks, thread_count
 
 # On a large table, the rows that each heat of the race scores, and how many columns go on.
@@ -100,8 +100,12 @@ class _Judge:
                 averaged and any(callable(w) for w, _ in settings.weightings)
             ):
                 continue
-            embedding = classic_embedding(problem.schema, scaling, metric)
-            if stepwise := Stepwise.of(problem.training, *embedding, settings.engine.n_jobs):
+            embed, searched = classic_embedding(scaling, metric)
+            if isinstance(embed, GowerScaling):
+                if np.isnan(problem.training.voting_cells).any():
+                    continue  # each pair of rows then has a divisor of its own
+                embed, searched = embed.scaling, "manhattan"
+            if stepwise := Stepwise.of(problem.training, embed, searched, settings.engine.n_jobs):
                 self._stepwise[metric] = stepwise
 
     def steps(self, scorer: Scorer, chosen: list[int], candidates: list[int]) -> list[Step]:
@@ -141,9 +145,7 @@ class _Judge:
             scaling = fit_scaling(problem, settings, metric)
         else:
             scaling = _narrowed(self._scalings[metric], columns)
-        space = Space.classic(
-            problem.schema, problem.training, scaling, metric, settings.p, settings.engine
-        )
+        space = Space.classic(problem.training, scaling, metric, settings.p, settings.engine)
         return replace(scorer, problem=problem).sweep_of(space)
 
 

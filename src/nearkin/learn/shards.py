@@ -9,7 +9,8 @@ import pandas as pd
 
 from nearkin.errors import InputError
 from nearkin.learn.problem import Problem, Task, class_weights, row_weights, target_classes
-from nearkin.model.decision import Decision, cost_matrix
+from nearkin.model.costs import Costs
+from nearkin.model.decision import Decision
 from nearkin.model.space import Engine, Space
 from nearkin.model.training import Training
 from nearkin.model.vote import Classic
@@ -72,7 +73,7 @@ class Plan:
         weights = class_weights(self.task.class_weight, classes, mass)
         if not (sizes := rows.astype(np.int64) * (weights > 0)).any():
             raise InputError("`class_weight` is zero for every row, so no row can vote.")
-        decision = Decision(classes, sizes, cost_matrix(self.task.cost, classes), self.task.by_cost)
+        decision = Decision(classes, sizes, Costs.parse(self.task.cost, classes), self.task.by_cost)
         return replace(
             self, schema=schema, classic=classic, decision=decision, class_weights=weights
         )

@@ -10,6 +10,7 @@ from nearkin.kernels.ranking import RUN, SPARE_LANES
 from nearkin.kernels.stepwise import TILE, Features, Scratch, nearest_with_each
 from nearkin.learn.grid import Scorer, Sweep
 from nearkin.model.ballots import map_ballots
+from nearkin.model.rare_levels import merge_rare_levels
 from nearkin.model.sites import Sites
 from nearkin.model.training import Training
 from nearkin.schema.scaling import Scaling
@@ -35,12 +36,13 @@ class Stepwise:
         n_jobs: int | None,
     ) -> None:
         self.rows, self.n_jobs = len(points), n_jobs
-        self.voters, self.cells = training.voters, training.voting_cells
+        self.voters, self._sources = training.voters, scaling.sources
+        # Rows that differ only in rare levels tie as twins do.
+        self._merged = merge_rare_levels(points, scaling.mismatch)[0]
         self.sites = Sites.of(training, np.arange(self.rows))
         # A column that takes no part gets a feature of zeros, so that each has at least one.
         counts = np.bincount(scaling.sources, minlength=len(scaling.weights))
-        self.in_use = counts > 0
-        lines = np.repeat(self.in_use, np.maximum(counts, 1))
+        lines = np.repeat(counts > 0, np.maximum(counts, 1))
         stride = -(-self.rows // TILE) * TILE
         values = aligned_empty(len(lines) * stride, np.float64).reshape(-1, stride)
         values[:] = 0
@@ -125,7 +127,7 @@ class Stepwise:
 
     def _has_few_twins(self, columns: list[int]) -> bool:
         site_of = np.empty(self.rows, np.int64)
-        number_sites(self.cells, np.array(columns)[self.in_use[columns]], site_of)
+        number_sites(self._merged, np.flatnonzero(np.isin(self._sources, columns)), site_of)
         return bool(np.square(np.bincount(site_of)).sum() < MANY_TWINS * self.rows)
 
 

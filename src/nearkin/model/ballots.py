@@ -33,6 +33,10 @@ class Ballots(NamedTuple):
         queries, ranks, entries, found, distances = self
         return Ballots(queries[kept], ranks[kept], entries, found[kept], distances[kept])
 
+    def among(self, positions: np.ndarray) -> "Ballots":
+        """The same, where the points asked about were these of a longer list."""
+        return self._replace(queries=positions[self.queries])
+
 
 def map_ballots(
     visit: Callable[[Ballots], Result],

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nearkin.model.ballots import Ballots, Result, map_ballots
+from nearkin.model.ballots import Ballots, Finder, Result, map_ballots
+from nearkin.model.rare_levels import RareLevels
 from nearkin.model.sites import Sites
 from nearkin.search.searcher import Searcher
 
@@ -13,7 +14,7 @@ INDEXING_COST = 20  # of one site, in neighbours found
 
 def map_left_out(
     visit: Callable[[Ballots], Result],
-    searcher: Searcher,
+    finder: Searcher | RareLevels,
     sites: Sites,
     points: np.ndarray,
     k: int,
@@ -25,21 +26,23 @@ def map_left_out(
     A row may have to look past the whole of its group. Where that could cost more than an index,
     the group's rows search one that is built without it.
     """
+    searcher, searched = (
+        (finder.searcher, finder.merged) if isinstance(finder, RareLevels) else (finder, sites)
+    )
     named, named_of, queries = np.unique(groups, return_inverse=True, return_counts=True)
-    sizes = np.bincount(sites.member_groups, minlength=named[-1] + 1)[named]
+    sizes = np.bincount(searched.member_groups, minlength=named[-1] + 1)[named]
     large = queries * sizes > INDEXING_COST * len(sites)
 
-    def map_some(which: np.ndarray, finder: "Searcher | _Outsiders") -> list[Result]:
-        def renumbered(ballots: Ballots) -> Result:
-            return visit(ballots._replace(queries=which[ballots.queries]))
+    def map_some(which: np.ndarray, finder: Finder) -> list[Result]:
+        asked = points[which], k, groups[which], searcher.n_jobs, pooled
+        return map_ballots(lambda ballots: visit(ballots.among(which)), finder, sites, *asked)
 
-        return map_ballots(
-            renumbered, finder, sites, points[which], k, groups[which], searcher.n_jobs, pooled
-        )
-
-    results = map_some(np.flatnonzero(~large[named_of]), searcher)
+    results = map_some(np.flatnonzero(~large[named_of]), finder)
     for group in named[large]:
-        results += map_some(np.flatnonzero(groups == group), _Outsiders(searcher, sites, group))
+        outsiders: Finder = _Outsiders(searcher, searched, group)
+        if isinstance(finder, RareLevels):
+            outsiders = finder.through(outsiders)
+        results += map_some(np.flatnonzero(groups == group), outsiders)
     return results
 
 

@@ -119,7 +119,7 @@ class Model:
         if k > (others := len(space.sites.members) - own):
             raise InputError(f"n_neighbors = {k} is more than the {others} rows to choose from.")
         check_result_size(len(queries), k)
-        found = space.nearest_rows(training, queries, k + own)
+        found = space.nearest_rows(queries, k + own)
         return without_own_rows(*found) if own else found
 
     def importances(self) -> np.ndarray:

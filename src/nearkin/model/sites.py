@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nearkin.kernels.ballots import ENTRY, SITE
+from nearkin.kernels.ballots import ENTRY, SITE, Ledger
 from nearkin.kernels.hashing import number_sites
 from nearkin.model.training import Training, count_within
 from nearkin.storage.growth import appended
@@ -20,6 +20,7 @@ class Sites:
     member_rows: np.ndarray
     slots: int
     centre: float  # what the entries' squares are measured from
+    negatives: int = 0  # how many of the last sites count negatively
 
     @classmethod
     def collapse(
@@ -84,8 +85,8 @@ class Sites:
         return len(self.spans)
 
     @property
-    def ledger(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return self.spans, self.totals, self.members, self.member_groups
+    def ledger(self) -> Ledger:
+        return self.spans, self.totals, self.members, self.member_groups, len(self) - self.negatives
 
     @cached_property
     def most_classes(self) -> int:

@@ -52,13 +52,13 @@ class Classic:
             check_metric(self.metric, self.p)
 
     def spaces(self, schema: Schema, training: Training, engine: Engine) -> list[Space]:
-        return [Space.classic(schema, training, self.scaling, self.metric, self.p, engine)]
+        return [Space.classic(training, self.scaling, self.metric, self.p, engine)]
 
     def poll(
         self, spaces: list[Space], cells: np.ndarray, left_out: np.ndarray | None = None
     ) -> Poll:
         space, vote = spaces[0], self.vote
-        parts = space.map_ballots(lambda b: vote.count(b, space.sites), cells, vote.k, left_out)
+        parts = space.map_ranks(lambda b: vote.count(b, space.sites), cells, vote.k, left_out)
         return Poll.assemble(parts, len(cells), space.sites.slots)
 
     def importances(self, schema: Schema, training: Training) -> np.ndarray:

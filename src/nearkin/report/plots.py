@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from nearkin.errors import InputError
 from nearkin.learn import scores
+from nearkin.model.costs import Costs
 from nearkin.report import canvas
 from nearkin.report.canvas import BLUE, GREY, ORANGE, label
 
@@ -28,7 +29,7 @@ def confusion(
     predicted: ArrayLike,
     *,
     classes: ArrayLike | None = None,
-    cost: ArrayLike | None = None,
+    cost: ArrayLike | Costs | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Rows by true and predicted class, and what they cost by a matrix in the order of `classes`.
@@ -40,6 +41,7 @@ def confusion(
     rows, columns = names.get_indexer(np.asarray(true)), names.get_indexer(np.asarray(predicted))
     if min(rows.min(), columns.min()) < 0:
         raise InputError("A true or predicted label is not among `classes`.")
+    charges = cost if isinstance(cost, Costs | None) else np.asarray(cost)
     involved = np.bincount(np.r_[rows, columns][np.tile(rows != columns, 2)], minlength=len(names))
     shown = np.sort(np.argsort(-involved, kind="stable")[:MOST_CLASSES])
     place = np.full(len(names), len(shown))  # the classes that are not shown share a last place
@@ -55,7 +57,7 @@ def confusion(
     is_small = len(shown) <= 8
     for i, j in np.argwhere((counts > 0) | is_small):
         text = f"{counts[i, j]:,}"
-        if cost is not None and (charge := np.asarray(cost)[shown[i], shown[j]]):
+        if charges is not None and (charge := charges[shown[i], shown[j]]):
             if len(shown) <= 4:
                 text += f"\n× {charge:g} = {charge * counts[i, j]:,.10g}"
             elif charge != 1:

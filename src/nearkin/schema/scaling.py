@@ -7,7 +7,6 @@ import numpy as np
 
 from nearkin.errors import InputError
 from nearkin.kernels.embed import scale_cells
-from nearkin.limits import check_columns
 from nearkin.schema.schema import Schema
 from nearkin.search.threads import run_chunks
 from nearkin.storage.records import Floats, Ints, finite, require, within
@@ -15,7 +14,7 @@ from nearkin.storage.records import Floats, Ints, finite, require, within
 SCALES = ("standard", "minmax", "robust", None)
 FLAGGED_SHARE = 0.02  # a column with more missing cells gets a 0/1 feature for them
 MISSING_LEVEL = 2.0**31 - 1  # a code that no real level has
-NUMBER, CODE, FLAG, INDICATOR = range(4)
+NUMBER, CODE, FLAG = range(3)
 FARTHEST = 1e300  # leaves room for differences and their sums
 
 
@@ -24,8 +23,7 @@ class Scaling:
     """One entry a feature: (cell - offset) / spread × its column's weight.
 
     A CODE passes its cell on, and differs from another by the weight or not at all. A FLAG marks
-    a missing cell, and an INDICATOR the level in its offset. A constant column has spread 0, and
-    is left out of the points.
+    a missing cell. A constant column has spread 0, and is left out of the points.
     """
 
     column: Ints
@@ -40,7 +38,7 @@ class Scaling:
         require(all(array.shape == self.column.shape for array in arrays), "scaling")
         require(self.column.ndim == self.weights.ndim == 1, "scaling")
         require(finite(*arrays, self.weights) and (self.weights >= 0).all(), "scaling")
-        require(within(self.column, len(self.weights)) and within(self.form, 4), "scaling")
+        require(within(self.column, len(self.weights)) and within(self.form, 3), "scaling")
 
     @classmethod
     def fit(cls, schema: Schema, cells: np.ndarray, scale: str | None) -> "Scaling":
@@ -72,21 +70,6 @@ class Scaling:
     def as_codes(self) -> "Scaling":
         """Treat numbers as levels too, which are equal or not."""
         return replace(self, form=np.where(self.form == NUMBER, CODE, self.form))
-
-    def as_indicators(self, schema: Schema) -> "Scaling":
-        """Replace each code with a feature for each level, any two levels being 1 apart."""
-        features: list[tuple[float, ...]] = []
-        for j, form, *rest in zip(
-            self.column, self.form, self.offset, self.spread, self.centre, strict=True
-        ):
-            if form != CODE:
-                features.append((j, form, *rest))
-            elif rest[1]:
-                levels = range(len(schema.columns[j].levels))
-                features += [(j, INDICATOR, level, 2**0.5, 0) for level in levels]
-                features.append((j, FLAG, 0, 2**0.5, 0))
-        check_columns(len(features))
-        return self._of(features, self.weights)
 
     def revived(self, later: "Scaling") -> "Scaling":
         """These scales, but with the later ones for columns that were constant."""
@@ -133,13 +116,42 @@ class Scaling:
 
     @cached_property
     def _recipes(self) -> np.ndarray:
-        """Each feature's offset, gain, coordinate for a missing cell, and level to indicate."""
+        """Each feature's offset, gain, and coordinate for a missing cell."""
         form, offset, centre = self.form[self.used], self.offset[self.used], self.centre[self.used]
         unit = self.weights[self.sources] / self.spread[self.used]
-        gain = np.choose(form, [unit, 1, 0, unit])
-        if_missing = np.choose(form, [(centre - offset) * unit, centre, unit, 0])
-        level = np.where(form == INDICATOR, offset, np.nan)
-        return np.column_stack([np.where(form == NUMBER, offset, 0), gain, if_missing, level])
+        gain = np.choose(form, [unit, 1, 0])
+        if_missing = np.choose(form, [(centre - offset) * unit, centre, unit])
+        return np.column_stack([np.where(form == NUMBER, offset, 0), gain, if_missing])
+
+
+@dataclass(frozen=True)
+class GowerScaling:
+    """Points for the "gower" search: a coordinate for each column that has weight, NaN in a gap.
+
+    A constant column is 0 wherever it is present, and so counts toward the mean. A last coordinate
+    of 0 gives any two rows one in common.
+    """
+
+    scaling: Scaling
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        return np.flatnonzero(self.scaling.weights)
+
+    @cached_property
+    def mismatch(self) -> np.ndarray:
+        own, weights = self.scaling.form != FLAG, self.scaling.weights
+        is_code = (self.scaling.form[own] == CODE) & (self.scaling.spread[own] != 0)
+        # With no weight anywhere, the last coordinate puts all rows at distance 0.
+        return np.r_[np.where(is_code, weights, -weights)[self.sources], -float(not weights.any())]
+
+    def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+        scaling = self.scaling
+        own = np.flatnonzero(scaling.form[scaling.used] != FLAG)
+        points = np.zeros((len(cells), len(self.sources) + 1))
+        points[:, self.sources.searchsorted(scaling.sources[own])] = scaling(cells, n_jobs)[:, own]
+        points[:, :-1][np.isnan(cells)[:, self.sources]] = np.nan
+        return points
 
 
 def measure(values: np.ndarray, scale: str | None) -> tuple[float, float, float]:

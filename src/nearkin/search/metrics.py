@@ -16,8 +16,9 @@ from nearkin.search.threads import run_chunks
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine")
 _NAMED_POWERS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
-_COLUMN_COSTS = {"minkowski": 15.0, "haversine": 20.0, "masked": 0.4, "cosine": 0.15}
+_COLUMN_COSTS = {"minkowski": 15.0, "haversine": 20.0, "masked": 0.4, "gower": 0.4, "cosine": 0.15}
 NOTHING = np.empty(0)
+LEVEL_AXES = 16  # that a category's levels share in the screen of a cosine search
 
 
 def check_metric(metric: Any, p: Any, known: Collection[str] = METRICS) -> None:
@@ -57,15 +58,20 @@ class Geometry:
             mismatch = np.ones(columns)
         elif mismatch is None or not mismatch.any():
             mismatch = NOTHING
-        elif metric in ("cosine", "haversine"):
+        elif metric == "haversine":
             raise InputError(f"The {metric} metric cannot compare categories.")
-        self.mismatch = np.ascontiguousarray(mismatch, np.float64)
-        self.codes = int(np.count_nonzero(mismatch)) if len(mismatch) else 0  # columns of them
+        self.mismatch = mismatch = np.ascontiguousarray(mismatch, np.float64)
+        self._levels: dict[int, tuple[np.ndarray, float]] = {}
+        if metric == "cosine":  # its embedding has axes in place of codes
+            for j in np.flatnonzero(mismatch):
+                self._levels[int(j)] = np.unique(points[:, j]), mismatch[j] / math.sqrt(2)
+            self.mismatch, mismatch = NOTHING, mismatch[mismatch > 0]
+        self.codes = int(np.count_nonzero(self.mismatch > 0))  # columns of them
         self.points, self.embedded = self.prepare(points)
 
         code = getattr(distances, self.metric.upper())
         self.space = Space(
-            self.points, columns, self.mismatch, p, code, distances.measure.address(code)
+            self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
         )
         self.norm, self.stretch, self.slack = EUCLIDEAN, 1.0, 0.0
         self.guides = 0
@@ -76,6 +82,9 @@ class Geometry:
             self.norm = CHEBYSHEV
         elif code == MASKED:
             self.norm, self.stretch = MASKED, columns**-0.5
+        elif code == distances.GOWER:
+            weights = np.abs(mismatch)
+            self.norm, self.stretch = MASKED, math.sqrt(weights.max() / weights.sum())
         elif code == distances.MINKOWSKI:
             self.norm, power = _closest_norm(p)
             self.stretch, self.ranks_alike = columns ** max(0, 1 / power - 1 / p), False
@@ -83,15 +92,45 @@ class Geometry:
             self.slack = 1e-14
         elif code == distances.COSINE:
             # A zero row is nearer on the sphere than it is by cosine.
-            self.ranks_alike = bool(np.einsum("ij,ij->i", self.points, self.points).all())
+            lengths = np.einsum("ij,ij->i", self.embedded, self.embedded)
+            self.ranks_alike = bool(lengths.all()) and not self._levels
         # Whether a column-by-column sum in the norm is the distance, to the last bit.
         self.is_distance = code == self.norm and (columns < 8 or code == CHEBYSHEV)
 
     def prepare(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows or queries as they are measured, and as they are embedded."""
+        if self._levels:
+            return self._with_level_axes(rows)
         if self.metric == "cosine":
             rows = _unit_length(rows, self._n_jobs)
         return rows, _on_sphere(rows) if self.metric == "haversine" else rows
+
+    def _with_level_axes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Unit rows in which each level has an axis, without a column for each.
+
+        They are measured by their codes. In the embedding levels share a few axes, which can only
+        bring rows nearer.
+        """
+        codes = rows[:, list(self._levels)]
+        heights = (codes >= 0) * [height for _, height in self._levels.values()]
+        numbers = np.delete(rows, list(self._levels), axis=1)
+        units = _unit_length(np.ascontiguousarray(np.hstack([numbers, heights])), self._n_jobs)
+        numbers, heights = np.hsplit(units, [numbers.shape[1]])
+        blocks = [numbers]
+        for j, (levels, _) in enumerate(self._levels.values()):
+            shared, at = min(len(levels), LEVEL_AXES), levels.searchsorted(codes[:, j])
+            # One more axis is for a query's level that no row has.
+            axis = np.where(levels[at % len(levels)] == codes[:, j], at % shared, shared)
+            blocks.append(np.eye(shared + 1)[axis] * heights[:, [j]])
+        measured, embedded = np.hstack([numbers, codes, heights]), np.hstack(blocks)
+        return np.ascontiguousarray(measured), np.ascontiguousarray(embedded)
+
+    def measure(self, queries: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The distances from each query i to rows[starts[i]:starts[i + 1]]."""
+        found, room = np.empty(len(rows)), np.empty(self.space.columns)
+        prepared = self.prepare(queries)[0]
+        distances.measure_pairs(self.space, prepared, starts, rows.astype(np.int32), room, found)
+        return found
 
     def only(self, rows: np.ndarray) -> "Geometry":
         """The same, but with only these rows to search. They keep their numbers."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearkin.errors import InputError
 from nearkin.kernels.copying import drop_own_rows, merge_results
+from nearkin.search.gower import GowerSegment
 from nearkin.search.metrics import NOTHING, Geometry
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
@@ -37,7 +38,12 @@ class Searcher:
 
     Points and queries are finite, C-contiguous and float64 or float32. The points are not copied.
     Where `mismatch` is above 0, the column holds category codes, and two codes that differ count
-    as that difference. Structures are built when queries need them, and are not pickled.
+    as that difference. Under cosine, a negative code is on no level's axis.
+
+    "masked" and "gower" take NaN for a gap. For "gower", `mismatch` also holds minus the weight of
+    each column of numbers, and one column must have no gaps.
+
+    Structures are built when queries need them, and are not pickled.
     """
 
     def __init__(
@@ -119,7 +125,8 @@ class Searcher:
             while segments and segments[-1].geometry.count < 8 * (len(points) - start) + 256:
                 start -= segments.pop().geometry.count
             geometry = Geometry(points[start:], self.metric, self.p, self.mismatch, self.n_jobs)
-            segments.append(Segment(geometry, self.algorithm, self.n_jobs))
+            kind = GowerSegment if self.metric == "gower" else Segment
+            segments.append(kind(geometry, self.algorithm, self.n_jobs))
             self._segments = segments
         for segment in segments:
             segment.expected += len(queries)

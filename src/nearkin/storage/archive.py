@@ -16,7 +16,7 @@ import numpy as np
 from nearkin.errors import InputError, ModelFileError
 from nearkin.storage.atomic import StrPath, atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "nearkin.json"
 
 
@@ -79,7 +79,7 @@ def _read_manifest(archive: zipfile.ZipFile, path: StrPath) -> Any:
             f"{path} has format version {version}, from a newer nearkin; this one reads up to "
             f"version {FORMAT_VERSION}. Upgrade nearkin."
         )
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"there is no format version {version}")
     unread = {entry.filename: entry for entry in entries}
 
