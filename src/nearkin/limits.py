@@ -6,6 +6,7 @@ MOST_COLUMNS = 100_000
 MOST_CLASSES = 10_000
 MOST_LISTED_CLASSES = 1_000  # in a matrix in JSON
 MOST_RESULT_CELLS = 1_000_000_000
+MOST_SPARSE_CELLS = 200_000_000  # of a file that omits its zeros or gaps
 
 
 def check_columns(columns: int) -> None:
@@ -29,4 +30,12 @@ def check_result_size(queries: int, each: int) -> None:
         raise InputError(
             f"The result would hold {queries:,} × {each:,} values, and the limit is "
             f"{MOST_RESULT_CELLS:,}. Ask for fewer, or pass the queries in batches."
+        )
+
+
+def check_sparse_size(rows: int, columns: int) -> None:
+    if rows * columns > MOST_SPARSE_CELLS:
+        raise InputError(
+            f"With its omitted cells, the table would hold {rows:,} × {columns:,}, and the limit "
+            f"is {MOST_SPARSE_CELLS:,} cells. Use fewer rows or columns."
         )

@@ -15,15 +15,16 @@ def save(tmp_path):
 
 @pytest.fixture
 def read(save):
-    def read(content, keep=(), expected=None, **options):
+    def read(content, keep=(), expected=None, keep_words=(), **options):
+        options["keep"] = keep_words
         return read_table(save(content), ReadOptions(**options), keep=keep, expected=expected)
 
     return read
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_blocks(monkeypatch):
     """Cut files as finely as huge ones are cut, so that small ones take the fast path too."""
     monkeypatch.setattr("nearkin.files.reading._HEAD", 300)
-    monkeypatch.setattr("nearkin.files.reading._piece_size", lambda *_: 400)
-    monkeypatch.setattr("nearkin.files.pieces._TAIL", 150)
+    monkeypatch.setattr("nearkin.files.reading._block_size", lambda *_: 400)
+    monkeypatch.setattr("nearkin.files.blocks._TAIL", 150)

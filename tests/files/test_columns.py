@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from nearkin.errors import InputError
+from nearkin.files.tables import Expected
 
 
 @pytest.fixture
@@ -170,19 +171,19 @@ def test_columns_are_found_in_any_case_or_suggested(read):
     ("late", "value"),
     [("", pd.NaT), ("NA", pd.NaT), ("2 Jan 2024", pd.Timestamp("2024-01-02"))],
 )
-def test_an_odd_date_far_down_a_column_of_iso_dates(column, small_pieces, late, value):
+def test_an_odd_date_far_down_a_column_of_iso_dates(column, small_blocks, late, value):
     day = "2024-01-31 10:30"
     values = column([day] * 90 + [late] + [day] * 90)[0].tolist()
     assert values == [pd.Timestamp(day)] * 90 + [value] + [pd.Timestamp(day)] * 90
 
 
 @pytest.mark.parametrize("late", ["today", "2024-13-01", "2024-01-31 and on", "2024"])
-def test_a_word_far_down_a_column_of_iso_dates(column, small_pieces, late):
+def test_a_word_far_down_a_column_of_iso_dates(column, small_blocks, late):
     with pytest.raises(InputError, match=f"line 92, column 'x': '{late}' is not a date"):
         column(["2024-01-31"] * 90 + [late] + ["2024-01-31"] * 90)
 
 
-def test_labels_that_turn_numeric_far_down_keep_their_spelling(column, small_pieces):
+def test_labels_that_turn_numeric_far_down_keep_their_spelling(column, small_blocks):
     cells = [f"a{i}" for i in range(400)] + ["007", "1.50", "true"] * 20 + ["007"] * 200
     assert column(cells, category=["x"])[0].tolist() == cells
 
@@ -192,10 +193,187 @@ def test_identifiers_in_a_long_table(column, levels, kind):
     assert column([f"k{i % levels}" for i in range(120_000)])[1].kind == kind
 
 
-def test_numbers_that_may_be_dates_are_noted(column):
-    assert "--date" in column([45322, 45400], name="Order date")[2]
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("Order date", [45322, 45400], "date"),
+        ("shipDate", [20240131, 20240418], "date"),
+        ("Order date", [20240131, 20241340], "number"),
+        ("Order date", [19_999, 45400], "number"),
+        ("updates", [45322, 45400], "number"),
+        ("steps per day", [45322, 45400], "number"),
+    ],
+)
+def test_day_numbers_are_dates_under_the_name_of_one(column, name, cells, kind):
+    values, read_as, _ = column(cells, name=name)
+    assert read_as.kind == kind
+    assert values[0] == (pd.Timestamp("2024-01-31") if kind == "date" else cells[0])
 
 
 def test_a_column_with_no_good_cell_is_not_offered_missing(read):
     with pytest.raises(InputError, match="give --category 'a'"):
         read("a,b\nred,1.5\nblue,2.5\n", number=["a"])
+
+
+@pytest.mark.parametrize("rows", [20, 499, 501, 5000])
+@pytest.mark.parametrize(
+    ("usual", "odd", "moment"),
+    [
+        ("2016-02-29", "0000-00-00", pd.NaT),
+        ("2016-02-29 10:00:00", "0000-00-00 00:00:00", pd.NaT),
+        ("2016-02-29 10:00:00", "2016-02-29 24:00:00", pd.Timestamp("2016-03-01")),
+        ("29/02/2016 10:00", "31/12/2016 24:00", pd.Timestamp("2017-01-01")),
+        ("29/02/2016", "00/00/0000", pd.NaT),
+        ("2016-02-29", "2000-02-29", pd.Timestamp("2000-02-29")),
+        ("2016-02-29", "Monday, 1st Feb 2016", pd.Timestamp("2016-02-01")),
+        *(("2016-02-29", odd, None) for odd in ("2016-02-30", "1900-02-29", "2016-00-10")),
+        *(("2016-02-29 10:00:00", f"2016-02-29 {t}", None) for t in ("24:00:01", "10:60:00")),
+    ],
+)
+def test_an_odd_date_among_any_number_of_others(column, rows, usual, odd, moment):
+    cells = [usual] * rows + [odd, usual]
+    if moment is None:
+        with pytest.raises(InputError, match=f"line {rows + 2}, column 'x': '{odd}' is not a date"):
+            column(cells)
+    else:
+        assert column(cells)[0].tolist()[rows : rows + 1] == [moment]
+
+
+@pytest.mark.parametrize(
+    ("cells", "years"),
+    [
+        (["1/31/68", "1/31/69", "12/25/55"], [1968, 1969, 1955]),
+        (["1/31/99", "1/31/01", "1/31/24"], [1999, 2001, 2024]),
+        (["1/31/35", "1/31/60", "1/31/85", "2/29/00", "1/31/05"], [1935, 1960, 1985, 2000, 2005]),
+        (["1/31/1890", "1/31/1899", "1/31/05"], [1890, 1899, 1905]),
+        (["31-Jan-55", "31-Jan-68"], [1955, 1968]),
+    ],
+)
+def test_two_digit_years_keep_the_span_short(column, cells, years):
+    assert column(cells)[0].dt.year.tolist() == years
+
+
+def test_new_two_digit_years_follow_the_training_file(read):
+    trained = read("born,x\n1/31/1910,1\n1/31/1930,2\n").conventions
+    expected = Expected({"born": "date"}, conventions=trained)
+    assert read("born,x\n1/31/24,1\n", expected=expected).frame["born"][0].year == 1924
+
+
+@pytest.mark.parametrize("minutes", [["00"], ["00", "05", "10"]])
+def test_dotted_times_are_no_dates(column, minutes):
+    cells = [f"{hour:02}.{minute}.00" for hour in range(24) for minute in minutes] * 2
+    assert column(cells)[0].tolist() == cells
+    assert column(["18.05.00", "19.05.00"])[1].kind == "date"
+
+
+@pytest.mark.parametrize("count", [1, 2, 8, 10, 12, 50, 95])
+def test_a_top_code_among_few_numbers_is_a_label_at_any_share(column, count):
+    cells = ["3+"] * count + [str(i % 3) for i in range(100 - count)]
+    assert column(cells)[0].tolist() == cells
+
+
+def test_a_top_code_among_many_numbers_is_its_number(column):
+    values, _, notes = column([*range(20, 90), "90+"])
+    assert (values.tolist(), "'90+' as 90" in notes) == (list(range(20, 91)), True)
+
+
+@pytest.mark.parametrize("count", [3, 9, 11, 40])
+def test_lettered_codes_among_numbers_are_labels_at_any_share(column, count):
+    cells = [f"{'C' * (i < count)}{536300 + i}" for i in range(100)] * 2
+    assert column(cells)[0].tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["74 bhp", "null bhp", "bhp", "90.5 bhp", "0"], [74, np.nan, np.nan, 90.5, 0]),
+        (["$0", "$565K", "$1.5M"], [0, 565_000, 1_500_000]),
+        (["€2bn", "€3b", "€1.1k", "-€4 million", "€-"], [2e9, 3e9, 1100, -4e6, np.nan]),
+        (["36 months", "60 months"], [36, 60]),
+        (["0", "0", "5", "7%"], [0, 0, 5, 7]),
+        (["5 m", "7.5 m"], [5, 7.5]),
+    ],
+)
+def test_units(column, cells, expected):
+    np.testing.assert_array_equal(column(cells)[0], expected)
+
+
+@pytest.mark.parametrize("zero", ["0", "0 kg", "0.0 kg", "0.00"])
+def test_a_number_stands_for_missing_however_it_is_spelled(column, zero):
+    values = column([zero, "1.5 kg", "2 kg"], missing=["0"])[0]
+    np.testing.assert_array_equal(values, [np.nan, 1.5, 2])
+
+
+@pytest.mark.parametrize("cells", [["950", "1.200", "1.350"], ["1.200", "1.351"], ["95", "1.000"]])
+def test_points_that_may_group_thousands_are_asked_about(column, cells):
+    with pytest.raises(InputError, match=r"thousands point.*--decimal ,"):
+        column(cells)
+    assert column(cells, decimal=",")[0].tolist() == [int(c.replace(".", "")) for c in cells]
+    assert column(cells, separator=",")[0].tolist() == list(map(float, cells))
+
+
+def test_a_thousands_point_far_down_is_asked_about_too(column, small_blocks):
+    with pytest.raises(InputError, match=r"line 202.*thousands point"):
+        column(["950"] * 200 + ["1.200"] + ["950"] * 200)
+
+
+def test_one_message_lists_all_columns_with_strays_and_one_flag_settles_them(read):
+    strays = {3: "see note", 7: "<0.1", 11: "n.d.", 15: "12-15"}
+    content = "a,b,c\n" + "".join(
+        f"{strays.get(i, i / 4)},{i},{strays.get(i + 4, i / 8)}\n" for i in range(30)
+    )
+    with pytest.raises(InputError, match=r"column 'a'.*--number 'a,c'"):
+        read(content)
+    table = read(content, number=["a,c"])
+    assert [column.missing for column in table.columns] == [4, 0, 3]
+    assert "'a', 4 of the cells" in table.notes[0]
+    assert not table.gaps("a").any()
+    expected = Expected({"a": "number"}, conventions=table.conventions)
+    assert read("a,b\nother,1\n", expected=expected).column("a").missing == 1
+
+
+@pytest.mark.parametrize(
+    "first", [2**53 - 7, 2**53 + 1, 1234567890123456789, 2**63 + 1, 10**25 + 1]
+)
+@pytest.mark.parametrize("gap", [[], [""]])
+def test_long_whole_numbers_keep_every_digit(column, first, gap):
+    cells = [first + i for i in range(7)] * 3
+    assert list(map(int, column([*cells, *gap])[0].dropna())) == cells
+
+
+@pytest.mark.parametrize(
+    ("others", "verdict"),
+    [
+        (["EU", "AS"], "label"),
+        (["EU"], "label"),
+        (["EU", "APAC", "LATAM"], "unclear"),
+        (["EU", "AS", "Africa"], "unclear"),
+        (["M", "F"], "gap"),
+        (["YES", "NO"], "gap"),
+        (["Gd", "TA", "Ex"], "gap"),
+        (["north", "south"], "gap"),
+    ],
+)
+def test_na_among_codes(column, others, verdict):
+    cells = ["NA", *others] * 4
+    if verdict == "unclear":
+        with pytest.raises(InputError, match=r"line 2, column 'x'.*--keep NA"):
+            column(cells)
+    else:
+        assert column(cells)[1].missing == (4 if verdict == "gap" else 0)
+    assert column(cells, keep_words=["NA"])[0].tolist() == cells
+    assert column(cells, missing=["NA"])[1].missing == 4
+
+
+def test_na_among_codes_is_unclear_if_it_is_a_gap_elsewhere(read):
+    content = "region,x\n" + "NA,1\nEU,NA\nAS,3\n" * 3
+    with pytest.raises(InputError, match="--keep NA"):
+        read(content)
+    table = read(content, keep_words=["NA"])
+    assert [column.missing for column in table.columns] == [0, 3]
+
+
+@pytest.mark.parametrize(("levels", "missing"), [(["NA", "Europe"], 0), (["EU", "AS"], 1)])
+def test_na_is_what_the_model_knows_it_as(read, levels, missing):
+    expected = Expected({"region": "category"}, {"region": levels})
+    assert read("region,x\nNA,1\nEU,2\n", expected=expected).columns[0].missing == missing

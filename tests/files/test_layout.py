@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from nearkin.errors import InputError
-from nearkin.files.tables import Expected, read_table
+from nearkin.files.tables import Expected, read_chunks, read_table
 
 HEADER = ["size", "price", "town", "sold"]
 ROWS = [
@@ -75,7 +75,7 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_reads_as_the_clean_file(read, request, way, cut_finely):
     if cut_finely:
-        request.getfixturevalue("small_pieces")
+        request.getfixturevalue("small_blocks")
     table = read(SAVED[way])
     assert list(table.frame) == HEADER
     assert values(table) == TRUTH
@@ -133,19 +133,19 @@ def test_flags_overrule_the_guess(read):
 )
 def test_a_faulty_row_is_named(read, request, line, message, cut_finely):
     if cut_finely:
-        request.getfixturevalue("small_pieces")
+        request.getfixturevalue("small_blocks")
     with pytest.raises(InputError, match=message):
         read(TOP + line + BOTTOM)
 
 
-def test_a_long_row_is_refused_wherever_the_file_is_cut(read, small_pieces):
+def test_a_long_row_is_refused_wherever_the_file_is_cut(read, small_blocks):
     for at in range(30, 70):
         with pytest.raises(InputError, match=f"line {at + 2}:"):
             read(text([HEADER, *ROWS[:at], [*ROWS[at], "9"], *ROWS[at:]]))
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_awkward_cells_come_back_as_the_csv_module_wrote_them(read, small_pieces, seed):
+def test_awkward_cells_come_back_as_the_csv_module_wrote_them(read, small_blocks, seed):
     rng = random.Random(seed)
     words = ["a,b", 'say "hi"', "two\nlines", "semi;colon", "café", "", " padded ", "it's", "=1+1"]
     rows = [[str(rng.randrange(99)), rng.choice(words), str(rng.random())] for _ in range(200)]
@@ -164,7 +164,16 @@ def test_awkward_cells_come_back_as_the_csv_module_wrote_them(read, small_pieces
         (gzip.compress(CLEAN.encode())[:-30], "truncated gzip"),
         (b"PK\x03\x04 and no more", "not a workbook"),
         (b"PAR1 and no more", "damaged Parquet"),
-        (b'[{"a": 1, "b": 2}]', "JSON"),
+        (b"<!DOCTYPE html><table>", "HTML"),
+        (b"$FL2@(#) IBM SPSS STATISTICS" + bytes(200), "SPSS"),
+        (b"ARROW1\0\0" + bytes(200), "Feather"),
+        (b"SQLite format 3\0" + bytes(200), "SQLite"),
+        (gzip.compress(b"X\n\0\0\0\3"), "R data"),
+        (b'{"a": {"0": 1}, "b": {"0": 2}}', "list of records"),
+        (b'{"a": 1}\n{"a": 2}\n{"a": }\n', "line 3"),
+        (b"1 1:2 3:4\n1 3:1 2:1\n", "as LIBSVM"),
+        (b"1 1:2 3000000:4\n", "the limit is"),
+        (b"<stata_dta><header>", "as Stata"),
         (b"1," * 100_001 + b"1\n", "the limit is"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -286,3 +295,74 @@ def test_one_row_follows_the_encoding_of_the_training_file(read, encoding, label
 def test_another_compression_is_named(read, packer):
     with pytest.raises(InputError, match="Unpack it"):
         read(packer.compress(CLEAN.encode()))
+
+
+@pytest.mark.parametrize(
+    ("last", "rows"),
+    [("Total,15", 4), ("Total,14", 4), ("Total,42", 3), ("TOTAL:,42.1", 3), ("Total,43", 4)],
+)
+def test_a_total_is_dropped_only_if_its_numbers_are_the_totals(read, last, rows):
+    table = read(f"brand,price\nShell,13\nEsso,15\nBP,14\n{last}\n")
+    assert len(table) == len(table.frame["brand"].cat.categories) == rows
+
+
+@pytest.mark.parametrize(("total", "rows"), [("$1200", 400), ("$1300", 401)])
+def test_a_total_covers_every_chunk(save, small_blocks, total, rows):
+    path = save("k,x,y\n" + "a,$3,1.5\n" * 400 + f"Total,{total},1.5\n")
+    expected = Expected({"x": "number", "y": "number"}, conventions={"unit": {"x": ["$", ""]}})
+    assert sum(map(len, read_chunks(path, expected=expected, rows=30))) == rows
+
+
+@pytest.mark.parametrize("cut_finely", [False, True])
+def test_nul_bytes_are_padding_only_at_the_end(read, request, cut_finely):
+    if cut_finely:
+        request.getfixturevalue("small_blocks")
+    assert values(read(CLEAN + "\0" * 500)) == TRUTH
+    with pytest.raises(InputError, match="line 61 holds NUL"):
+        read(TOP[:-5] + "\0" * 30 + BOTTOM[8:])
+    with pytest.raises(InputError, match="line 121 holds NUL"):
+        read(CLEAN[:-3] + "\0" * 30)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [[1880, 1881, 1882], [1750, 1800], [2150, 2100, 2050], [1895, 1900, 1902], [18, 19, 20, 21]],
+)
+def test_a_header_of_years_or_ages(read, names):
+    rows = [
+        [f"land {i}", *(300 + (i * 37 + j * j * 91) % 600 for j, _ in enumerate(names))]
+        for i in range(9)
+    ]
+    assert list(read(text([["country", *names], *rows])).frame) == ["country", *map(str, names)]
+    assert len(read(text(rows))) == 9
+
+
+@pytest.mark.parametrize("labels", ["abcdef", "aabbab", "ab", ["2024-01-31", "2024-02-01"]])
+@pytest.mark.parametrize("separator", ", \t")
+def test_a_header_that_omits_the_first_name(read, labels, separator):
+    rows = [[label, at + 0.5, at * 3] for at, label in enumerate(labels)]
+    table = read(text([["x", "y"], *rows], separator))
+    assert list(table.frame) == ["1", "x", "y"]
+    assert table.frame[["x", "y"]].to_numpy().tolist() == [row[1:] for row in rows]
+
+
+@pytest.mark.parametrize("stray_at", [0, 3, 77, 199])
+@pytest.mark.parametrize("cell", ["two\nlines", "ends in,\n", '\n"quoted"\n', "a\rb", "a\r\nb"])
+def test_a_stray_quote_among_cells_of_several_lines(read, small_blocks, stray_at, cell):
+    cells = ['5" disk' if i == stray_at else cell for i in range(200)]
+    content = text([["x", "note", "y"], *([i, c, 1.5] for i, c in enumerate(cells))])
+    content = content.replace('"5"" disk"', '5" disk').replace(",a\rb,", ',"a\rb",')
+    assert read(content).cells["note"].tolist() == cells
+
+
+def test_a_very_long_cell_is_read_and_the_csv_module_is_left_alone(read):
+    assert csv.field_size_limit() == 131_072
+    cell = "line\n" * 300_000
+    assert read(text([["x", "note"], [1, "a"], [2, cell], [3, "b"]])).cells["note"][1] == cell
+
+
+@pytest.mark.parametrize("roles", ["\t\tclass\t", "\t\tclass\tmeta", "\t\t\t"])
+def test_the_lines_of_types_and_roles_in_an_orange_file(read, roles):
+    table = read(f"x\tcode\tkind\tname\nc\td\tlow high\tstring\n{roles}\n" + "1.5\t2\tlow\ta\n" * 3)
+    assert values(table) == [[1.5, "2", "low", "a"]] * 3
+    assert (table.column("name").kind == "ignored") == ("meta" in roles)

@@ -67,7 +67,7 @@ def test_a_model_from_a_file_without_a_header(read, first_line):
     assert read("7.5,8\n", expected=expected).frame.to_dict("list") == {"2": [7.5], "3": [8]}
 
 
-def test_chunks_add_up_to_the_whole(save, expected, small_pieces):
+def test_chunks_add_up_to_the_whole(save, expected, small_blocks):
     rows = [f"1;{i % 12 + 1}/3/2024;{i % 9 + 1},{i % 7}00;red\n" for i in range(500)]
     path = save("Title\nCode;Day;Amount;Colour\n" + "".join(rows) + "\nSource: us\n")
     chunks, whole = (
@@ -80,7 +80,7 @@ def test_chunks_add_up_to_the_whole(save, expected, small_pieces):
     assert set(whole.frame["Day"].dt.month) == {3}
 
 
-def test_a_later_chunk_cannot_change_the_convention(save, small_pieces):
+def test_a_later_chunk_cannot_change_the_convention(save, small_blocks):
     path = save("day,x\n" + "31/01/2024,1\n" * 200 + "01/31/2024,1\n" * 200)
     with pytest.raises(InputError, match="line 202"):
         list(read_chunks(path, expected=Expected({"day": "date"}), rows=10))
@@ -151,11 +151,25 @@ def test_reading_needs_no_heavy_library_and_no_pyarrow(save):
         ("beer_consumption.csv", (365, 7), "Consumo de cerveja (litros)", 25461),
         ("breast-cancer.csv", (286, 10), "1", "40-49"),
         ("labor.arff", (57, 17), "class", "good"),
+        ("iris.tab", (150, 5), "iris", "Iris-setosa"),
+        ("heart_scale", (270, 14), "11", 0),
+        ("medical_sparse.arff", (333, 1494), "-", "1"),
+        ("housing.dta", (546, 12), "price", 42000),
+        ("loan_approval.csv", (614, 13), "Dependents", "0"),
+        ("air_quality.csv", (9357, 14), "CO(GT)", 2.6),
+        ("used_cars.csv", (8128, 13), "torque", "190Nm@ 2000rpm"),
     ],
 )
 def test_real_files(data_folder, name, shape, column, first):
     frame = read_table(data_folder / "messy" / name).frame
     assert (frame.shape, frame[column][0]) == (shape, first)
+
+
+def test_real_files_with_odd_numbers(data_folder):
+    cars = read_table(data_folder / "messy" / "used_cars.csv")
+    assert cars.column("max_power").mean == pytest.approx(91.518, abs=5e-4)
+    loans = read_table(data_folder / "messy" / "loan_approval.csv")
+    assert (loans.frame["Dependents"] == "3+").sum() == 51
 
 
 def test_a_real_file_with_a_broken_cell(data_folder):

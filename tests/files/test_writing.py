@@ -46,7 +46,7 @@ def test_a_result_without_an_input_table(capsys):
 
 
 @pytest.mark.parametrize("name", ["data.csv", "out.csv.gz", "out.xlsx", "out.parquet"])
-def test_chunks_stream_into_any_format_even_over_their_input(save, small_pieces, name):
+def test_chunks_stream_into_any_format_even_over_their_input(save, small_blocks, name):
     amounts = [*range(5, 300), 0.5]
     path = save("x,word\n" + "".join(f"{x},w{x % 2 > 0}\n" for x in amounts))
     with open_writer(path.with_name(name)) as writer:
@@ -71,7 +71,7 @@ def test_parquet_keeps_its_types(tmp_path):
     frame = pd.DataFrame({"x": pd.array([1, None], "Int16"), "flag": [True, False]})
     frame.to_parquet(path := tmp_path / "data.parquet")
     write(path, read_table(path), filled=pd.DataFrame({"x": [1.0, 3.0]}))
-    assert pd.read_parquet(path).dtypes.tolist() == ["int16", "bool"]
+    assert pd.read_parquet(path).dtypes.tolist() == ["Int16", "bool"]
     assert pd.read_parquet(path)["x"].tolist() == [1, 3]
 
 

@@ -21,6 +21,7 @@ MOST_CODES = 10  # distinct whole numbers that are taken for classes
 
 @dataclass(frozen=True)
 class Assignment:
+    data: str  # the file, as the user named it
     table: Table
     options: ReadOptions
     target: str
@@ -48,13 +49,12 @@ class Assignment:
             if classify is False:
                 raise InputError("--cost and --class-weight are for classes, not for a regression.")
             classify = True
-        options = reading.options
-        if classify is False:  # so that the reader names any cell that is no number
-            options = replace(options, number=[*options.number, target])
+        options = replace(reading.options, jobs=jobs)
         # The time stays a feature, as it would be in `fit`, unless it is ignored.
         ignored = {fold_name(part) for text in options.ignore for part in (text, *text.split(","))}
         ignored_time = time if time and fold_name(time) in ignored else None
-        table = read_table(data, options, keep=[target, goal.group, ignored_time])
+        numeric = [target] if classify is False else []
+        table = read_table(data, options, keep=[target, goal.group, ignored_time], numeric=numeric)
         terminal.note(*table.notes)
 
         target = table.column(target).name
@@ -81,7 +81,7 @@ class Assignment:
             class_weight = parameters.class_weights(goal.class_weight, examples.classes)
             examples = replace(examples, cost=cost or None)
         recipe = Recipe.of(method, classic, class_weight, examples, jobs)
-        return cls(table, options, target, group, time, rows, examples, recipe)
+        return cls(data, table, options, target, group, time, rows, examples, recipe)
 
     @property
     def task(self) -> str:

@@ -33,7 +33,7 @@ def check_request(data: str, test: str | None, folds: int | None, report: str | 
         raise InputError("Only one of DATA and --test can be standard input.")
     at_least(2, folds, "--folds")
     if report is not None:
-        check_output(report, "report", data, test)
+        check_output(report, "report")
 
 
 def evaluate_assignment(

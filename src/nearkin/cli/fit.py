@@ -5,7 +5,7 @@ from pathlib import Path
 from nearkin.cli import terminal
 from nearkin.cli.assignment import Assignment
 from nearkin.cli.inspect import describe_model, show_settings
-from nearkin.cli.outputs import check_output
+from nearkin.cli.outputs import as_private_as_inputs, check_output
 from nearkin.files.labels import listed
 from nearkin.files.source import STDIN
 from nearkin.report.text import counted, figure
@@ -17,13 +17,13 @@ def model_path(data: str, output: str | None) -> str:
     if output is None:
         stem = Path(Path(data).name.removesuffix(".gz")).stem
         output = f"{stem if stem and data != STDIN else 'model'}.nkn"
-    check_output(output, "model", data)
+    check_output(output, "model")
     return output
 
 
 def fit_model(assignment: Assignment, path: str, as_json: bool) -> None:
     assignment.note_suspect_columns()
-    with terminal.working("Fitting"):
+    with terminal.working("Fitting"), as_private_as_inputs(assignment.data):
         estimator = assignment.recipe.fit(assignment.examples)
         estimator.model_.about.update(assignment.about())
         estimator.save(path)

@@ -25,7 +25,7 @@ Data = Annotated[
     str,
     FILE,
     Parameter(
-        help="A table: CSV or other delimited text, Excel, ARFF or Parquet; - is standard input.",
+        help="A table: CSV, Excel, Parquet, JSON, Stata, ARFF or LIBSVM; - is standard input.",
     ),
 ]
 ModelFile = Annotated[str, Parameter(help="A model that `nearkin fit` saved.")]
@@ -70,6 +70,10 @@ class Spelling:
         Whether 01/02/2024 is in February or in January.
     missing
         A further word that stands for a missing cell. Repeatable.
+    keep
+        A word, such as NA, that is a real label. Repeatable.
+    number
+        Read this column as numbers, and any other cell in it as missing. Repeatable.
     """
 
     separator: Annotated[str | None, Parameter(alias="--sep", metavar="CHAR")] = None
@@ -80,6 +84,8 @@ class Spelling:
     sheet: Annotated[str | None, Parameter(metavar="NAME")] = None
     day_first: Annotated[bool | None, Parameter(negative="--month-first")] = None
     missing: Annotated[Words, Parameter(metavar="WORD")] = field(default_factory=list)
+    keep: Annotated[Words, Parameter(metavar="WORD")] = field(default_factory=list)
+    number: Columns = field(default_factory=list)
 
     @property
     def options(self) -> ReadOptions:
@@ -93,8 +99,6 @@ class Reading(Spelling):
 
     Parameters
     ----------
-    number
-        Read this column as numbers. Repeatable.
     category
         Read this column as categories. Repeatable.
     date
@@ -103,7 +107,6 @@ class Reading(Spelling):
         Leave this column out of the features. Repeatable.
     """
 
-    number: Columns = field(default_factory=list)
     category: Annotated[Columns, Parameter(alias="--categorical")] = field(default_factory=list)
     date: Columns = field(default_factory=list)
     ignore: Columns = field(default_factory=list)

@@ -1,5 +1,7 @@
 """`nearkin impute`."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 import nearkin
@@ -21,22 +23,25 @@ def impute_file(
     as_json: bool,
 ) -> None:
     results = Results(output, as_json, "table", streamed=data)
-    with results.open():
-        table = read_table(data, options)
+    with results.open(data):
+        table = read_table(data, replace(options, jobs=jobs))
         terminal.note(*table.notes)
         known = _with_integers(table.frame[require_features(table)])
         imputer = nearkin.KNNImputer(**classic_parameters(settings, list(known)), n_jobs=jobs)
         with terminal.working("Filling"):
             filled, report = imputer.fit(known).fill(known)
+        counts = report["filled"].copy()
+        for name in counts.index[counts > 0]:  # a stray counts as missing, but is not overwritten
+            gaps = table.gaps(name)
+            filled[name], counts[name] = filled[name].where(gaps | known[name].notna()), gaps.sum()
         results.write(table, filled=filled)
 
-    counts = report["filled"]
     for name, count in report["centred"][report["centred"] > 0].items():
         terminal.note(
             f"No similar row could fill {counted(count, 'cell')} in {quoted(name)}, so they have "
             "the column's mean or commonest label."
         )
-    if left := [c.name for c in table.columns if c.missing > counts.get(c.name, 0)]:
+    if left := [c.name for c in table.columns if c.missing > report["filled"].get(c.name, 0)]:
         terminal.note(f"Gaps stay in the columns that are empty or left out: {listed(left)}.")
     if not as_json:
         for name, count in counts[counts > 0].items():

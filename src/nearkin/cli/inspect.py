@@ -31,7 +31,7 @@ def _describe_table(table: Table) -> dict[str, Any]:
         "rows": len(table),
         "columns": [_describe_column(table, column) for column in table.columns],
         "header": origin.header is not None,
-        "separator": origin.separator if origin.line_word == "line" else None,
+        "separator": origin.separator if origin.format == "text" else None,
         "decimal": table.conventions["decimal"],
     }
 

@@ -1,6 +1,7 @@
 """`nearkin neighbors`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ def list_neighbors(
     if is_same_file(output, data) or is_same_file(output, queries):
         raise InputError(f"The neighbours would replace the data in {output}. Use another name.")
     results = Results(output, as_json, "neighbors", streamed=queries or data)
+    options = replace(options, jobs=jobs)
     table = read_table(data, options)
     terminal.note(*table.notes)
     features = require_features(table)
@@ -52,7 +54,7 @@ def list_neighbors(
     # With k and the weights given, fitting only scales the columns, and the target is never used.
     index = nearkin.KNNRegressor(1, weights="uniform", n_jobs=jobs, **parameters)
     first = 0
-    with terminal.working("Searching", hidden=results.on_screen) as advance, results.open():
+    with terminal.working("Searching", hidden=results.on_screen) as advance, results.open(data):
         index.fit(table.frame[features], np.zeros(len(table)))
         for batch in _batches(table, features, queries, options, k):
             distances, rows = index.kneighbors(batch, k)

@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -13,47 +13,49 @@ import pandas as pd
 
 from nearkin.cli import terminal
 from nearkin.errors import InputError
-from nearkin.files.source import STDIN
+from nearkin.files.source import STDIN, examine
 from nearkin.files.tables import Table, open_writer
+from nearkin.files.writing import require_writable
 from nearkin.report.text import counted, printable
 from nearkin.storage.archive import is_archive
+from nearkin.storage.atomic import as_private_as
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".data", ".gz", ".arff", ".parquet", ".pq"}
-TABLE_SUFFIXES |= {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 MISLEADING_SUFFIXES = {".csv", ".tsv", ".xlsx", ".parquet", ".pdf", ".png", ".docx"}
 
 
-def check_output(path: str, what: str, *inputs: str | None) -> None:
-    """Refuse, before the work and not after it, a bad place for a model or a report."""
-    target = Path(path)
+def check_output(path: str, what: str) -> None:
+    """Refuse, before the work and not after it, a bad place for a "model" or a "report"."""
     if path == STDIN:
         raise InputError(f"The {what} needs a file name.")
-    if target.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file in it.")
-    if not target.parent.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    if not target.exists() and not os.access(target.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: the folder {target.parent} is read-only.")
-    holds_table = target.is_file() and target.suffix.lower() in TABLE_SUFFIXES
-    if any(is_same_file(path, other) for other in inputs) or (holds_table and not is_archive(path)):
-        raise InputError(f"The {what} would replace the data in {path}. Give it another name.")
-    if target.suffix.lower() in MISLEADING_SUFFIXES and not is_archive(path):
+    require_writable(path)
+    found = examine(Path(path))[0]
+    if found not in (None, what):
+        held = found if found in ("model", "report") else "data"
+        raise InputError(f"The {what} would replace the {held} in {path}. Give it another name.")
+    if not found and (suffix := Path(path).suffix).lower() in MISLEADING_SUFFIXES:
         usual = ".nkn" if what == "model" else ".html"
-        raise InputError(f"The {what} cannot be a {target.suffix} file. Name it with {usual}.")
-    if what != "model" and is_archive(path):
-        raise InputError(f"The {what} would replace the model in {path}. Give it another name.")
+        raise InputError(f"The {what} cannot be a {suffix} file. Name it with {usual}.")
+
+
+def as_private_as_inputs(*paths: str | None) -> AbstractContextManager[None]:
+    """Within the block, no output is more readable than the files whose rows it shows."""
+    found = (_status(path, sys.stdin) for path in paths if path)
+    return as_private_as(status for status in found if status and stat.S_ISREG(status.st_mode))
+
+
+def _status(path: str, standard: Any) -> os.stat_result | None:
+    try:
+        return os.fstat(standard.fileno()) if path == STDIN else Path(path).stat()
+    except (OSError, ValueError):
+        return None
 
 
 def is_same_file(output: str | None, source: str | None) -> bool:
     """Whether both are one regular file, by whatever link or redirection."""
     if output is None or source is None:
         return False
-    try:
-        written = os.fstat(sys.stdout.fileno()) if output == STDIN else Path(output).stat()
-        read = os.fstat(sys.stdin.fileno()) if source == STDIN else Path(source).stat()
-        return stat.S_ISREG(read.st_mode) and os.path.samestat(written, read)
-    except OSError:
-        return False
+    written, read = _status(output, sys.stdout), _status(source, sys.stdin)
+    return bool(written and read and stat.S_ISREG(read.st_mode) and os.path.samestat(written, read))
 
 
 class Results:
@@ -75,9 +77,14 @@ class Results:
         return self.path is None and sys.stdout.isatty()
 
     @contextmanager
-    def open(self) -> Iterator["Results"]:
+    def open(self, *inputs: str | None) -> Iterator["Results"]:
+        """`inputs` are the files whose rows the results show."""
         screen = io.TextIOWrapper(_Screen(sys.stdout)) if self.on_screen else None  # type: ignore[type-var]
-        with redirect_stdout(screen or sys.stdout), open_writer(self.path) as self._writer:
+        with (
+            as_private_as_inputs(*inputs),
+            redirect_stdout(screen or sys.stdout),
+            open_writer(self.path) as self._writer,
+        ):
             yield self
 
     def write(
@@ -94,6 +101,7 @@ class Results:
             sys.stdout.write(opening + terminal.to_json(records)[1:-1])
         else:
             self._writer.write(table, added, filled)
+            terminal.note(*self._writer.notes)
             for wanted, name in self._writer.added_names.items():
                 if name != wanted:
                     terminal.note(f"The table has a column {wanted!r}, so the new one is {name!r}.")

@@ -1,6 +1,6 @@
 """`nearkin predict`, which holds one chunk of its input at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,8 +61,8 @@ def predict_file(
     extras.check(model)
     results = Results(output, as_json, "predictions", streamed=data)
     said: set[str] = set()
-    with terminal.working("Predicting", hidden=results.on_screen) as advance, results.open():
-        for chunk in read_for(model, data, options):
+    with terminal.working("Predicting", hidden=results.on_screen) as advance, results.open(data):
+        for chunk in read_for(model, data, replace(options, jobs=jobs)):
             cells = model.schema.encode(chunk.frame)
             note_unseen(model, chunk, cells, said)
             results.write(chunk, extras.columns(model, cells))

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nearkin.cli import terminal
 from nearkin.errors import InputError
+from nearkin.files import dates
 from nearkin.files.labels import listed, quoted
 from nearkin.files.models import SavedModel
 from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
@@ -35,7 +37,7 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     expected = Expected(
         {column.name: column.kind for column in columns},
         {c.name: list(map(level_text, c.levels)) for c in columns if c.kind == "category"},
-        model.about.get("conventions", {}),
+        _ranges(model) | model.about.get("conventions", {}),
         model.about.get("target"),
         by_position=not model.schema.named,
     )
@@ -47,6 +49,19 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
                 moments = chunk.frame[column.name].dt.tz_localize("UTC")
                 chunk.frame[column.name] = moments.dt.tz_convert(column.zone)
         yield chunk
+
+
+def _ranges(model: Model) -> dict[str, dict[str, Any]]:
+    """What the training rows themselves say of a percent sign, or of a year without its century."""
+    cells = model.training.cells
+    ends = np.array([np.fmin.reduce(cells), np.fmax.reduce(cells)]).T
+    largest, middle_year = {}, {}
+    for column, own in zip(model.schema.columns, ends, strict=True):
+        if column.kind == "number" and not np.isnan(own).any():
+            largest[column.name] = np.abs(own).max()
+        elif column.kind == "date":
+            middle_year[column.name] = dates.middle_year(own.astype("datetime64[s]"))
+    return {"largest": largest, "middle_year": middle_year}
 
 
 def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -> None:

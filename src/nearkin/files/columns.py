@@ -1,9 +1,9 @@
 """Gives each column its kind and its values. Text is examined once per distinct cell."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,267 +11,272 @@ from numpy.typing import NDArray
 
 from nearkin.errors import InputError
 from nearkin.files import dates, identifiers, labels, numbers
-from nearkin.files.cells import is_word
-from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, quoted
+from nearkin.files.cells import DistinctCells, is_word
+from nearkin.files.kinds import NUMBER_GAPS, SAMPLED, guess_kind
+from nearkin.files.labels import MISSING_WORDS, listed, quoted
 from nearkin.files.options import Expected, Kind, ReadOptions
 from nearkin.files.rows import Origin, Rows
 
-_GLANCE = 400  # distinct cells that decide a column's kind; all of them are then held to it
 _MANY_ROWS = 100_000
-_FEW = 12  # distinct numbers that could as well be codes
-_EXCUSES = {"unknown", "missing", "none", "error", "nil", "tbd", "nd", "not available", "??"}
-_PADDED_CODE = re.compile(r"0\d\d+")
+_TOP_CODED = re.compile(r"\d+\+")  # as in an age of 90+
 
 
 @dataclass
 class Column:
-    """How a column was read."""
+    """How a column was read.
+
+    Attributes
+    ----------
+    name : str
+    kind : {"number", "category", "date", "ignored"}
+    missing : int
+        How many of its cells are.
+    mean : float or None
+        For numbers.
+    reason : str
+        Why it is ignored: "row numbers", "identifiers", "free text", "empty" and so on.
+    """
 
     name: str
     kind: Kind
     missing: int = 0
-    mean: float | None = None  # for numbers
-    reason: str = ""  # why it is ignored: "row numbers", "identifiers", "free text", ...
+    mean: float | None = None
+    reason: str = ""
     # How its numbers or dates are spelled, where the cells or a flag showed it:
     decimal: str | None = None
     unit: numbers.Unit = numbers.NO_UNIT
     day_first: bool | None = None
+    middle_year: int | None = None  # two-digit years lie within 50 of it
     date_format: str = ""
     in_utc: bool = False  # its dates had a zone, which they were converted from
+    strays: NDArray[np.bool_] | None = field(default=None, repr=False)  # the rows that have one
 
 
-class Cells:
-    """A column of text: its distinct cells without padding, and which one each row holds."""
-
-    def __init__(self, column: pd.Series, missing: frozenset[str]) -> None:
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            self.codes, typed = column.cat.codes.to_numpy(), column.cat.categories
-        else:
-            self.codes, typed = pd.factorize(column)
-        self.texts: list[str] = typed.tolist()
-        tidied = list(map(str.strip, self.texts))
-        if not all(map(str.isascii, tidied)):
-            tidied = list(map(labels.tidy, tidied))
-        if tidied != self.texts or not missing.isdisjoint(tidied):
-            self.respell([None if text in missing else text for text in tidied])
-
-    def respell(self, texts: list[str | None]) -> None:
-        """Replace each distinct cell, by None to make it missing."""
-        codes, distinct = pd.factorize(np.array(texts, dtype=object))
-        self.codes, self.texts = np.append(codes, -1)[self.codes], distinct.tolist()
-
-    def counts(self) -> NDArray[np.int64]:
-        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.texts) + 1)[1:]
-
-    def spread(self, values: NDArray[Any], gap: object) -> NDArray[Any]:
-        """From a value for each distinct cell to one for each row."""
-        return np.append(values, np.array(gap, dtype=values.dtype))[self.codes]
-
-    def first(self, chosen: NDArray[np.bool_]) -> tuple[int, str]:
-        """The first row that holds one of the chosen distinct cells, and that cell."""
-        row = int(np.argmax(self.spread(chosen, False)))
-        return row, self.texts[self.codes[row]]
-
-    def where(self, test: Callable[[str], bool]) -> NDArray[np.bool_]:
-        return np.fromiter(map(test, self.texts), bool, len(self.texts))
-
-    def drop_marks(self) -> None:
-        if not MISSING_MARKS.isdisjoint(self.texts):
-            self.respell([None if text in MISSING_MARKS else text for text in self.texts])
-
-    def categorical(self) -> pd.Categorical:
-        categories = pd.Index(self.texts, dtype="str")
-        return pd.Categorical.from_codes(self.codes, categories=categories, validate=False)
+class _StrayError(InputError):
+    """Cells among numbers that are none."""
 
 
 @dataclass
-class Typist:
+class TypeInferrer:
     """Types the chunks of one file, and holds later chunks to the conventions of earlier ones."""
 
     origin: Origin
     options: ReadOptions
     expected: Expected | None
     kinds: dict[str, str]  # those that a flag, a model or the format has settled
-    keep: set[str]
-    missing: frozenset[str] = MISSING_WORDS
+    keep: set[str]  # the columns that are never left out
+    missing: set[str]  # the user's own words for a gap
+    labels: set[str]  # the words that the user says are no gap
+    lenient: set[str]  # the columns whose stray cells count as missing
     file_day_first: bool | None = None
     settled: dict[tuple[str, str], Any] = field(default_factory=dict)
 
-    def read(self, rows: Rows, position: int) -> tuple[Column, Any]:
-        """One column's description and values."""
-        name = self.origin.names[position]
-        kind = self.kinds.get(name)
-        self._rows, self._column = rows, Column(name, "category")
-        column = self._column
-        values: Any = rows.parsed(position)
-        if values is not None and self._can_take(values, kind):
+    def read(self, rows: Rows) -> list[tuple[Column, Any]]:
+        """Each column's description and values."""
+        names = self.origin.names
+        parsed = [self._usable(rows.parsed(at), name) for at, name in enumerate(names)]
+        unread = [at for at, values in enumerate(parsed) if values is None]
+        texts = dict(zip(unread, rows.text(unread), strict=True))
+        read, strays = [], {}
+        for at, name in enumerate(names):
+            try:
+                read.append(_ColumnReader(self, rows, at).read(parsed[at], texts.pop(at, None)))
+            except _StrayError as error:
+                strays[name] = str(error)
+        if not strays:
+            return read
+        message = next(iter(strays.values()))
+        if len(strays) > 1:
+            others, every = listed(list(strays)[1:], 100), quoted(",".join(strays), 10_000)
+            message += f" So it is in {others}: --number {every} reads all such cells as missing."
+        raise InputError(message)
+
+    def _usable(self, values: Any, name: str) -> Any:
+        if values is None:
+            return None
+        kind, is_date = self.kinds.get(name), values.dtype.kind == "M"
+        if kind not in (None, "ignored", "date" if is_date else "number"):
+            return None
+        if kind is None and not is_date and dates.are_day_numbers(name, values):
+            return None
+        is_finite = values.dtype.kind != "f" or kind == "ignored" or not np.isinf(values).any()
+        return values if is_finite else None
+
+    @cached_property
+    def missing_numbers(self) -> NDArray[np.float64]:
+        """The numbers that stand for a gap, however a cell spells them."""
+        words = list(self.missing)
+        values = np.fmin(numbers.parse(words, "."), numbers.parse(words, ","))
+        return values[~np.isnan(values)]
+
+
+class _ColumnReader:
+    """Reads one column of one chunk."""
+
+    def __init__(self, file: TypeInferrer, rows: Rows, position: int) -> None:
+        self.file, self.rows, self.position = file, rows, position
+        self.origin, self.expected = file.origin, file.expected
+        self.name = self.origin.names[position]
+        self.column, self.kind = Column(self.name, "category"), file.kinds.get(self.name)
+        is_chosen = self.kind and self.name not in self.origin.declared
+        self.may_drop = not (is_chosen or self.expected or self.name in file.keep)
+
+    def read(self, values: Any, text: pd.Series | None) -> tuple[Column, Any]:
+        column = self.column
+        if text is None:
             column.kind = "date" if values.dtype.kind == "M" else "number"
-            column.date_format = self.origin.date_formats.get(position, "")
-            column.in_utc = bool(getattr(getattr(rows.native(position), "type", 0), "tz", None))
+            column.date_format = self.origin.date_formats.get(self.position, "")
+            column.in_utc = self.position in self.rows.in_utc
         else:
-            values = self._from_text(rows.text([position])[0], kind)
+            values = self._from_text(text)
+        is_bare = text is None and tuple(self._trained("unit") or ()) == numbers.PERCENT
+        if is_bare and self.origin.hides_percentages:
+            raise InputError(
+                f"{self.origin.source}: the model takes {quoted(self.name)} in percent, and this "
+                "kind of workbook does not tell 15% from 0.15. Save it as .xlsx or CSV."
+            )
+        if column.kind == "number" and len(codes := self.file.missing_numbers):
+            values = pd.Series(values).mask(lambda cells: cells.isin(codes)).values
         with np.errstate(over="ignore", invalid="ignore"):
-            self._describe(values, position)
+            self._describe(values)
         return column, values
 
-    def _from_text(self, text: pd.Series, kind: str | None) -> Any:
-        column = self._column
-        may_drop = not kind and column.name not in self.keep
-        if may_drop and len(text) > _MANY_ROWS and text.iloc[:1000].is_unique:
+    def _from_text(self, text: pd.Series) -> Any:
+        column, gaps = self.column, self.file.missing | {""}
+        if self.may_drop and len(text) > _MANY_ROWS and text.iloc[:1000].is_unique:
             # If a tenth of the rows repeated a cell, this many would show it some forty times.
             rows = np.random.default_rng(0).choice(len(text), int(20 * len(text) ** 0.5), False)
-            some = Cells(text.take(np.sort(rows)), self.missing)
-            if len(some.texts) == len(some.codes) and all(map(is_word, some.texts[:_GLANCE])):
-                column.reason = identifiers.among_labels(some.texts, len(some.texts), column.name)
-        if kind != "ignored" and not column.reason:
-            cells = Cells(text, self.missing)
-            column.kind = kind or self._guess(cells)  # type: ignore[assignment]
-            if may_drop and column.kind == "category" and cells.texts:
-                count = int(np.count_nonzero(cells.codes >= 0))
-                column.reason = identifiers.among_labels(cells.texts, count, column.name)
+            some = DistinctCells(text.take(np.sort(rows)), gaps)
+            if len(some.texts) == len(some.codes) and all(map(is_word, some.texts[:SAMPLED])):
+                column.reason = identifiers.among_labels(some.texts, len(some.texts), self.name)
+        if self.kind != "ignored" and not column.reason:
+            cells = DistinctCells(text, gaps)
+            column.kind, remark = (self.kind, "") if self.kind else guess_kind(cells, self.name)  # type: ignore[assignment]
+            if column.kind == "number":
+                return self._numbers(cells)
+            if column.kind == "date":
+                return self._dates(cells)
+            if self.may_drop:
+                counts, real = cells.counts(), ~cells.where(MISSING_WORDS.__contains__)
+                if names := [text for text in cells.texts if text not in MISSING_WORDS]:
+                    column.reason = identifiers.among_labels(names, counts[real].sum(), self.name)
             if not column.reason:
-                read = {"number": self._numbers, "date": self._dates, "category": self._labels}
-                return read[column.kind](cells)
+                self.rows.notes += [f"Column {quoted(self.name)} {remark}"] * bool(remark)
+                return self._labels(cells)
         stripped = text.astype("str").str.strip()
-        return stripped.mask(stripped.isin(self.missing))
+        return stripped.mask(stripped.isin(gaps if self.origin.has_nulls else gaps | MISSING_WORDS))
 
-    def _can_take(self, values: NDArray[Any], kind: str | None) -> bool:
-        if kind not in (None, "ignored", "date" if values.dtype.kind == "M" else "number"):
-            return False
-        if self.origin.separator is None and any(map(numbers.is_number, self.missing)):
-            return False
-        return values.dtype.kind != "f" or kind == "ignored" or not np.isinf(values).any()
-
-    def _describe(self, values: Any, position: int) -> None:
-        column, origin = self._column, self.origin
-        total = values.sum(dtype=float) if column.kind == "number" else np.nan
+    def _describe(self, values: Any) -> None:
+        column, origin = self.column, self.origin
+        floats = np.asarray(values) if column.kind == "number" else np.empty(0)
+        total = floats.sum(dtype=float) if column.kind == "number" else np.nan
         if np.isnan(total):
             gaps = np.asarray(pd.isna(values))
             column.missing = int(np.count_nonzero(gaps))
-            total = np.where(gaps, 0, values).sum(dtype=float) if column.kind == "number" else 0
-        if self.kinds.get(column.name) == "ignored":
+            total = np.where(gaps, 0, floats).sum(dtype=float) if column.kind == "number" else 0
+        if self.kind == "ignored":
             column.reason = "not used by the model" if self.expected else "asked for"
-        elif not self.expected and column.name not in self.keep:
-            if column.missing == len(values):
-                column.reason = "empty"
-            elif column.kind == "number" and column.name not in self.kinds.keys() - origin.declared:
-                unnamed = position == 0 and origin.header is not None and not origin.header[0]
-                column.reason = identifiers.among_numbers(
-                    values, column.name, unnamed, len(origin.names)
-                )
+        elif (
+            column.missing == len(values) and not self.expected and self.name not in self.file.keep
+        ):
+            column.reason = "empty"
+        elif column.kind == "number" and self.may_drop:
+            unnamed = self.position == 0 and origin.header is not None and not origin.header[0]
+            column.reason = identifiers.among_numbers(floats, self.name, unnamed, len(origin.names))
         if column.reason:
             column.kind = "ignored"
+        elif column.kind == "date" and not self.expected:
+            column.middle_year = dates.middle_year(values)
         elif column.kind == "number" and column.missing < len(values):
             column.mean = float(total / (len(values) - column.missing))
-            if column.name not in self.kinds and dates.may_be_serials(column.name, values):
-                self._note(
-                    f"Column {quoted(column.name)} is read as numbers. "
-                    "If they are a spreadsheet's dates, or yyyymmdd, give --date."
-                )
 
-    def _guess(self, cells: Cells) -> Kind:
-        counts = cells.counts()
-        # The commonest cells, and a spread of the others.
-        common = np.flatnonzero(counts > counts.sum() / _GLANCE)
-        glance = np.union1d(common, np.arange(0, len(counts), len(counts) // _GLANCE + 1))
-        glance = np.array([at for at in glance if cells.texts[at] not in MISSING_MARKS], dtype=int)
-        if not len(glance):
-            return "category"
-        texts = [numbers.normalise(cells.texts[at]) for at in glance]
-        weights = counts[glance] * np.where(np.isin(glance, common), 1, len(counts) // _GLANCE + 1)
-        dated = np.array([dates.is_date(text) for text in texts])
-        if weights[dated].sum() > weights.sum() / 2 or (dated.sum() > _FEW and (~dated).sum() <= 3):
-            return "date"
-        texts = numbers.without_unit(texts, numbers.shared_unit(texts))
-        numeric = np.array([numbers.is_number(text) for text in texts])
-        share = weights[numeric].sum() / weights.sum()
-        name = quoted(self._column.name)
-        digits = [text for text, number in zip(texts, numeric, strict=True) if number]
-        code = next(filter(_PADDED_CODE.fullmatch, digits), None)
-        if code and all(map(str.isdecimal, digits)):
-            self._note(f"Column {name} holds codes such as {code!r}, so it is not read as numbers.")
-            return "category"
-        measured = len(digits) > _FEW or not all(text.lstrip("-").isdecimal() for text in digits)
-        lone_word = weights[~numeric].sum() == 1 and share > 0.5
-        few_words = (~numeric).sum() <= max(3, len(digits) / 10) and len(digits) >= (~numeric).sum()
-        words = {
-            labels.fold(text) for text, number in zip(texts, numeric, strict=True) if not number
-        }
-        fractions = sum(not text.lstrip("-").isdecimal() for text in digits) > _FEW
-        excuses = len(digits) > 1 and words <= _EXCUSES
-        if (
-            share >= 0.9
-            or lone_word
-            or excuses
-            or (measured and few_words)
-            or (fractions and share > 0.5)
-        ):
-            return "number"
-        if share >= 0.3 or sum(numbers.split_unit(t)[1] != numbers.NO_UNIT for t in texts) > _FEW:
-            row, word = cells.first(np.isin(np.arange(len(counts)), glance[~numeric]))
-            self._note(
-                f"Column {name} is read as text, since its numbers are mixed with words such as "
-                f"{quoted(word)} ({self._line(row)}). --number and --missing can change that."
-            )
-        return "category"
-
-    def _numbers(self, cells: Cells) -> NDArray[Any]:
-        column = self._column
-        cells.drop_marks()
+    def _numbers(self, cells: DistinctCells) -> Any:
+        column, is_lenient = self.column, self.name in self.file.lenient
+        cells.drop(NUMBER_GAPS.__contains__)
         texts = list(map(numbers.normalise, cells.texts))
-        if self.expected:
-            column.unit = tuple(self._trained("unit") or numbers.NO_UNIT)  # type: ignore[assignment]
-        elif texts:
-            column.unit = numbers.shared_unit(texts[:: len(texts) // _GLANCE + 1])
+        scale = self._find_unit(texts)
         if column.unit != numbers.NO_UNIT:
             texts = numbers.without_unit(texts, column.unit)
             unit = quoted("".join(column.unit).strip())
-            self._note(f"Column {quoted(column.name)} is read as numbers, without its {unit}.")
+            self._note(f"Column {quoted(self.name)} is read as numbers, without its {unit}.")
+        if not is_lenient and (top := next(filter(_TOP_CODED.fullmatch, texts), None)):
+            texts = [text[:-1] if _TOP_CODED.fullmatch(text) else text for text in texts]
+            self._note(f"In column {quoted(self.name)}, read {top!r} as {top[:-1]}.")
         column.decimal = self._decimal(cells, texts)
-        values = numbers.parse(texts, column.decimal or ".")
-        if np.isnan(values).any():
-            self._refuse(cells, np.isnan(values), "number")
-        if cells.codes.min(initial=0) >= 0 and ((values % 1 == 0) & (abs(values) < 2**53)).all():
-            return values.astype(np.int64)[cells.codes]
-        return cells.spread(values, np.nan)
+        values = numbers.parse(texts, column.decimal or ".") / scale
+        gaps = np.isnan(values)
+        if (bad := gaps & np.array(list(map(bool, texts)), bool)).any():
+            if not is_lenient or (bad.all() and not self.expected):
+                raise self._refusal(cells, bad, "number")
+            column.strays, (row, cell) = cells.spread(bad, False), cells.first(bad)
+            self._note(
+                f"In column {quoted(self.name)}, {column.strays.sum():,} of the cells are not "
+                f"numbers and count as missing, such as {quoted(cell)} ({self._line(row)})."
+            )
+        whole = None
+        if (np.abs(values) >= 2**53).any():  # which a float would round
+            whole = numbers.long_integers(np.where(gaps, "", texts).tolist(), column.decimal or ".")
+        elif (values[~gaps] % 1 == 0).all():
+            whole = np.where(gaps, 0, values).astype(np.int64)
+        if whole is None:
+            return cells.spread(values, np.nan)
+        whole, gaps = cells.spread(whole, 0), cells.spread(gaps, True)
+        return numbers.with_gaps(whole, gaps) if gaps.any() else whole
 
-    def _decimal(self, cells: Cells, texts: list[str]) -> str | None:
-        key, origin = (self._column.name, "decimal"), self.origin
+    def _find_unit(self, texts: list[str]) -> float:
+        """Settle the column's unit. Returns what its numbers must be divided by."""
+        column, own = self.column, numbers.shared_unit(texts[:: len(texts) // SAMPLED + 1])
+        column.unit = tuple(self._trained("unit") or numbers.NO_UNIT) if self.expected else own  # type: ignore[assignment]
+        if column.unit == ("", " %"):
+            column.unit = numbers.PERCENT
+        if (own, column.unit) != (numbers.PERCENT, numbers.NO_UNIT):
+            return 1
+        # A model that learned from bare numbers shows by their size whether 15% was 15 or 0.15.
+        largest = self._trained("largest")
+        if largest is None or 1 < largest < 10:
+            return 1
+        column.unit = own
+        return 100 if largest <= 1 else 1
+
+    def _decimal(self, cells: DistinctCells, texts: list[str]) -> str | None:
+        key, origin, settled = (self.name, "decimal"), self.origin, self.file.settled
         unclear = np.fromiter(map(numbers.is_ambiguous, texts), bool, len(texts))
-        decimal = self.settled.get(key) or numbers.evident_decimal(texts)
+        decimal = settled.get(key) or numbers.evident_decimal(texts)
         if not unclear.any():
-            return self.settled.setdefault(key, decimal) if decimal else None
-        decimal = decimal or self.options.decimal
+            return settled.setdefault(key, decimal) if decimal else None
+        decimal = decimal or self.file.options.decimal
         if not decimal:
             row, cell = cells.first(unclear)
-            place = f"{self._line(row)}, column {quoted(self._column.name)}"
-            usual = "." if "." in cell else {",": ".", None: ".", ";": ","}.get(origin.separator)
-            decimal = origin.decimal or usual
+            place = f"{self._line(row)}, column {quoted(self.name)}"
+            decimal = origin.decimal or numbers.usual_decimal(cell, texts, origin.separator)
             if not decimal:
+                mark, word, other = (".", "point", ",") if "." in cell else (",", "comma", ".")
                 raise InputError(
-                    f"{origin.source}, {place}: {quoted(cell)} could have a decimal comma or a "
-                    "thousands comma. Give --decimal , for the one or --decimal . for the other."
+                    f"{origin.source}, {place}: {quoted(cell)} could have a decimal {word} or a "
+                    f"thousands {word}. Give --decimal {mark} for the one or --decimal {other} "
+                    "for the other."
                 )
-            if "," in cell or decimal == ",":
+            if "," in cell or decimal == "," or (origin.separator, origin.decimal) == (";", None):
                 value = numbers.spell(numbers.parse([texts[cells.codes[row]]], decimal).tolist())[0]
                 other = "." if decimal == "," else ","
                 self._note(
                     f"{quoted(cell)} ({place}) is ambiguous, and is read as {value}. "
                     f"For the other reading, give --decimal {other}"
                 )
-        self.settled[key] = decimal
+        settled[key] = decimal
         return decimal
 
-    def _dates(self, cells: Cells) -> dates.Dates:
-        column, key = self._column, (self._column.name, "day_first")
-        cells.drop_marks()
+    def _dates(self, cells: DistinctCells) -> dates.Dates:
+        column, key, file = self.column, (self.name, "day_first"), self.file
+        cells.drop(lambda text: text in NUMBER_GAPS or bool(dates.ZERO_DATE.fullmatch(text)))
         texts = cells.texts
-        candidates = [text for text in texts if not text[:4].isdecimal()]
+        declared = self.origin.date_formats.get(self.position, "") * self.origin.has_nulls
+        candidates = [] if declared else [text for text in texts if not text[:4].isdecimal()]
         choices = (
-            self.settled.get(key),
-            self.options.day_first,
+            file.settled.get(key),
+            file.options.day_first,
             dates.evident_day_first(candidates),
-            self.file_day_first,
+            file.file_day_first,
             self._trained("day_first"),
             True if candidates and "." in candidates[0][:3] else None,  # nobody writes mm.dd.yyyy
         )
@@ -279,68 +284,97 @@ class Typist:
         if day_first is None and any(map(dates.is_ambiguous, candidates)):
             row, cell = cells.first(cells.where(dates.is_ambiguous))
             raise InputError(
-                f"{self.origin.source}, {self._line(row)}, column {quoted(column.name)}: "
-                f"{quoted(cell)} could have the day or the month first. "
+                f"{self._place(row)}: {quoted(cell)} could have the day or the month first. "
                 "Give --day-first or --month-first."
             )
         if candidates and day_first is not None:
-            column.day_first = self.settled[key] = day_first
-        values, column.date_format = dates.parse(texts, bool(day_first))
-        column.in_utc = bool(texts) and dates.has_zone(texts[0])
+            column.day_first = file.settled[key] = day_first
+        middle = self._trained("middle_year") or file.settled.get((self.name, "middle_year"))
+        values, column.date_format = dates.parse(texts, bool(day_first), middle, declared)
+        file.settled[self.name, "middle_year"] = middle or dates.middle_year(values)
+        column.in_utc = any(map(dates.has_zone, texts[:1]))
         if np.isnat(values).any():
-            self._refuse(cells, np.isnat(values), "date")
+            raise self._refusal(cells, np.isnat(values), "date")
         return cells.spread(values, "NaT")
 
-    def _labels(self, cells: Cells) -> pd.Categorical:
-        name = self._column.name
-        if self.expected and name in self.expected.levels:
-            key = (name, "speller")
-            if key not in self.settled:
-                self.settled[key] = labels.speller(self.expected.levels[name])
-            cells.respell(list(map(self.settled[key], cells.texts)))
-        elif slips := labels.usual_spellings(
-            dict(zip(cells.texts, cells.counts().tolist(), strict=True))
+    def _labels(self, cells: DistinctCells) -> pd.Categorical:
+        if words := MISSING_WORDS.intersection(cells.texts):
+            cells.drop((words - self._real_labels(cells, words)).__contains__)
+        if self.expected and self.name in self.expected.levels:
+            key, settled = (self.name, "speller"), self.file.settled
+            if key not in settled:
+                settled[key] = labels.speller(self.expected.levels[self.name])
+            cells.respell(list(map(settled[key], cells.texts)))
+        elif self.name not in self.origin.declared and (
+            slips := labels.usual_spellings(dict(zip(cells.texts, cells.counts(), strict=True)))
         ):
             cells.respell([slips.get(text, text) for text in cells.texts])
             shown = [f"{quoted(slip)} as {quoted(usual)}" for slip, usual in slips.items()]
             rest = f" and {len(shown) - 3:,} more" if len(shown) > 3 else ""
-            self._note(f"In column {quoted(name)}, read {', '.join(shown[:3])}{rest}.")
+            self._note(f"In column {quoted(self.name)}, read {', '.join(shown[:3])}{rest}.")
         return cells.categorical()
 
-    def _refuse(self, cells: Cells, bad: NDArray[np.bool_], kind: str) -> NoReturn:
-        row, cell = cells.first(bad)
-        name, count = quoted(self._column.name), int(cells.counts()[bad].sum())
-        more = f" (nor are {count - 1:,} more cells)" if count > 1 else ""
-        fix = self._fix(cell, is_stray=count == 1 or not bad.all())
-        if kind == "date" and self._column.day_first is not None and dates.is_date(cell):
-            kind += f" with the {'day' if self._column.day_first else 'month'} first"
-            fix = "Correct it, or give --day-first or --month-first"
-        elif kind == "number" and numbers.is_number(cell) and self._column.decimal:
-            kind += f" with {self._column.decimal!r} as the decimal mark"
-        raise InputError(
-            f"{self.origin.source}, {self._line(row)}, column {name}: "
-            f"{quoted(cell)} is not a {kind}{more}. {fix}."
-        )
+    def _real_labels(self, cells: DistinctCells, words: frozenset[str]) -> set[str]:
+        """Those of the usual words for a gap that are labels here, as NA is beside EU and AS."""
+        if self.expected and self.name in self.expected.levels:
+            return self.file.labels | set(self.expected.levels[self.name])
+        if self.origin.has_nulls:
+            return set(words)
+        real = set(self.file.labels)
+        for word in words - real:
+            if not (share := labels.share_like(word, cells.texts)):
+                continue
+            if share < 1 or self._is_gap_elsewhere(word):
+                raise InputError(
+                    f"{self._place(cells.first(cells.where(word.__eq__))[0])}: {word!r} could be "
+                    "a missing cell, or a code like the others in its column. Give "
+                    f"--missing {word} for the one or --keep {word} for the other."
+                )
+            self._note(f"In column {quoted(self.name)}, {word!r} is a label like the others.")
+            real.add(word)
+        return real
 
-    def _fix(self, cell: str, is_stray: bool) -> str:
-        """The flags that could settle a bad cell, which is no stray if the others are bad too."""
-        column = self._column.name
-        if not is_stray and column in self.keep and self.kinds.get(column) == "number":
-            return "No cell of that column is one, so check --task and the column's name"
-        flags = []
-        if is_stray or self.expected:
-            flags.append(f"--missing {quoted(cell)} to read it as a missing cell")
+    def _is_gap_elsewhere(self, word: str) -> bool:
+        if (key := (word, "gap")) not in self.file.settled:
+            columns = self.rows.text(range(len(self.origin.names)))
+            texts = (DistinctCells(column, {""}).texts for column in columns)
+            self.file.settled[key] = any(
+                word in t and not labels.share_like(word, t) for t in texts
+            )
+        return self.file.settled[key]
+
+    def _refusal(self, cells: DistinctCells, bad: NDArray[np.bool_], kind: str) -> InputError:
+        row, cell = cells.first(bad)
+        count, name = int(cells.counts()[bad].sum()), quoted(self.name)
+        more = f" (nor are {count - 1:,} more cells)" if count > 1 else ""
+        is_stray = bool(count == 1 or not bad.all() or self.expected)
+        flags = [f"--missing {quoted(cell)} to read it as a missing cell"] * is_stray
+        if is_stray and kind == "number":
+            flags.append(f"--number {name} to read all such cells so")
         if not self.expected:
-            flags.append(f"--category {quoted(column)} to read the column as labels")
-            flags += [] if column in self.keep else [f"--ignore {quoted(column)}"]
-        return "Correct it, or give " + ", or ".join(flags)
+            flags.append(f"--category {name} to read the column as labels")
+            flags += [] if self.name in self.file.keep else [f"--ignore {name}"]
+        fix, error = "Correct it, or give " + ", or ".join(flags), InputError
+        if kind == "date" and self.column.day_first is not None and dates.is_date(cell):
+            kind += f" with the {'day' if self.column.day_first else 'month'} first"
+            fix = "Correct it, or give --day-first or --month-first"
+        elif kind == "number" and is_stray:
+            error = _StrayError
+            if numbers.is_number(cell) and self.column.decimal:
+                kind += f" with {self.column.decimal!r} as the decimal mark"
+        elif kind == "number" and self.name in self.file.keep:
+            fix = "No cell of that column is one, so check --task and the column's name"
+        return error(f"{self._place(row)}: {quoted(cell)} is not a {kind}{more}. {fix}.")
 
     def _trained(self, convention: str) -> Any:
         conventions = self.expected.conventions if self.expected else {}
-        return conventions.get(convention, {}).get(self._column.name)
+        return conventions.get(convention, {}).get(self.name)
 
     def _line(self, row: int) -> str:
-        return f"{self.origin.line_word} {self._rows.lines()[row]}"
+        return f"{self.origin.line_word} {self.rows.lines()[row]}"
+
+    def _place(self, row: int) -> str:
+        return f"{self.origin.source}, {self._line(row)}, column {quoted(self.name)}"
 
     def _note(self, note: str) -> None:
-        self._rows.notes.append(note)
+        self.rows.notes.append(note)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -9,19 +10,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nearkin.files import numbers
+
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = r"(\d\d?)([/.-])(\d\d?)\2(?:\d{4}|\d\d)"
 _TIME = r"(?:(?:T|,? )\d\d?:\d\d.*)?"
 _DATE = re.compile(
     rf"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)"  # 1.2.10 is a version
-    rf"(?:{_DAY_AND_MONTH}|\d{{4}}[/.-]\d\d?[/.-]\d\d?|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+    rf"(?:{_DAY_AND_MONTH}|\d{{4}}[/.-]\d\d?[/.-]\d\d?|[12]\d{{3}}-(?:0[1-9]|1[0-2])"
     rf"|\d\d?\.?[ /-]?{_MONTH}[ /-]?(?:\d{{4}}|\d\d)|{_MONTH}[ -](?:\d\d?,? )?\d{{4}}){_TIME}",
     re.IGNORECASE,
 )
 _NUMERIC = re.compile(_DAY_AND_MONTH + _TIME)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?", re.ASCII)
+ZERO_DATE = re.compile(r"0+([/.-])0+\1(?:0+)(?:[ T][0:.]+)?")  # as databases write a gap
+_END_OF_DAY = re.compile(r"(?<=[T ])24(?=:00(?::00(?:\.0+)?)?(?![:.\d]))")
+_DOTTED_TIME = re.compile(r"(?:[01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d")
+_DATE_NAME = re.compile(
+    r"(?i:(?<![^\W_])(?:date|datum|fecha|дата|birthday)|datum)(?![a-z])|Date(?![a-z])"
+)
 _SERIAL = re.compile(r"\d{5}(?:\.\d+)?")
+_MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 0])
 _SERIAL_ZERO = np.datetime64("1899-12-30", "us")
 
 _TIMES = ["", "T%H:%M", "T%H:%M:%S", "T%H:%M:%S.%f", "T%H:%M:%S%z", "T%H:%M:%S.%f%z"] + [
@@ -52,6 +62,7 @@ _FLOURISHES: list[tuple[re.Pattern[str], Any]] = [
         ),
     )
 ]
+_YEARS_AHEAD = 5  # how far into the future a two-digit year may lie
 _MOST_SPELLINGS = 12  # in one column; bounds the work on cells that only look like dates
 
 Dates = NDArray[np.datetime64]
@@ -67,16 +78,32 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(_plain(cell)))
 
 
+def are_times(cells: Sequence[str]) -> bool:
+    """Whether cells that look like dates are times of day, as 18.00.00 must be."""
+    return all(map(_DOTTED_TIME.fullmatch, cells)) and not all(_format_of(c, True) for c in cells)
+
+
 def has_zone(cell: str) -> bool:
     return bool(re.search(r":\d\d(\.\d+)? ?([AP]M)?(Z|[+-]\d\d(:?\d\d)?)$", _plain(cell)))
 
 
-def may_be_serials(name: str, values: NDArray[np.float64]) -> bool:
-    """Whether a column of numbers has the name and the range of dates that lost their format."""
-    if not re.search(r"date|datum|fecha|дата|when|day$", name, re.IGNORECASE):
+def if_exact(cell: str, moment: Any) -> Any:
+    """The moment that a cell was read as, unless that lost its zone or some of its digits."""
+    if numbers.is_plain(cell):
+        return numbers.if_exact(cell, ".")
+    is_lossy = has_zone(cell) or re.search(r":\d\d\.\d{6}0*[1-9]", cell)
+    return cell if moment is None or is_lossy else moment
+
+
+def are_day_numbers(name: str, values: Any) -> bool:
+    """Whether a column of numbers is named as a date, and holds only 20240131 or 45322."""
+    if not _DATE_NAME.search(name) or not len(days := pd.Series(pd.unique(values)).dropna()):
         return False
-    low, high = np.nanmin(values), np.nanmax(values)
-    return bool(20_000 < low <= high < 70_000 or 19_000_000 < low <= high < 21_000_000)
+    if days.between(20_000, 70_000).all():  # a spreadsheet's count of days, from 1954 to 2091
+        return True
+    if not days.between(10_000_000, 29_999_999).all() or (days % 1).any():
+        return False
+    return not np.isnat(_convert(days.astype(int).astype(str).to_numpy(object), "%Y%m%d")).any()
 
 
 def evident_day_first(cells: Iterable[str]) -> bool | None:
@@ -98,52 +125,99 @@ def _format_of(cell: str, day_first: bool) -> str | None:
     days = [mark.join(("%Y", "%m", "%d")) for mark in "-/."]
     days += [mark.join((*order, year)) for mark in "/.-" for year in ("%Y", "%y")]
     days += [*_NAMED_MONTHS, "%Y-%m", *(["%Y%m%d"] if len(cell) == 8 else [])]
-    for spelling in (day + time for day in days for time in (_TIMES[1:] if ":" in cell else [""])):
-        try:
-            datetime.strptime(cell, spelling)
-        except ValueError:
-            continue
-        return spelling
+    clock = re.search(r"(?:T|,? )\d\d?:", cell)
+    at = clock.start() if clock else len(cell)
+    day, time = _first_format(cell[:at], days), _first_format(cell[at:], _TIMES)
+    return None if day is None or time is None else day + time
+
+
+def _first_format(text: str, spellings: list[str]) -> str | None:
+    for spelling in spellings:
+        with suppress(ValueError):
+            datetime.strptime(text, spelling)
+            return spelling
     return None
 
 
 def _convert(cells: NDArray[np.object_], spelling: str) -> Dates:
     cells = np.where((cells == "now") | (cells == "today"), "", cells)  # pandas would read a clock
-    moments = pd.to_datetime(cells, format=spelling, errors="coerce", utc=True, cache=False)
+    try:
+        moments = pd.to_datetime(cells, format=spelling, errors="coerce", utc=True, cache=False)
+    except (ValueError, re.error):  # a format that a file declared, and that is none
+        return np.full(len(cells), np.datetime64("NaT", "us"))
     return moments.tz_localize(None).as_unit("us").to_numpy()
 
 
-def parse(cells: Sequence[str], day_first: bool) -> tuple[Dates, str]:
-    """The moment of each cell, in UTC if it has a zone, or NaT; and the first cell's format."""
-    if any(_plain(cell) != cell for cell in cells[:: 1 + len(cells) // 1000]):
-        cells = list(map(_plain, cells))
+def parse(
+    cells: Sequence[str], day_first: bool, middle: int | None = None, declared: str = ""
+) -> tuple[Dates, str]:
+    """The moment of each cell, in UTC if it has a zone, or NaT; and the first cell's format.
+
+    A two-digit year is put within 50 years of the `middle` one, or else near the column's others.
+    """
     texts = np.array(cells, dtype=object)
-    values = np.full(len(texts), np.datetime64("NaT", "us"))
+    values: Dates = np.full(len(texts), np.datetime64("NaT", "us"))
+    lacks_century, next_day = np.zeros((2, len(texts)), bool)
     left, spellings = np.arange(len(texts)), []
-    for _ in range(_MOST_SPELLINGS):
+    for turn in range(_MOST_SPELLINGS):
+        if turn == 1:  # most columns are done by now, without this slow step
+            plain = [_END_OF_DAY.subn("00", _plain(text)) for text in texts[left]]
+            texts[left], next_day[left] = [text for text, _ in plain], [n for _, n in plain]
         if not len(left):
             break
         cell = texts[left[0]]
-        spelling = _format_of(cell, day_first)
-        if spelling:
+        if spelling := declared or _format_of(cell, day_first):
             spellings.append(spelling)
-        if _SERIAL.fullmatch(cell):  # a spreadsheet's count of days
+            values[left], lacks_century[left] = _convert(texts[left], spelling), "%y" in spelling
+        elif _SERIAL.fullmatch(cell):  # a spreadsheet's count of days
             serials = left[[bool(_SERIAL.fullmatch(text)) for text in texts[left]]]
             seconds = np.round(texts[serials].astype(float) * 86400)
             values[serials] = _SERIAL_ZERO + seconds.astype("timedelta64[s]")
-        elif spelling:
-            values[left] = _convert(texts[left], spelling)
+            spellings.append("serial")
         elif _ISO.match(cell):
             isos = left[[bool(_ISO.match(text)) for text in texts[left]]]
             values[isos] = _convert(texts[isos], "ISO8601")
-        left = left[1:][np.isnat(values[left[1:]])]
-    return values, spellings[0] if spellings else ""
+        left = left[min(turn, 1) :][np.isnat(values[left[min(turn, 1) :]])]
+        lacks_century[left] = False
+    if (lacks_century := lacks_century & ~np.isnat(values)).any():
+        values = _in_century(values, lacks_century, middle)
+    return values + next_day * np.timedelta64(1, "D"), spellings[0] if spellings else ""
+
+
+def _years(values: Dates) -> NDArray[np.int64]:
+    return values[~np.isnat(values)].astype("datetime64[Y]").astype(np.int64) + 1970
+
+
+def middle_year(values: Dates) -> int | None:
+    """The middle of the dates' span, or the present if a far date such as 9999-12-31 is in it."""
+    known = values[~np.isnat(values)]
+    if not len(known):
+        return None
+    first, last = _years(np.array([known.min(), known.max()])).tolist()
+    return (first + last + 1) // 2 if last - first < 100 else datetime.now().year - 45
+
+
+def _in_century(values: Dates, lacks_century: NDArray[np.bool_], middle: int | None) -> Dates:
+    years, now = _years(values[lacks_century]), datetime.now().year
+    middle = middle or middle_year(values[~lacks_century])
+    if middle is None:
+        # The shortest span begins after the widest gap, and ends as late as is plausible.
+        seen = np.unique(years % 100)
+        gaps = np.diff(seen, append=seen[0] + 100)
+        end, span = seen[gaps.argmax()], 100 - gaps.max()
+        latest = min(now + _YEARS_AHEAD, now + span)
+        middle = int(latest - (latest - end) % 100 - span // 2)
+    months = values[lacks_century].astype("datetime64[M]")
+    centuries = (middle + 49 - years) // 100
+    moved = months + centuries * np.timedelta64(1200, "M")
+    values[lacks_century] = moved + (values[lacks_century] - months)
+    return values
 
 
 def iso_format(cells: set[str]) -> str | None:
     """The format of these cells, if all are ISO dates or times of one length and without a zone."""
     if len(set(map(len, cells))) == 1 and all(map(_PLAIN_ISO.fullmatch, cells)):
-        return _format_of(next(iter(cells)), day_first=False)
+        return _format_of(min(cells), day_first=False)
     return None
 
 
@@ -158,15 +232,25 @@ def parse_iso(cells: NDArray[np.bytes_], length: int) -> Dates | None:
         and (shapes == shapes[0]).all()
     ):
         return None
-    try:
-        return cells.astype("datetime64[us]")
-    except ValueError:
+    # NumPy crashes if it meets an impossible date while it has released the GIL, so none may pass.
+    century, year, month, day, *clock = (
+        (letters[:, at] - ord("0")) * np.int32(10) + (letters[:, at + 1] - ord("0"))
+        for at in (0, 2, 5, 8, 11, 14, 17)
+        if at < length
+    )
+    is_leap = np.where(year, year, century) % 4 == 0
+    last_day = _MONTH_DAYS.take(month, mode="clip") + (is_leap & (month == 2))
+    in_range = (part < limit for part, limit in zip(clock, (24, 60, 60), strict=False))
+    if not all(map(np.all, (century + year > 0, day > 0, day <= last_day, *in_range))):
         return None
+    return cells.astype("datetime64[us]")
 
 
 def spell(values: Dates, spelling: str = "") -> list[str]:
     """The moments as text, in ISO form unless a format is given. NaT is an empty cell."""
     moments = pd.Series(values)
+    if spelling == "serial":
+        return numbers.spell(((values - _SERIAL_ZERO) / np.timedelta64(1, "D")).tolist())
     if "%z" in spelling:
         moments = moments.dt.tz_localize("UTC")
     texts = moments.dt.strftime(spelling) if spelling else moments.astype(str)

@@ -1,152 +1,117 @@
-"""Workbooks, ARFF and Parquet."""
+"""Tells a file's format by its first bytes, and reads those that are one library call."""
 
 import io
+import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache, partial
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from nearkin.errors import InputError, import_extra
-from nearkin.files import dates, numbers
-from nearkin.files.cells import by_column
-from nearkin.files.labels import distinct_names, fold, listed, quoted
-from nearkin.files.layout import Dialect, Layout, split_lines
-from nearkin.files.rows import Origin, Rows
+from nearkin.errors import InputError
+from nearkin.files.labels import distinct_names
+from nearkin.files.options import Expected
+from nearkin.files.rows import FrameRows, Origin, Rows
+from nearkin.limits import check_columns, check_sparse_size
 
-WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-PARQUET_MAGIC = b"PAR1"
+SIGNATURE_BYTES = 1 << 16
+_BOM, _NUMBER = rb"(?:\xef\xbb\xbf)?", rb"[-+.\d][-+.\deE]*"
+_SIGNATURES = {
+    "Parquet": rb"PAR1",
+    "model": rb"PK\x03\x04.{26}nearkin\.json",
+    "report": rb"\s*<!doctype html>.{0,1000}?nearkin</title>",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",
+    "JSON": _BOM + rb'\s*(?:\[\s*)?\{\s*"',
+    # Two times of day are no pairs of index and value.
+    "LIBSVM": rb"(?!\S+(?: \d\d?:\d\d)+\s*\n\S+(?: \d\d?:\d\d)+\s*\n)(?:#[^\n]*\n|%s\s*\n)*+"
+    rb"%s(?:[ \t]+(?:qid|\d+):%s)++[ \t]*(?:[#\r\n]|[\d:]*\Z)" % (_NUMBER, _NUMBER, _NUMBER),
+    "SPSS": rb"\$FL[23]@",
+    "SAS": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+    "R data": rb"RD[AX][23]\n|X\n\0\0\0",
+    "Feather": rb"ARROW1\0|FEA1\0",
+    "SQLite": rb"SQLite format 3\0",
+    "HDF5": rb"\x89HDF",
+    "MATLAB": rb"MATLAB \d\.\d MAT",
+    "NumPy": rb"\x93NUMPY",
+    "pickle": rb"\x80[\x04\x05]\x95",
+    "ORC or Avro": rb"ORC[\0-\x08\x0a\x11]|Obj\x01",
+    "PDF": rb"%PDF",
+    "HTML or XML": _BOM + rb"\s*<(?i:\?xml|!doctype|html|table)",
+    "compressed": rb"BZh\d1A|\xfd7zXZ|7z\xbc\xaf|\(\xb5/\xfd|Rar!\x1a",
+}
+_SIGNATURE = re.compile(b"|".join(b"(%s)" % pattern for pattern in _SIGNATURES.values()), re.S)
 
-ARFF_START = re.compile(r"(?:[ \t]*(?:%.*)?\n)*[ \t]*@relation\s", re.IGNORECASE)
-ARFF_DATA = re.compile(r"^[ \t]*@data[ \t]*$", re.IGNORECASE | re.MULTILINE)
-_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\S+)""", re.IGNORECASE)
+
+def format_of(head: bytes) -> str:
+    """The format's name, or "text" if it has no signature."""
+    found = _SIGNATURE.match(head)
+    return list(_SIGNATURES)[found.lastindex - 1] if found and found.lastindex else "text"
 
 
-def sheet_as_csv(stream: IO[bytes], wanted: str | None, origin: Origin) -> tuple[str, list[str]]:
-    """One sheet of a workbook as comma-separated text, and notes on the choice of sheet."""
-    import python_calamine as calamine
-
+def frame_chunks(
+    stream: IO[bytes], origin: Origin, expected: Expected | None, size: int | None
+) -> Iterator[Rows]:
+    """The rows of a format that is read whole. Any other is refused by its name."""
+    readers = {"Stata": _stata, "JSON": _json, "LIBSVM": lambda data: _libsvm(data, expected)}
+    if origin.format in ("model", "report"):
+        raise InputError(f"{origin.source} is a {origin.format}, not a table.")
+    if origin.format not in readers:
+        fix = "Unpack it first" if origin.format == "compressed" else "Save its table as CSV"
+        raise InputError(f"{origin.source} is a {origin.format} file, which is not read. {fix}.")
+    data = stream.read()
     try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-        load = cache(partial(book.get_sheet_by_name, load_merged_cells=False))
-        names = book.sheet_names
-        if wanted is None:
-            shown = [s.name for s in book.sheets_metadata if s.visible == s.visible.Visible]
-            sizes = {name: load(name).height * load(name).width for name in shown}
-            # The first sheet holds the table, unless it is a mere cover page.
-            names = [name for name in shown if sizes[name]] or names[:1]
-            names.sort(key=lambda name: 10 * sizes.get(name, 0) < max(sizes.values(), default=0))
-        else:
-            numbered = [name for at, name in enumerate(names, 1) if str(at) == wanted]
-            names = [name for name in names if fold(name) == fold(wanted)] or numbered
-        if not names:
-            raise InputError(
-                f"{origin.source} has no sheet {wanted!r}. It has {listed(book.sheet_names, 20)}."
-            )
-        sheet = load(names[0])
-        rows: list[Any] = [[]] * (sheet.start or (0, 0))[0] + sheet.to_python()
-    except calamine.CalamineError as error:
-        raise InputError(
-            f"{origin.source} is not a workbook that can be read ({error}). "
-            "If it is a zip archive, unpack it first."
-        ) from None
-    lines = [Dialect().join([_cell_text(cell) for cell in row]) for row in rows]
-    origin.row_starts = np.cumsum([1, *(line.count("\n") for line in lines)])
-    notes = [f"Read sheet {quoted(names[0])}; --sheet picks another: {listed(names[1:])}."]
-    return "".join(lines), notes if len(names) > 1 else []
-
-
-def _cell_text(cell: object) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    return str(cell).replace("\r", "")
-
-
-def arff_layout(head: str, origin: Origin) -> Layout:
-    """The layout that an ARFF header declares. The declared kinds go to `origin`."""
-    data = ARFF_DATA.search(head)
-    header = head[: data.start()] if data else ""
-    attributes = list(filter(None, map(_ATTRIBUTE.match, split_lines(header))))
-    if not data or not attributes:
-        raise InputError(f"{origin.source} is ARFF, but lacks its @attribute or @data lines.")
-    lines = [line for line in split_lines(head[data.end() :]) if not line.lstrip().startswith("%")]
-    body = "".join(lines)
-    types = [attribute[4].lower() for attribute in attributes]
-    if body.lstrip().startswith("{") or "relational" in types:
-        raise InputError(f"{origin.source} is sparse or relational ARFF. Save it as a plain table.")
-    names = distinct_names([found[1] or found[2] or found[3] or "" for found in attributes])
-    for name, declared in zip(names, types, strict=True):
-        if declared.startswith("{"):
+        frame = readers[origin.format](data)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # the libraries raise all kinds on a damaged file
+        raise InputError(f"{origin.source} cannot be read as {origin.format}: {error}") from None
+    origin.header, origin.extras = list(frame), f"its {origin.format} format"
+    origin.names = distinct_names(origin.header)
+    for name, dtype in zip(origin.names, frame.dtypes, strict=True):
+        if isinstance(dtype, pd.CategoricalDtype):
             origin.declared[name] = "category"
-        elif declared in ("numeric", "real", "integer"):
-            origin.declared[name] = "number"
-    quote = '"' if body.count('"') > body.count("'") else "'"
-    dialect = Dialect("\t" if "," not in body and "\t" in body else ",", quote, True, "\\")
-    sample = by_column([[cell.strip() for cell in row] for _, row in dialect.split(lines)])
-    return Layout(dialect, names, len(names), header.count("\n") + 1, [], sample, comment="%")
+    step = size or len(frame) or 1
+    for start in range(0, len(frame) or 1, step):
+        rows = frame.iloc[start : start + step]
+        yield FrameRows(rows, origin, start + 1 + np.arange(len(rows)))
 
 
-def parquet_chunks(stream: IO[bytes], origin: Origin, size: int | None) -> Iterator[Rows]:
-    parquet, arrow = import_extra("pyarrow.parquet", "parquet"), import_extra("pyarrow", "parquet")
-    if not isinstance(stream, io.BufferedReader) or not stream.seekable():
-        stream = io.BytesIO(stream.read())  # a Parquet file's index is at its end
+def _stata(data: bytes) -> pd.DataFrame:
+    return pd.read_stata(io.BytesIO(data))
+
+
+def _json(data: bytes) -> pd.DataFrame:
+    # pandas' own reader rounds long integers and decimals.
+    lines = [data] if data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"[" else data.splitlines()
     try:
-        file = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        origin.header = file.schema_arrow.names
-        origin.names, origin.line_word = distinct_names(origin.header), "row"
-        for name, column in zip(origin.names, file.schema_arrow, strict=True):
-            if arrow.types.is_dictionary(column.type):
-                origin.declared[name] = "category"
-        first = 1
-        whole = size is None or not file.metadata.num_rows
-        for batch in [file.read()] if whole else file.iter_batches(size, use_threads=False):
-            yield ArrowRows(batch, first, origin)
-            first += batch.num_rows
-    except (arrow.ArrowException, OSError) as error:
-        raise InputError(f"{origin.source} is a damaged Parquet file ({error}).") from None
+        records = [json.loads(line) for line in lines if line.strip()]
+    except json.JSONDecodeError as error:
+        at = next(n for n, line in enumerate(lines) if error.doc.strip().encode() in line)
+        raise ValueError(f"{error.msg}, line {at + error.lineno}. {_RECORDS}") from None
+    records = records[0] if isinstance(records[0], list) else records
+    if not all(isinstance(record, dict) for record in records) or (
+        len(records) == 1 and all(isinstance(cell, list | dict) for cell in records[0].values())
+    ):
+        raise ValueError(_RECORDS)
+    check_sparse_size(len(records), len(set().union(*records)))
+    return pd.DataFrame(records, dtype=object)
 
 
-class ArrowRows(Rows):
-    def __init__(self, batch: Any, first: int, origin: Origin) -> None:
-        self.batch, self.first, self.origin, self.notes = batch, first, origin, []
+_RECORDS = "It must be a list of records, or have one record on each line."
 
-    def parsed(self, position: int) -> NDArray[np.generic] | None:
-        column = self.batch.column(position)
-        if str(column.type).startswith("decimal"):
-            column = column.cast("float64", safe=False)
-        if "string" in str(column.type):
-            return None
-        series = column.to_pandas(date_as_object=False)
-        if series.dtype.kind == "M":
-            return pd.to_datetime(series, utc=True).dt.tz_localize(None).dt.as_unit("us").to_numpy()
-        return series.to_numpy() if series.dtype.kind in "iuf" else None
 
-    def text(self, positions: Sequence[int]) -> list[pd.Series]:
-        return [self._text(self.batch.column(position)) for position in positions]
+def _libsvm(data: bytes, expected: Expected | None) -> pd.DataFrame:
+    """Columns are named by their index, so that files which omit different ones agree."""
+    from sklearn.datasets import load_svmlight_file
 
-    def _text(self, column: Any) -> pd.Series:
-        name = str(column.type)
-        if name.startswith(("string", "large_string", "int", "uint", "dictionary<values=string")):
-            return column.cast("large_string").fill_null("").dictionary_encode().to_pandas()
-        return pd.Series(self._spell(column), dtype=object)
-
-    def _spell(self, column: Any) -> list[str]:
-        if column.type == "double":
-            return numbers.spell(column.to_numpy(zero_copy_only=False).tolist())
-        if column.type == "float":  # str() of a NumPy float32 is its own shortest form
-            values = column.to_numpy(zero_copy_only=False)
-            return ["" if value != value else str(value) for value in values]
-        if str(column.type).startswith("timestamp") and not column.type.tz:
-            return dates.spell(column.to_numpy(zero_copy_only=False))
-        return ["" if cell is None else str(cell) for cell in column.to_pylist()]
-
-    def lines(self) -> NDArray[np.int64]:
-        return self.first + np.arange(self.batch.num_rows)
-
-    def native(self, position: int) -> object:
-        return self.batch.column(position)
+    points, labels = load_svmlight_file(io.BytesIO(data), zero_based=True)
+    needed = [int(name) for name in (expected.kinds if expected else ()) if name.isdecimal()]
+    first = int(0 not in points.indices and 0 not in needed)
+    stop = max([points.shape[1] - 1, *needed]) + 1
+    check_columns(stop - first)
+    check_sparse_size(len(labels), stop)
+    points.resize(len(labels), stop)
+    names = ["label", *map(str, range(first, stop))]
+    return pd.DataFrame(np.column_stack([labels, points[:, first:].toarray()]), columns=names)

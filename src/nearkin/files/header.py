@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import numpy as np
+
 from nearkin.files import numbers
 from nearkin.files.cells import (
     Row,
@@ -10,7 +12,7 @@ from nearkin.files.cells import (
     holds,
     is_value,
     is_word,
-    reach,
+    used_width,
     value_columns,
 )
 from nearkin.files.labels import fold_name
@@ -51,11 +53,13 @@ def fit_header(header: Row, data: list[Row]) -> Row:
     lengths = {len(row) for row in data}
     if header[0] == "#" and len(header) not in lengths and len(header) - 1 in lengths:
         return header[1:]  # NumPy saves its header as a comment
-    if len(data) > 2 and lengths == {len(header) + 1} and any(row[-1] for row in data):
-        firsts = {row[0] for row in data}
-        if len(firsts) == len(data) and all(c.isdecimal() or is_word(c) for c in firsts):
+    if lengths == {len(header) + 1} and any(row[-1] for row in data):
+        firsts = [row[0] for row in data]
+        # Small numbers that repeat could be the first halves of numbers with decimal commas.
+        are_counted = all(map(str.isdecimal, firsts)) and len(set(firsts)) == len(data) > 2
+        if are_counted or not any(map(numbers.is_number, firsts)):
             return ["", *header]  # R leaves the column of row names out of the header
-    return header[: max(reach(row[: len(header)]) for row in (header, *data))]
+    return header[: max(used_width(row[: len(header)]) for row in (header, *data))]
 
 
 def _known_header(rows: list[Row], expected: Expected) -> int | None:
@@ -76,15 +80,16 @@ def _holds_levels(row: Row, expected: Expected) -> bool:
     return any(fold_name(cell) in levels for cell in row)
 
 
-def _counts_up(row: Row) -> bool:
-    """Whether the row's numbers are names such as 0, 1, 2 or 1990, 1995, 2000."""
+def _is_series(row: Row) -> bool:
+    """Whether the row's numbers are names such as 0, 1, 2 or 1880, 1890, 1895, in either order."""
     cells = [cell for cell in row if is_value(cell)]
     if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in cells):
         return False
     steps = {int(after) - int(before) for before, after in pairwise(cells)}
-    if all(1900 <= int(cell) <= 2100 for cell in cells):
-        return min(steps) > 0
-    return len(cells) > 2 and steps == {1} and int(cells[0]) <= 1
+    if min(steps) * max(steps) <= 0:
+        return False
+    are_years = all(len(cell) == 4 for cell in cells) and max(map(abs, steps)) <= 100
+    return are_years or (len(cells) > 2 and len(steps) == 1)
 
 
 class _Sample:
@@ -126,7 +131,7 @@ class _Sample:
         if not self.valued:
             return filled(self.rows[best]) < 0.7 * self.width or len(self.rows[best]) != self.width
         row, below = self.rows[index], self.rows[index + 1 : index + 4]
-        are_names = not any(map(is_value, self._in_valued(row))) or _counts_up(row)
+        are_names = not any(map(is_value, self._in_valued(row))) or _is_series(row)
         return are_names and not self._looks_like_units(row) and any(map(self._in_valued, below))
 
     def _in_valued(self, row: Row) -> Row:
@@ -160,11 +165,22 @@ class _Sample:
             return words > 1 or are_new
         if any(repeats) or not below:
             return False
-        if _counts_up(row):
+        if _is_series(row):
             # Among small whole numbers, a row of 1, 2, 3 is data like any other.
-            familiar = all(self.columns[at].count(cell) > 1 for at, cell in cells.items())
-            return not familiar and not any(map(_counts_up, below[:5]))
+            usual = [self._is_usual(at, cell) for at, cell in cells.items()]
+            is_data = all(usual) and (len(cells) < 4 or max(map(len, cells.values())) < 3)
+            return not is_data and sum(map(_is_series, below[:5])) < min(len(below), 2)
         return bool(repeats) and (words > 0 or self._is_scale(cells))
+
+    def _is_usual(self, position: int, cell: str) -> bool:
+        """Whether a number lies within the range of the others in its column, or not far off."""
+        others = list(self.columns[position][:200])
+        if cell in others:
+            others.remove(cell)
+        [value], values = numbers.parse([cell], "."), numbers.parse(others, ".")
+        values = values[~np.isnan(values)]
+        margin = np.ptp(values) / len(values) if len(values) else 0
+        return bool(len(values) and values.min() - margin <= value <= values.max() + margin)
 
     @staticmethod
     def _has_odd_unit(cell: str, column: Row) -> bool:

@@ -16,6 +16,9 @@ MISSING_WORDS = frozenset(
 # Missing among numbers and dates, but possible labels: "+" and "-" are two classes.
 MISSING_MARKS = frozenset({"-", "--", "–", "—", ".", "..", "...", ":", "Na", "Nan", "Null"})
 
+# What makes a spreadsheet take a cell for a formula.
+FORMULA_START = re.compile(r"^\s*[=+@-]", re.MULTILINE)
+
 _INTEGER = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 
 
@@ -38,6 +41,8 @@ def fold_name(name: str) -> str:
 
 def fold_code(label: str) -> str:
     """As `fold`, and 007, 7 and 7.0 are one code, since spreadsheets respell them."""
+    if label.startswith("'") and FORMULA_START.match(label[1:]):  # as we write it to a CSV
+        label = label[1:]
     integer = _INTEGER.fullmatch(label)
     return integer[1] + integer[2] if integer else fold(label)
 
@@ -123,9 +128,24 @@ def usual_spellings(counts: dict[str, int]) -> dict[str, str]:
     return slips
 
 
-def quoted(text: str) -> str:
+def share_like(word: str, labels: Sequence[str]) -> float:
+    """The share of a column's labels that are codes like `word`; 0 if it is plainly a gap."""
+    others = [label for label in labels if label not in MISSING_WORDS]
+    if word not in ("NA", "na", "NAN") or set(map(str.lower, others)) <= {"yes", "no"}:
+        return 0
+    codes = [label for label in others if label.isalpha() and label.isupper() == word.isupper()]
+    codes = [code for code in codes if code.isupper() or code.islower()]
+    share = sum(len(code) == len(word) for code in codes) / len(others)
+    # NA, EU, APAC and LATAM are codes too, though of several lengths.
+    are_capitals = word == "NA" and len(codes) == len(others) and min(map(len, codes)) >= 2
+    if are_capitals and max(map(len, codes)) <= 5 and len(codes) > 1:
+        return max(share, 0.5)
+    return share if share > 0.5 else 0
+
+
+def quoted(text: str, longest: int = 60) -> str:
     """A user's text for a message: short, and with control characters escaped."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= longest else text[: longest - 3] + "...")
 
 
 def listed(texts: Sequence[str], most: int = 5) -> str:

@@ -1,26 +1,36 @@
 """Finds, from the first lines of a text, how its cells are separated and where its table starts."""
 
-import csv
+import importlib.util
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from nearkin.errors import InputError
 from nearkin.files import dates
-from nearkin.files.cells import Row, by_column, is_value, is_word, reach
+from nearkin.files.cells import Row, by_column, is_value, is_word, used_width
 from nearkin.files.header import MOST_TITLE_LINES, fit_header, locate
 from nearkin.files.labels import MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
+from nearkin.files.rows import Origin
 from nearkin.limits import check_columns
 
+# A copy of the csv module's core, so that lifting its limit on a cell changes no other program's.
+_spec: Any = importlib.util.find_spec("_csv")
+csv: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(csv)
 csv.field_size_limit(2**31 - 1)
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _BARE_NUMBER = re.compile(r"[+-]?\d+(\.\d{3})*(,\d+)?")
 # A line with another separator, whose commas all stand between digits.
 _DECIMAL_COMMAS = re.compile(r"(?=[^;\t]*[;\t])[^,]*+(?:(?<=\d),\d[^,]*+)+")
+_ORANGE_TYPES = {"d": "category", "discrete": "category", "c": "number", "continuous": "number"}
+_ORANGE_TYPES |= dict.fromkeys(["s", "string", "text", "t", "time"], "")  # left to the cells
+_ORANGE_ROLES = re.compile(r"(?:(?:class|meta|ignore|weight|[cmiw]|\S+=\S+)(?: +|$))*")
+_ORANGE_UNUSED = {"meta", "m", "ignore", "i", "weight", "w"}
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)  # the rarer in ordinary text, the earlier
 
 
@@ -31,18 +41,20 @@ class Dialect:
     separator: str = ","
     quote: str = '"'
     padded: bool = False  # spaces may stand between a separator and an opening quote
-    escape: str | None = None
+
+    @property
+    def is_spaced(self) -> bool:
+        return self.separator == WHITESPACE
 
     def split(self, lines: Iterable[str], strict: bool = False) -> Iterator[tuple[int, Row]]:
         """Each row of cells, after the number of lines that have been used up."""
-        if self.separator == WHITESPACE:
+        if self.is_spaced:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         reader = csv.reader(
             lines,
             delimiter=self.separator,
             quotechar=self.quote,
-            escapechar=self.escape,
-            skipinitialspace=self.padded or self.separator == WHITESPACE,
+            skipinitialspace=self.padded or self.is_spaced,
             strict=strict,
         )
         return ((reader.line_num, row) for row in reader)
@@ -63,14 +75,15 @@ class Layout:
     start: int  # how many lines stand above the first row of data
     titles: list[tuple[int, str]]  # the number and text of those that are not the header
     sample: list[Row]  # by column: its first cells, without padding or missing ones
-    comment: str | None = None
+    declared: dict[int, str] = field(default_factory=dict)  # kinds, by position
+    top: str = ""  # the lines up to the header's end, if it has a cell for each column
 
     def __post_init__(self) -> None:
         self.sample.extend([] for _ in range(self.width - len(self.sample)))
 
 
 def split_lines(text: str) -> list[str]:
-    return io.StringIO(text, newline=None).readlines()  # str.splitlines also splits at form feeds
+    return io.StringIO(text, newline="").readlines()  # str.splitlines also splits at form feeds
 
 
 def dialect_for(separator: str, text: str) -> Dialect:
@@ -78,11 +91,12 @@ def dialect_for(separator: str, text: str) -> Dialect:
         return Dialect(separator)
     edge = r"[ \t]" if separator == WHITESPACE else re.escape(separator)
     singles, doubles = (
-        len(re.findall(rf"(?:^|{edge}) *{quote}[^{quote}\n]*{quote} *(?=$|{edge})", text, re.M))
+        len(re.findall(rf"(?:^|{edge}) *{quote}[^{quote}\n]*{quote} *(?=\r|$|{edge})", text, re.M))
         for quote in "'\""
     )
     quote = "'" if singles > doubles and singles >= text.count("'") / 3 else '"'
-    return Dialect(separator, quote, padded=f"{separator} {quote}" in text)
+    padded = text.count(f"{separator} {quote}") > text.count(f"{separator}{quote}")
+    return Dialect(separator, quote, padded)
 
 
 def _plausibility(dialect: Dialect, lines: list[str]) -> float:
@@ -100,7 +114,7 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
     evenness += 0.4 * (len(rows[titled]) == width)  # a header is split as its rows are
     if dialect.separator == ",":
         evenness -= sum(bool(_DECIMAL_COMMAS.fullmatch(line)) for line in lines) / len(rows)
-    if dialect.separator != WHITESPACE:
+    if not dialect.is_spaced:
         return evenness + values + 0.3 * (1 - 1 / width)
     if dates.is_date(" ".join(rows[-1])):  # one column, with a space before the time
         return 0
@@ -120,7 +134,7 @@ def _is_one_column(lines: list[str], expected: Expected | None) -> bool:
 
 
 def _find_dialect(lines: list[str], expected: Expected | None) -> Dialect:
-    lines = lines[: MOST_TITLE_LINES + 100]
+    lines = [line.rstrip("\r\n") + "\n" for line in lines[: MOST_TITLE_LINES + 100]]
     if any("," in line for line in lines) and _is_one_column(lines, expected):
         return Dialect(";")
     text = "".join(lines)[:100_000]
@@ -143,24 +157,50 @@ def _is_prose(line: str, separator: str) -> bool:
     return line.startswith("#") or line.count(" ") > spaced == line.count(separator) > 0
 
 
-def find_layout(text: str, source: str, options: ReadOptions, expected: Expected | None) -> Layout:
+def _orange_kinds(types: Row, roles: Row) -> dict[int, str] | None:
+    """The kinds that Orange's two lines under the names declare, if these are such lines."""
+    kinds = {at: _ORANGE_TYPES.get(cell) for at, cell in enumerate(types)}
+    listed = [at for at, cell in enumerate(types) if " " in cell]  # a category by its levels
+    if not any(kind is not None for kind in kinds.values()) or not all(
+        [
+            *(kind is not None or at in listed or not types[at] for at, kind in kinds.items()),
+            *map(_ORANGE_ROLES.fullmatch, roles),
+        ]
+    ):
+        return None
+    unused = [at for at, cell in enumerate(roles) if _ORANGE_UNUSED.intersection(cell.split())]
+    kinds |= dict.fromkeys(listed, "category") | dict.fromkeys(unused, "ignored")
+    return {at: kind for at, kind in kinds.items() if kind}
+
+
+def find_layout(
+    text: str, origin: Origin, options: ReadOptions, expected: Expected | None
+) -> Layout:
     """Work out the layout from `text`, the first whole lines of a file."""
     lines = split_lines(text)
     skipped, separator = options.skip_lines or 0, options.separator
-    if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
-        skipped, separator = max(skipped, 1), separator or declared[1]
+    if lines and (stated := _SEPARATOR_LINE.fullmatch(lines[0])):
+        skipped, separator = max(skipped, 1), separator or stated[1]
     body = lines[skipped:]
-    dialect = dialect_for(separator, text[:100_000]) if separator else _find_dialect(body, expected)
+    if origin.format == "workbook":  # whose text we wrote ourselves
+        dialect = Dialect()
+    elif separator:
+        dialect = dialect_for(separator, text[:100_000])
+    else:
+        dialect = _find_dialect(body, expected)
     ends, rows = [skipped], []
     for used, row in dialect.split(body):
         ends.append(skipped + used)
         rows.append([cell.strip() for cell in row])
     if not any(map(any, rows)):
-        raise InputError(f"{source} is empty" + (f" after line {skipped}." if skipped else "."))
+        after = f" after line {skipped}" if skipped else ""
+        raise InputError(f"{origin.source} is empty{after}.")
 
     check_columns(max(map(len, rows)))
     width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
-    at, first = locate(rows, width, options, expected)
+    has_three_lines = dialect.separator == "\t" and len(rows) > 2 and options.header is not False
+    declared = _orange_kinds(rows[1], rows[2]) if has_three_lines else None
+    at, first = locate(rows, width, options, expected) if declared is None else (0, 3)
     if at is not None and first > at + 1 and options.skip_lines is None and not expected:
         above, below = (_is_prose(lines[ends[n]], dialect.separator) for n in (at, at + 1))
         if above and not below and all(rows[at + 1][1:]):
@@ -170,11 +210,14 @@ def find_layout(text: str, source: str, options: ReadOptions, expected: Expected
     titles = [
         (number + 1, line.strip())
         for number, line in enumerate(lines[: ends[first]])
-        if line.strip(f' \t\n"{dialect.separator}')
+        if line.strip(f' \t\r\n"{dialect.separator}')
         and not (at is not None and ends[at] <= number < ends[at + 1])
     ]
     if header is not None:
         width = len(header)
     elif not expected:  # a separator after each row's last cell is no column
-        width = min(width, max(map(reach, data)))
-    return Layout(dialect, header, width, ends[first], titles, by_column(data)[:width])
+        width = min(width, max(map(used_width, data)))
+    is_whole = at is not None and len(rows[at]) == width and first == at + 1
+    top = "".join(lines[: ends[first]]).rstrip("\r\n") if is_whole else ""
+    sample = by_column(data)[:width]
+    return Layout(dialect, header, width, ends[first], titles, sample, declared or {}, top)

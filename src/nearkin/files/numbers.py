@@ -4,9 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+
+from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS
 
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
@@ -27,11 +32,33 @@ _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DEBIT = re.compile(r"[\d.,' ]+[.,]\d\d+-")  # as banks write it; a bare 2- is a school mark
 _WITH_UNIT = re.compile(
     r"([+-]?)((?:[A-Z]{0,2}\$|[€£¥₹₽]) ?)?([+-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
-    r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,7}|°))?"
+    r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,8}|°))?"
 )
+_POWERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "mio": 6, "million": 6}
+_POWERS |= {"b": 9, "bn": 9, "billion": 9}
 
 Unit = tuple[str, str]  # the text before and after a number
 NO_UNIT: Unit = ("", "")
+PERCENT: Unit = ("", "%")
+FEW_CODES = 12  # so few distinct whole numbers could as well be labels
+
+
+class Formatted(str):
+    """A number with a unit as text, and as the value and format that show it so in a sheet."""
+
+    value: float
+    shown_as: str
+
+    @classmethod
+    def of(cls, text: str, value: float, shown_as: str) -> Self:
+        cell = cls(text)
+        cell.value, cell.shown_as = value, shown_as
+        return cell
+
+
+def percentage(share: float, shown_as: str = "0.0#%") -> Formatted:
+    """0.087 as 8.7%."""
+    return Formatted.of(f"{Decimal(repr(share)).scaleb(2):f}%", share, shown_as)
 
 
 def normalise(cell: str) -> str:
@@ -66,6 +93,16 @@ def evident_decimal(cells: Iterable[str]) -> str | None:
     return None if votes == 0 else "." if votes > 0 else ","
 
 
+def usual_decimal(cell: str, column: Sequence[str], separator: str | None) -> str | None:
+    """The likely mark in a cell such as 1.234, where its file shows none; None if it is unclear."""
+    if "." not in cell:
+        return {",": ".", None: ".", ";": ","}.get(separator)
+    # Decimals would have other lengths beside whole numbers, or else all have their three zeros.
+    has_whole = any(len(text) > 1 and text.lstrip("+-").isdecimal() for text in column)
+    has_zeros = separator == ";" and any(text.endswith("0") for text in column)
+    return None if separator in (";", "\t", "|") and (has_whole or has_zeros) else "."
+
+
 def parse(cells: Sequence[str], decimal: str) -> NDArray[np.float64]:
     """The value of each cell, and NaN where it is not a finite number."""
     matches, table = _NUMBER[decimal].fullmatch, _TO_PYTHON[decimal]
@@ -78,29 +115,87 @@ def split_unit(cell: str) -> tuple[str, Unit]:
     parts = _WITH_UNIT.fullmatch(cell)
     if not parts or is_number(cell) or not is_number(parts[3]):
         return cell, NO_UNIT
-    return parts[1] + parts[3], (parts[2] or "", parts[4] or "")
+    before, after = parts[2] or "", parts[4] or ""
+    if before and (power := _POWERS.get(after.strip().lower())):
+        return f"{parts[1]}{parts[3]}e{power}", (before, "")
+    return parts[1] + parts[3], PERCENT if after == " %" else (before, after)
 
 
 def shared_unit(cells: Sequence[str]) -> Unit:
-    """The unit that most of these distinct cells carry, if any."""
-    unit, count = Counter(split_unit(cell)[1] for cell in cells).most_common(1)[0]
-    # A few values with letters stuck on are labels: 3G, 4G, 5G.
-    labels = unit[1][:1].isalpha() and count <= 12
-    return NO_UNIT if labels or 2 * count <= len(cells) else unit
+    """The unit that these distinct cells carry, if any. Some may be bare numbers."""
+    cells = [cell for cell in cells if any(map(str.isdigit, cell))]
+    units = Counter(split_unit(cell)[1] for cell in cells if not is_number(cell))
+    unit, count = units.most_common(1)[0] if units else (NO_UNIT, 0)
+    is_word = not unit[0] and any(map(str.isalpha, unit[1]))
+    # A few values with letters stuck on are labels: 3G, 4G, 5G. A rare word is a stray.
+    are_labels = unit[1][:1].isalpha() and count <= FEW_CODES and "." not in "".join(cells)
+    is_rare = 2 * count <= len(cells) and is_word and count <= FEW_CODES
+    return NO_UNIT if are_labels or is_rare or 2 * count <= units.total() else unit
 
 
 def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
+    """The numbers alone. A cell such as "null kg" or "kg" has none, and becomes empty."""
     wanted = "".join(unit).replace(" ", "")
-    parts = map(split_unit, cells)
-    return [
-        number if "".join(found).replace(" ", "") == wanted else cell
-        for cell, (number, found) in zip(cells, parts, strict=True)
-    ]
+
+    def bare(cell: str) -> str:
+        number, found = split_unit(cell)
+        if "".join(found).replace(" ", "") == wanted:
+            return number
+        rest = cell.removeprefix(unit[0].strip()).removesuffix(unit[1].strip()).strip()
+        return "" if rest in MISSING_WORDS or rest in MISSING_MARKS else cell
+
+    return list(map(bare, cells))
 
 
-def spell(values: Iterable[float], decimal: str = ".", unit: Unit = NO_UNIT) -> list[str]:
+def if_exact(cell: str, decimal: str, with_unit: bool = False) -> Any:
+    """The cell as an int or a float if that keeps all that it says, and otherwise as it is."""
+    number, unit = split_unit(normalise(cell.strip()))
+    if not _NUMBER[decimal].fullmatch(number) or re.match(r"0\d\d+$", number) or len(number) > 400:
+        return cell
+    written = Decimal(number.translate(_TO_PYTHON[decimal]))
+    _, digits, exponent = written.as_tuple()
+    is_whole = exponent == 0 and decimal not in number
+    if not is_whole and Decimal(f"{float(written):.{len(digits) - 1}e}") != written:
+        return cell
+    if unit == NO_UNIT:
+        return int(written) if is_whole else float(written)
+    if not with_unit or len(digits) > 15:
+        return cell
+    places = "0." + "0" * -int(exponent) if int(exponent) < 0 else "0"
+    if unit == PERCENT:
+        return Formatted.of(cell, float(written.scaleb(-2)), places + "%")
+    return Formatted.of(cell, float(written), f'"{unit[0]}"{places}"{unit[1]}"'.replace('""', ""))
+
+
+def is_inert(cell: str) -> bool:
+    """Whether a cell that starts as a formula does is only a number, or signs alone."""
+    number = split_unit(normalise(cell))
+    has_word = any(map(str.isalpha, number[1][1]))
+    return not cell.strip("=+@-") or cell == "-inf" or (is_number(number[0]) and not has_word)
+
+
+def with_gaps(whole: NDArray[Any], gaps: NDArray[np.bool_]) -> Any:
+    """Whole numbers with gaps: as floats if those hold them, and else as pandas' integers."""
+    if whole.min(initial=0) > -(2**53) and whole.max(initial=0) < 2**53:
+        return np.where(gaps, np.nan, whole)
+    return pd.arrays.IntegerArray(whole, gaps)
+
+
+def long_integers(cells: Sequence[str], decimal: str) -> NDArray[Any] | None:
+    """The cells as 64-bit integers, if all are such. An empty one is 0."""
+    whole = [if_exact(cell or "0", decimal) for cell in cells]
+    if not all(type(value) is int for value in whole):
+        return None
+    signed = min(whole) >= -(2**63) and max(whole) < 2**63
+    fits = signed or (min(whole) >= 0 and max(whole) < 2**64)
+    return np.array(whole, np.int64 if signed else np.uint64) if fits else None
+
+
+def spell(values: Iterable[float | None], decimal: str = ".", unit: Unit = NO_UNIT) -> list[str]:
     """The shortest text that reads back as each value. NaN is an empty cell."""
-    texts = ["" if value != value else repr(value).removesuffix(".0") for value in values]
+    texts = [
+        "" if value is None or value != value else str(value).removesuffix(".0") for value in values
+    ]
     if decimal == "." and unit == NO_UNIT:
         return texts
     return [text and unit[0] + text.replace(".", decimal) + unit[1] for text in texts]

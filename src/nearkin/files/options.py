@@ -39,14 +39,18 @@ class ReadOptions:
     """Whether 01/02/2024 is in February (--day-first) or January (--month-first)."""
     missing: Sequence[str] = ()
     """Further words that stand for a missing cell."""
+    keep: Sequence[str] = ()
+    """Words, such as NA, that are real labels."""
     number: Sequence[str] = ()
-    """Columns to read as numbers."""
+    """Columns to read as numbers, in which any other cell counts as missing."""
     category: Sequence[str] = ()
     """Columns to read as categories."""
     date: Sequence[str] = ()
     """Columns to read as dates."""
     ignore: Sequence[str] = ()
     """Columns to leave out of the features."""
+    jobs: int | None = None
+    """Threads. Every core by default."""
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -58,6 +62,8 @@ class ReadOptions:
             object.__setattr__(self, "separator", separator)
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
+        if both := set(self.keep) & set(self.missing):
+            raise InputError(f"{min(both)!r} has both --keep and --missing.")
         if self.skip_lines is not None and self.skip_lines < 0:
             raise InputError(f"--skip-lines takes 0 or more, not {self.skip_lines}.")
 

@@ -9,26 +9,28 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nearkin.errors import InputError
-from nearkin.files import dates, formats, labels, numbers
-from nearkin.files.columns import Column, Typist
+from nearkin.files import arff, dates, formats, labels, numbers, workbook
+from nearkin.files.blocks import cut
+from nearkin.files.columns import Column, TypeInferrer
 from nearkin.files.delimited import Parser, skipped_note
-from nearkin.files.labels import MISSING_WORDS, find_name, find_names, listed, quoted
+from nearkin.files.labels import find_name, find_names, listed
 from nearkin.files.layout import Layout, find_layout, split_lines
 from nearkin.files.options import Expected, ReadOptions
-from nearkin.files.pieces import cut
 from nearkin.files.rows import Origin, Rows
 from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
 from nearkin.limits import check_columns
-from nearkin.storage.archive import is_archive
 from nearkin.storage.atomic import StrPath
 
 CHUNK_ROWS = 50_000
 _HEAD = 1 << 16  # characters that show the layout, unless that is too few lines
-_PIECE = 1 << 23  # characters parsed at a time
+_MAX_HEAD = 1 << 26
+_FILLED_LINE = re.compile(rb"^[^%\r\n]", re.MULTILINE)
+_BLOCK = 1 << 23  # characters parsed at a time
 _DEFAULTS = ReadOptions()
 
 
@@ -37,116 +39,170 @@ def read_table(
     options: ReadOptions = _DEFAULTS,
     *,
     keep: Iterable[str | None] = (),
+    numeric: Iterable[str] = (),
     expected: Expected | None = None,
 ) -> Table:
-    """Read a local file, or standard input for "-".
+    """Read a table, whose format is told by its contents.
 
-    Delimited text, a workbook, ARFF or Parquet, gzipped or not, is told by its contents.
-    The columns named in `keep` (target, group, time; None is passed over) must exist, and are
-    never ignored. With `expected`, the model's columns get its names, kinds and labels, and
-    all the others are ignored, whatever they hold. Any fault of the file is an InputError.
+    Parameters
+    ----------
+    path : path
+        A local file, or "-" for standard input.
+    options : ReadOptions, optional
+    keep : iterable of str or None, optional
+        Columns that must exist and are never left out, such as the target.
+    numeric : iterable of str, optional
+        Columns in which any cell that is neither a number nor missing is an error.
+    expected : Expected, optional
+        A model's columns, which then get its names, kinds and labels. All others are ignored.
+
+    Returns
+    -------
+    Table
+
+    Raises
+    ------
+    InputError
+        For any fault of the file.
     """
-    [table] = _Reading(path, options, [name for name in keep if name], expected).tables(None)
+    [table] = _Reading(path, options, expected, list(filter(None, keep)), list(numeric)).tables(
+        None
+    )
     return table
 
 
 def read_chunks(
     path: StrPath, options: ReadOptions = _DEFAULTS, *, expected: Expected, rows: int = CHUNK_ROWS
 ) -> Iterator[Table]:
-    """As `read_table`, in one or more chunks of roughly `rows` rows, and in bounded memory.
+    """Read a table in chunks, in bounded memory where its format allows.
 
-    A fault in the file is raised when its chunk is reached. A workbook is held whole.
+    Parameters
+    ----------
+    path, options, expected
+        As for `read_table`.
+    rows : int, default=50000
+        Roughly how many a chunk holds.
+
+    Yields
+    ------
+    Table
+        A fault in the file is raised when its chunk is reached.
     """
-    return _Reading(path, options, [], expected).tables(rows)
+    return _Reading(path, options, expected, [], []).tables(rows)
 
 
-def _piece_size(rows: int | None, width: int) -> int:
-    size = _PIECE if rows is None else min(_PIECE // 4, max(rows * 40, _HEAD))
-    return max(size, width * 2000)  # pandas pays for each column of each piece
+def _block_size(rows: int | None, width: int) -> int:
+    size = _BLOCK if rows is None else min(_BLOCK // 4, max(rows * 40, _HEAD))
+    return max(size, width * 2000)  # pandas pays for each column of each block
+
+
+def _sum_and_count(column: Column, values: Any) -> tuple[float, int]:
+    count = 0 if column.mean is None else len(values) - column.missing
+    return (column.mean or 0) * count, count
+
+
+def _is_total(read: list[tuple[Column, Any]], sums: np.ndarray) -> bool:
+    """Whether most of the last row's numbers are sums or means of those above, and one a sum."""
+    last = np.array([np.nan if c.mean is None else np.asarray(v[-1:], float)[0] for c, v in read])
+    known = ~np.isnan(last)
+    last, (total, count) = last[known], sums[known].T
+    with np.errstate(all="ignore"):
+        is_sum = np.isclose(last, total - last, rtol=0.005, atol=0)  # the cells may be rounded
+        is_mean = np.isclose(last, (total - last) / (count - 1), rtol=0.05, atol=0)
+    return bool(is_sum.any() and 2 * np.count_nonzero(is_sum | is_mean) >= len(last))
 
 
 class _Reading:
     def __init__(
-        self, path: StrPath, options: ReadOptions, keep: list[str], expected: Expected | None
+        self,
+        path: StrPath,
+        options: ReadOptions,
+        expected: Expected | None,
+        keep: list[str],
+        numeric: list[str],
     ) -> None:
         piped = os.fspath(path) == STDIN
         self.origin = Origin("Standard input", None) if piped else Origin(str(path), Path(path))
-        self.options, self.keep, self.expected = options, keep, expected
+        self.options, self.expected, self.keep, self.numeric = options, expected, keep, numeric
         self.trained = expected.conventions if expected else {}
+        self.labels = {*map(labels.tidy, options.keep), *self.trained.get("keep", ())}
         self.missing = {*map(labels.tidy, options.missing), *self.trained.get("missing", ())}
         self.notes: list[str] = []
         self.evident: str | None = None
-        self.typist: Typist | None = None
+        self.inferrer: TypeInferrer | None = None
 
     def tables(self, size: int | None) -> Iterator[Table]:
         first, said = 0, set()
+        sums: Any = 0  # of the chunks so far: each column's sum, and the count of its numbers
         for rows in self._chunks(size):
-            count = len(rows.lines())
-            if not count:
+            if not len(rows.lines()):
                 raise InputError(f"{self.origin.source} has no rows of data.")
-            typist = self.typist or self._prepare()
-            read = [typist.read(rows, position) for position in range(len(self.origin.names))]
+            inferrer, extras = self.inferrer or self._prepare(), self.origin.extras
+            read = inferrer.read(rows)
+            sums = sums + np.array([_sum_and_count(*column) for column in read])
+            if first + len(rows.lines()) > 2 and (above := rows.without_total()):
+                if _is_total(read, sums) and len(above.lines()):
+                    rows, read = above, inferrer.read(above)
+                else:
+                    self.origin.extras = extras
             columns = [column for column, _ in read]
             frame = pd.DataFrame({column.name: values for column, values in read}, copy=False)
-            frame.index = pd.RangeIndex(first, first + count)
+            frame.index = pd.RangeIndex(first, first + len(frame))
             notes = [*self.notes, *rows.notes, *self._note_ignored(columns)]
             notes = [note for note in notes if note not in said]
             said.update(notes)
-            first += count
+            first += len(frame)
             yield Table(frame, columns, notes, self._conventions(columns), rows)
 
     def _chunks(self, size: int | None) -> Iterator[Rows]:
-        origin = self.origin
+        origin, options = self.origin, self.options
         with open_bytes(origin.path, origin.source) as stream:
-            magic, stream = peek(stream, 4)
-            if magic == formats.PARQUET_MAGIC:
-                yield from formats.parquet_chunks(stream, origin, size)
-            elif origin.path and is_archive(origin.path):
-                raise InputError(f"{origin.source} is a model, not a table.")
-            elif magic in formats.WORKBOOK_MAGIC:
-                sheet, self.notes = formats.sheet_as_csv(stream, self.options.sheet, origin)
-                origin.line_word, origin.extras = "row", "its formatting, formulas and other sheets"
-                self.options = replace(self.options, separator=",")
-                yield from self._text_chunks(
-                    Text(io.BytesIO(sheet.encode()), origin.source, "utf-8"), size, is_sheet=True
-                )
+            head, stream = peek(stream, formats.SIGNATURE_BYTES)
+            origin.format = formats.format_of(head)
+            if origin.format == "Parquet":
+                from nearkin.files.parquet import parquet_chunks
+
+                yield from parquet_chunks(stream, origin, size)
+            elif origin.format == "workbook":
+                sheet, self.notes = workbook.read_sheet(stream.read(), options.sheet, origin)
+                yield from self._text_chunks(Text(io.BytesIO(sheet), origin.source, "utf-8"), size)
+            elif origin.format != "text":
+                yield from formats.frame_chunks(stream, origin, self.expected, size)
             else:
-                text = Text(
-                    stream, origin.source, self.options.encoding, self.trained.get("encoding")
-                )
+                text = Text(stream, origin.source, options.encoding, self.trained.get("encoding"))
                 origin.encoding = text.encoding
-                if not self.options.encoding and not text.encoding.startswith(("utf", "ascii")):
+                if not options.encoding and not text.encoding.startswith(("utf", "ascii")):
                     self.notes.append(
                         f"Read as {text.encoding} text. If letters look wrong, give --encoding."
                     )
                 yield from self._text_chunks(text, size)
 
-    def _text_chunks(self, text: Text, size: int | None, is_sheet: bool = False) -> Iterator[Rows]:
-        origin = self.origin
+    def _text_chunks(self, text: Text, size: int | None) -> Iterator[Rows]:
+        origin, is_sheet = self.origin, self.origin.format == "workbook"
         head = self._head(text)
-        if formats.ARFF_START.match(head):
-            while not formats.ARFF_DATA.search(head[:-1000]) and (more := self._head(text)):
-                head += more
-            layout = formats.arff_layout(head, origin)
-            origin.extras = "its ARFF header"
-        else:
-            layout = find_layout(head, origin.source, self.options, self.expected)
+        if not is_sheet and arff.START.match(head):
+            yield from arff.arff_chunks(text.lines(head), origin, size)
+            return
+        layout = find_layout(head, origin, self.options, self.expected)
         if layout.titles:
-            line, title = layout.titles[0]
-            origin.extras = origin.extras or f"line {line}, {quoted(title)}"
             self.notes.append(skipped_note(layout.titles, origin))
         origin.header, origin.separator = layout.header, layout.dialect.separator
+        ending = split_lines(head)[max(layout.start - 1, 0)][-2:]
+        origin.newline = "\r" if text.is_old_mac else ending if ending == "\r\n" else "\n"
+        origin.top = layout.top
         if layout.header is None:
             layout = self._name_by_position(layout)
         else:
             origin.names = labels.distinct_names(layout.header)
-        typist = self._prepare()
+        origin.declared = {
+            n: k for at, n in enumerate(origin.names) if (k := layout.declared.get(at))
+        }
+        inferrer = self._prepare()
         origin.decimal = self._decimal(layout)
         origin.decimal = self.options.decimal or ("." if is_sheet else origin.decimal)
-        typist.file_day_first = dates.evident_day_first(chain.from_iterable(layout.sample[:200]))
-        parser = Parser(layout, origin, typist.kinds, self.missing)
-        piece = _piece_size(size, layout.width)
-        yield from parser.chunks(cut(head, text, piece, layout), size)
+        inferrer.file_day_first = dates.evident_day_first(chain.from_iterable(layout.sample[:200]))
+        parser = Parser(layout, origin, inferrer.kinds, self.missing, self.options.jobs)
+        yield from parser.chunks(cut(head, text, _block_size(size, layout.width), layout), size)
 
     def _decimal(self, layout: Layout) -> str | None:
         """The mark that the first rows show; the training file's, if this one is like it."""
@@ -158,15 +214,17 @@ class _Reading:
         return self.evident
 
     def _head(self, text: Text) -> str:
-        source, wanted = self.origin.source, (self.options.skip_lines or 0) + 30
+        """The first lines: enough to show the layout, past any empty ones and comments."""
+        wanted = (self.options.skip_lines or 0) + 30
         data = text.read(_HEAD)
-        while data.count(b"\n") < wanted and (more := text.read(len(data))):
+        while len(_FILLED_LINE.findall(data)) < wanted and len(data) < _MAX_HEAD:
+            if not (more := text.read(len(data))):
+                break
             data += more
-        head = "".join(split_lines(data.decode()))
+        text.refuse_nul(data, 1)
+        head = data.decode()
         if head.startswith("\ufeff") and self.origin.encoding == "utf-8":
             self.origin.encoding = "utf-8-sig"
-        if re.match(r"\s*(<(\?xml|!doctype|html)|\[?\s*\{\s*\"|%PDF)", head, re.IGNORECASE):
-            raise InputError(f"{source} is HTML, XML, JSON or PDF. Save its table as CSV.")
         return head.removeprefix("\ufeff")
 
     def _name_by_position(self, layout: Layout) -> Layout:
@@ -195,17 +253,19 @@ class _Reading:
             )
         return layout
 
-    def _prepare(self) -> Typist:
+    def _prepare(self) -> TypeInferrer:
         """Settle the columns' names, and the kinds that do not depend on their cells."""
         origin, options = self.origin, self.options
         check_columns(len(origin.names))
         if self.expected:
             self._adopt_names(self.expected)
+        keep = {find_name(name, origin.names, origin.source) for name in self.keep}
+        lenient = {*find_names(options.number, origin.names, origin.source)}
+        if self.expected:
             kinds = dict.fromkeys(origin.names, "ignored") | dict(self.expected.kinds)
-            keep = set()
+            lenient.update(self.trained.get("lenient", ()))
         else:
-            keep = {find_name(name, origin.names, origin.source) for name in self.keep}
-            flagged: dict[str, str] = {}
+            flagged = {find_name(n, origin.names, origin.source): "number" for n in self.numeric}
             for flag in ("number", "category", "date", "ignore"):
                 for name in find_names(getattr(options, flag), origin.names, origin.source):
                     if flag == "ignore" and name in keep:
@@ -214,12 +274,16 @@ class _Reading:
                         raise InputError(
                             f"Column {name!r} has both --{flagged[name]} and --{flag}."
                         )
-            kinds = origin.declared | {n: f + "d" * (f == "ignore") for n, f in flagged.items()}
-            origin.declared = {n: kind for n, kind in origin.declared.items() if n not in flagged}
-        self.typist = Typist(
-            origin, options, self.expected, kinds, keep, MISSING_WORDS | self.missing
-        )
-        return self.typist
+            origin.declared = {
+                name: kind
+                for name, kind in origin.declared.items()
+                if name not in flagged and not (kind == "ignored" and name in keep)
+            }
+            flagged = {n: "ignored" if flag == "ignore" else flag for n, flag in flagged.items()}
+            kinds = origin.declared | flagged
+        words = self.missing, self.labels
+        self.inferrer = TypeInferrer(origin, options, self.expected, kinds, keep, *words, lenient)
+        return self.inferrer
 
     def _adopt_names(self, expected: Expected) -> None:
         origin = self.origin
@@ -257,6 +321,9 @@ class _Reading:
             "decimal": self.origin.decimal or next(marks, None),
             "evident_decimal": self.evident,
             "missing": sorted(self.missing),
+            "keep": sorted(self.labels),
+            "lenient": sorted(self.inferrer.lenient if self.inferrer else ()),
+            "middle_year": {c.name: c.middle_year for c in columns if c.middle_year},
             "day_first": {c.name: c.day_first for c in columns if c.day_first is not None},
             "unit": {c.name: list(c.unit) for c in columns if c.unit != numbers.NO_UNIT},
         }

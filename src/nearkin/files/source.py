@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import math
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -15,13 +14,13 @@ from typing import IO, Any
 import charset_normalizer
 
 from nearkin.errors import InputError
+from nearkin.files.formats import SIGNATURE_BYTES, format_of
 
 STDIN = "-"
 _LOOK = 1 << 22  # bytes that show the encoding
 # Tables hold too little prose to tell many code pages apart. With more to choose from, plain
 # UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
-_OTHER_ARCHIVES = re.compile(rb"BZh\d1A|\xfd7zXZ|7z\xbc\xaf|\(\xb5/\xfd|Rar!\x1a")
 
 
 class _Rejoined(io.RawIOBase):
@@ -56,10 +55,8 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             raw = stack.enter_context(path.open("rb")) if path else sys.stdin.buffer
-            magic, stream = peek(raw, 6)
-            if _OTHER_ARCHIVES.match(magic):
-                raise InputError(f"{source} is compressed, and not with gzip. Unpack it first.")
-            yield gzip.GzipFile(fileobj=stream) if magic[:2] == b"\x1f\x8b" else stream  # type: ignore[misc]
+            magic, stream = peek(raw, 2)
+            yield gzip.GzipFile(fileobj=stream) if magic == b"\x1f\x8b" else stream  # type: ignore[misc]
     except FileNotFoundError:
         hint = " Only local files are read: download it first." if "://" in source else ""
         raise InputError(f"{source} does not exist.{hint}") from None
@@ -67,6 +64,21 @@ def open_bytes(path: Path | None, source: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{source} is a damaged or truncated gzip file ({error}).") from None
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error.strerror or error}.") from None
+
+
+def examine(path: Path) -> tuple[str | None, bool]:
+    """The format of a file that an output would replace, and whether it is gzipped.
+
+    The format is None if there is nothing to lose, and "binary" if it is neither known nor text.
+    """
+    if not path.is_file() or not path.stat().st_size:
+        return None, False
+    with open_bytes(path, str(path)) as stream:
+        head = stream.read(SIGNATURE_BYTES)
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+    found = format_of(head)
+    is_binary = found == "text" and b"\0" in head.rstrip(b"\0") and not is_wide
+    return "binary" if is_binary else found, isinstance(stream, gzip.GzipFile)
 
 
 def _whole_lines(stream: IO[bytes], size: int) -> bytes:
@@ -90,9 +102,11 @@ class Text:
         self.source = source
         try:
             self.encoding = codecs.lookup(encoding or self._detect(head, usual)).name
-            # UTF-8 is passed on undecoded, unless its lines end as on an old Mac.
-            as_is = self.encoding in ("utf-8", "ascii") and b"\n" in head
-            self._text = None if as_is else io.TextIOWrapper(self._bytes, self.encoding)
+            self.is_old_mac = b"\n" not in head and b"\r" in head  # whose line ends become \n
+            self._text = None  # UTF-8 is passed on undecoded
+            if self.is_old_mac or self.encoding not in ("utf-8", "ascii"):
+                newline = None if self.is_old_mac else "\n"
+                self._text = io.TextIOWrapper(self._bytes, self.encoding, newline=newline)
         except LookupError:
             raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from None
 
@@ -112,13 +126,13 @@ class Text:
         )
         if match is None:
             raise InputError(
-                f"{self.source} is not text in an encoding that can be told, nor a workbook or "
-                "Parquet. If it is text, give its --encoding, such as cp1252, cp1251 or cp932."
+                f"{self.source} is not text in an encoding that can be told, nor a format that "
+                "is read. If it is text, give its --encoding, such as cp1252, cp1251 or cp932."
             )
         return match.encoding
 
     def read(self, size: int) -> bytes:
-        """About `size` bytes, up to the end of a line, without the NULs that pad some exports."""
+        """About `size` bytes, up to the end of a line, less any NULs after the last line."""
         try:
             if self._text:
                 data = (self._text.read(size) + self._text.readline()).encode()
@@ -134,4 +148,22 @@ class Text:
                 f"{self.source} is not {self.encoding} text{near}. "
                 "Give its --encoding, such as cp1252."
             ) from None
-        return data.replace(b"\0", b"") if b"\0" in data else data
+        if data.endswith(b"\0") and (rest := data.rstrip(b"\0"))[-1:] in b"\r\n":
+            return rest
+        return data
+
+    def lines(self, head: str) -> Iterator[str]:
+        """The lines of `head`, and then all that are left."""
+        lines, number = io.StringIO(head, newline="").readlines(), 1
+        while lines:
+            yield from lines
+            self.refuse_nul(data := self.read(_LOOK), number := number + len(lines))
+            lines = io.StringIO(data.decode(), newline="").readlines()
+
+    def refuse_nul(self, data: bytes, first_line: int) -> None:
+        if (at := data.find(b"\0")) >= 0:
+            line = first_line + data.count(b"\n", 0, at)
+            raise InputError(
+                f"{self.source}, line {line} holds NUL bytes, so the file is damaged or is not "
+                "text. If it is UTF-16 without a byte-order mark, give --encoding utf-16-le."
+            )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from nearkin.files import dates, numbers
 from nearkin.files.columns import Column
 from nearkin.files.labels import find_name
-from nearkin.files.rows import Rows
+from nearkin.files.rows import Rows, objects
 
 
 @dataclass(eq=False)
@@ -63,6 +63,19 @@ class Table:
         cells = {name: c.to_numpy(object) for name, c in zip(self.frame, columns, strict=True)}
         return pd.DataFrame(cells, index=self.frame.index, dtype=object)
 
+    @property
+    def weights(self) -> NDArray[np.float64] | None:
+        """Each row's weight, if the file gives any, as ARFF can."""
+        return self.rows.weights
+
+    def gaps(self, name: str) -> NDArray[np.bool_]:
+        """Which cells of a column may be filled: not strays, nor in Parquet any but nulls."""
+        column, missing = self.column(name), self.frame[name].isna().to_numpy()
+        nulls = self.rows.nulls(self.frame.columns.get_loc(name))
+        if nulls is not None and not self.conventions["missing"]:
+            return missing & nulls
+        return missing if column.strays is None else missing & ~column.strays
+
     def spell(self, name: str, values: Iterable[Any]) -> list[str]:
         """New values as the file would have them in that column: 1,5 or 31/01/2024."""
         column, series = self.column(name), pd.Series(values)
@@ -70,5 +83,5 @@ class Table:
             return dates.spell(pd.to_datetime(series).to_numpy(), column.date_format)
         if column.kind == "number":
             decimal = column.decimal or self.rows.origin.decimal or "."
-            return numbers.spell(series.astype(float).tolist(), decimal, column.unit)
+            return numbers.spell(objects(series), decimal, column.unit)
         return series.astype(str).where(series.notna(), "").tolist()

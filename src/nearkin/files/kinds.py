@@ -1,0 +1,65 @@
+"""Guesses from its cells whether a column of text holds numbers, dates or labels."""
+
+import re
+from itertools import compress
+
+import numpy as np
+
+from nearkin.files import dates, labels, numbers
+from nearkin.files.cells import DistinctCells
+from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, quoted
+from nearkin.files.numbers import FEW_CODES
+from nearkin.files.options import Kind
+
+SAMPLED = 400  # distinct cells that decide a column's kind; all of them are then held to it
+NUMBER_GAPS = MISSING_WORDS | MISSING_MARKS
+_EXCUSES = {"unknown", "missing", "none", "error", "nil", "tbd", "nd", "not available", "??"}
+_NO_NUMBER = re.compile(r"0\d\d+|\d{21,}")  # padded, or longer than any count
+_LETTERED_CODE = re.compile(r"(?=.*[A-Z])[^a-z]*\d{3}[^a-z]*")
+
+
+def guess_kind(cells: DistinctCells, name: str) -> tuple[Kind, str]:
+    """The kind, and the end of a sentence on why, if cells that look like numbers are labels."""
+    counts, step = cells.counts(), len(cells.texts) // SAMPLED + 1
+    # The commonest cells, and a spread of the others.
+    common = counts > counts.sum() / SAMPLED
+    sample = np.union1d(np.flatnonzero(common), np.arange(0, len(counts), step)).tolist()
+    sample = [at for at in sample if cells.texts[at] not in NUMBER_GAPS]
+    rows = (counts * np.where(common, 1, step))[sample]
+    texts = [numbers.normalise(cells.texts[at]) for at in sample]
+
+    dated = np.array(list(map(dates.is_date, texts)), bool)
+    if 2 * rows[dated].sum() > rows.sum() or dated.sum() > max(FEW_CODES, (~dated).sum()):
+        return "category" if dates.are_times(list(compress(texts, dated))) else "date", ""
+    texts = numbers.without_unit(texts, numbers.shared_unit(texts))
+    found = [text for text in texts if numbers.is_number(text)]
+    words = {t: n for t, n in zip(texts, rows, strict=True) if t and not numbers.is_number(t)}
+    if not found:
+        return "category", ""
+    if all(map(str.isdecimal, found)):
+        if code := next(filter(_NO_NUMBER.fullmatch, cells.texts), None):
+            return "category", f"holds codes such as {code!r}, so it is not read as numbers."
+        if max(map(int, found)) >= 2**64:
+            return "category", "holds whole numbers too long for anything but codes."
+        if not words and dates.are_day_numbers(name, np.array(found, float)):
+            return "date", ""
+    if _are_strays(words, found, rows.sum()):
+        return "number", ""
+    if 10 * (rows.sum() - sum(words.values())) < 3 * rows.sum():
+        return "category", ""
+    return (
+        "category",
+        f"is read as labels, as it holds both numbers and {quoted(next(iter(words)))}.",
+    )
+
+
+def _are_strays(words: dict[str, int], found: list[str], rows: int) -> bool:
+    """Whether the words, with their counts, are faults among the numbers and not their equals."""
+    are_whole = all(text.lstrip("+-").isdecimal() for text in found)
+    if not words or (len(found) > 1 and set(map(labels.fold, words)) <= _EXCUSES):
+        return True
+    if are_whole and len(found) <= FEW_CODES:  # as in 0, 1, 2, 3+ or 2, 4, more
+        return sum(words.values()) == 1 < rows / 2 and not re.search(r"\d", "".join(words))
+    if are_whole and 2 * sum(map(bool, map(_LETTERED_CODE.fullmatch, words))) > len(words) > 1:
+        return False  # as in invoices 536378 and C536379
+    return len(found) >= len(words) or (len(found) > FEW_CODES and 2 * sum(words.values()) < rows)
