@@ -28,13 +28,13 @@ def as_private_as(sources: Iterable[os.stat_result]) -> Iterator[None]:
 
 def check_writable(path: StrPath) -> None:
     """Raise the OSError that writing `path` would. Renaming over a read-only file would not."""
-    target = Path(path).resolve()
+    target, folder = Path(path).resolve(), Path(path).parent
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder", str(path))
     if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
+        raise FileNotFoundError(errno.ENOENT, f"the folder {folder} does not exist", str(path))
     if not _is_stream(path) and not os.access(target.parent, os.W_OK):
-        raise PermissionError(errno.EACCES, "its folder is read-only", str(path))
+        raise PermissionError(errno.EACCES, f"the folder {folder} is read-only", str(path))
     # Root has access to everything, so the mode is asked too.
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
         raise PermissionError(errno.EACCES, "it is read-only", str(path))
