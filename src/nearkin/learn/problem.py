@@ -14,7 +14,9 @@ from nearkin.model.decision import Decision, class_position
 from nearkin.model.training import Training
 from nearkin.schema.schema import Schema
 
-LARGEST_TARGET = 1e140  # sums of squared errors must stay finite
+# For the largest of each: weighted sums of squares must neither overflow nor underflow.
+TARGET_RANGE, WEIGHT_RANGE, PRODUCT_RANGE = (1e-140, 1e140), (1e-100, 1e100), (1e-280, 1e290)
+SMALLEST_WEIGHT = 1e-150
 
 
 @dataclass(frozen=True)
@@ -49,21 +51,18 @@ class Problem:
             raise InputError("Every sample_weight is zero, so no row can vote.")
         group_numbers = _group_numbers(groups, rows)
         if not task.classify:
-            return cls(
-                schema,
-                Training(cells, target_values(target, rows), weights, group_numbers, 0),
-                None,
-            )
+            values = target_values(target, rows)
+            weights = _summable_with(values, weights)
+            return cls(schema, Training(cells, values, weights, group_numbers, 0), None)
 
         labels, codes = target_classes(target, rows, classes)
-        weights = (
-            weights
-            * class_weights(task.class_weight, labels, np.bincount(codes, weights, len(labels)))[
-                codes
-            ]
-        )
-        if not weights.any():
+        masses = np.bincount(codes, weights, len(labels))
+        by_class = class_weights(task.class_weight, labels, masses)[codes]
+        if not (voting := (weights > 0) & (by_class > 0)).any():
             raise InputError("`class_weight` is zero for every row, so no row can vote.")
+        with np.errstate(over="ignore"):
+            weights = np.maximum(weights * by_class, voting * SMALLEST_WEIGHT)
+        weights = _summable(weights, "sample_weight times `class_weight`")
         training = Training(cells, codes.astype(np.float64), weights, group_numbers, len(labels))
         decision = Decision(
             labels, training.class_sizes(), Costs.parse(task.cost, labels), task.by_cost
@@ -101,7 +100,7 @@ def one_per_row(values: Any, rows: int, name: str) -> np.ndarray:
 
 def target_values(target: Any, rows: int) -> np.ndarray:
     values = _numbers(one_per_row(target, rows, "The target y"), "The target of a regression")
-    if (huge := np.abs(values) > LARGEST_TARGET).any():
+    if (huge := np.abs(values) > TARGET_RANGE[1]).any():
         raise InputError(
             f"The target y holds infinity or a value too large, in row {huge.argmax()}."
         )
@@ -135,7 +134,35 @@ def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
         return np.ones(rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    return checked_weights(one_per_row(sample_weight, rows, "sample_weight"), "sample_weight")
+    weights = checked_weights(one_per_row(sample_weight, rows, "sample_weight"), "sample_weight")
+    return _summable(weights, "sample_weight")
+
+
+def _summable(weights: np.ndarray, name: str) -> np.ndarray:
+    """Weights whose squares can be summed. Those that would underflow beside others are raised.
+
+    They cannot be rescaled, as rows that are added later must be on the same scale.
+    """
+    if heaviest := float(weights.max(initial=0)):
+        _check_size(heaviest, WEIGHT_RANGE, name)
+    return np.where(weights, np.maximum(weights, SMALLEST_WEIGHT), 0)
+
+
+def _summable_with(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """As `_summable`, for the weights' products with squared errors."""
+    size = float(np.abs(targets[weights > 0]).max()) or 1.0
+    _check_size(size, TARGET_RANGE, "value of the target y")
+    name = "sample_weight times the square of the target y"
+    _check_size(float(weights.max()) * size**2, PRODUCT_RANGE, name)
+    return np.where(weights, np.maximum(weights, (SMALLEST_WEIGHT / size) ** 2), 0)
+
+
+def _check_size(largest: float, limits: tuple[float, float], name: str) -> None:
+    if not limits[0] <= largest <= limits[1]:
+        raise InputError(
+            f"The largest {name} is too {'large' if largest > 1 else 'small'} to compute with: it "
+            f"must be from {limits[0]:g} to {limits[1]:g}. Multiply them all by a constant."
+        )
 
 
 def checked_weights(values: Any, name: str) -> np.ndarray:
@@ -153,10 +180,14 @@ def class_weights(class_weight: Any, classes: np.ndarray, masses: np.ndarray) ->
         raise InputError(
             f"`class_weight` must be None, 'balanced' or a mapping, not {class_weight!r}."
         )
-    weights = [1.0] * len(classes)
-    for label, weight in (class_weight or {}).items():
-        weights[class_position(classes, label, "class_weight")] = weight
-    return checked_weights(weights, "class_weight")
+    named, labels = class_weight or {}, classes.tolist()
+    # As in scikit-learn, an absent class may be named, but only if every present one is too.
+    if any(label not in named for label in labels):
+        known = set(labels)
+        for label in named:
+            if label not in known:
+                class_position(classes, label, "class_weight")
+    return checked_weights([named.get(label, 1.0) for label in labels], "class_weight")
 
 
 def _numbers(array: np.ndarray, name: str) -> np.ndarray:
