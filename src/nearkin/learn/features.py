@@ -94,6 +94,13 @@ class Features:
             shares,
         )
 
+    @property
+    def columns(self) -> np.ndarray:
+        """The column of every feature, where the axes count as one more."""
+        return np.pad(
+            self.owners, (0, len(self.start) - len(self.owners)), constant_values=len(self.knots)
+        )
+
     def curves(self) -> Curves:
         return Curves.of(self.knots, self.blocks)
 

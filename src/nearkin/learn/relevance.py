@@ -35,14 +35,17 @@ def learn_weights(
     squared: bool,
     is_code: np.ndarray | None = None,
     idle: np.ndarray | bool = False,
+    columns: np.ndarray | None = None,
 ) -> np.ndarray:
     """A weight for each feature of `points`, the study's sites, and `queries`, its rows.
 
     Under the weights, a vote by softmax(-distance) predicts the left-out rows well. Distance is
     Euclidean if `squared`, else Manhattan. Codes are only equal or not. An `idle` feature shows
-    no sign of mattering by itself, and is dropped unless it earns a fair weight.
+    no sign of mattering by itself, and is dropped unless it earns a fair weight. Features that
+    share a number in `columns`, as a category's levels do, are judged together.
     """
     is_code = np.zeros(len(start), np.int64) if is_code is None else is_code.astype(np.int64)
+    columns = np.arange(len(start)) if columns is None else columns
     count = min(len(queries), ROUND_QUERIES, max(BATCH, ROUND_GAPS // len(start)))
     weights, spreads = start.copy(), np.where(is_code, 1, points.std(axis=0))
     for turn in range(ROUNDS):
@@ -56,8 +59,8 @@ def learn_weights(
         weights[live] = np.exp(logs)
         strengths = weights * spreads
         typical = strengths @ strengths / (strengths.sum() or 1)
-        weak = idle & (strengths < WEAK * typical)
-        if np.count_nonzero(weak) >= CROWD:
+        weak = idle & (np.sqrt(np.bincount(columns, strengths**2))[columns] < WEAK * typical)
+        if len(np.unique(columns[weak])) >= CROWD:
             weights[weak] = 0
     return weights * (strengths >= NEGLIGIBLE * typical)
 

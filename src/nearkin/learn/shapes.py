@@ -12,6 +12,8 @@ from nearkin.schema.schema import Schema
 
 QUANTILES = np.linspace(0, 1, 33)
 CLIP = 4.0  # standard deviations
+TAIL_QUANTILES = np.linspace(0, 1, 9)
+FEW_OUTLIERS = 4  # so few beyond the clip are left there
 TRIM = 0.005  # of each tail, so that an outlier does not set the scale
 FITTED_LEVELS = 48  # a category's commonest levels get a 0/1 feature each
 ALL_MARKS = 1200  # shared among the categories
@@ -138,18 +140,36 @@ def _number(position: int, cells: np.ndarray) -> Shape:
     z = tamed = np.empty((2, 0))
     if spread:
         knots = values[np.r_[True, values[1:] != values[:-1]]]
+        tails = values[values < centre - CLIP * spread], values[values > centre + CLIP * spread]
         if len(knots) > len(QUANTILES):
             even = np.clip(centre + spread * np.arange(-CLIP, CLIP + 1), knots[0], knots[-1])
-            knots = np.union1d(values[(QUANTILES * (count - 1)).astype(np.int64)], even)
+            far = [_quantiles(tail, TAIL_QUANTILES) for tail in tails if len(tail) > FEW_OUTLIERS]
+            knots = np.unique(np.concatenate([_quantiles(values, QUANTILES), even, *far]))
         ends = np.searchsorted(values, knots[:-1] + np.diff(knots) / 2, "right")
         shares = np.diff(np.concatenate([[0], ends, [count, len(cells)]])) / len(cells)
         observed = shares[:-1] / (1 - missing)
         ranks = np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")
-        z = _standardised(np.clip(knots - centre, -CLIP * spread, CLIP * spread) / spread, observed)
+        z = np.clip(knots - centre, -CLIP * spread, CLIP * spread) / spread
+        z += _tail_ranks(tails[1], knots) - _tail_ranks(-tails[0][::-1], -knots)
+        z = _standardised(z, observed)
         tamed = _standardised((z + _standardised(ranks, observed))[:-1, 0], observed)
     marks = np.full((len(shares), int(count > 0 and len(cells) - count > 1)), -missing)
     marks[-1] += 1
     return Shape(position, knots, shares, 2**0.5 * marks, z, tamed)
+
+
+def _quantiles(ascending: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return ascending[(shares * (len(ascending) - 1)).astype(np.int64)]
+
+
+def _tail_ranks(tail: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """From 0 to CLIP along the clipped values, so that many of them can still be told apart."""
+    return (
+        CLIP
+        * max(0, 1 - FEW_OUTLIERS / (len(tail) or 1))
+        * np.searchsorted(tail, knots)
+        / (len(tail) or 1)
+    )
 
 
 def _standardised(line: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -33,7 +33,9 @@ def fit_view(study: Study, whole: Study, features: Features, salt: int, keep_spa
     curves, smooth = features.curves(), features.smooth
     points = curves(study.site_cells, study.n_jobs)
     queries = curves(study.query_cells) - features.drift
-    weights = learn_weights(study, points, queries, features.start, smooth, idle=features.idle)
+    weights = learn_weights(
+        study, points, queries, features.start, smooth, idle=features.idle, columns=features.columns
+    )
     column_shares = features.column_shares(weights * points.std(axis=0))
 
     curves = replace(features.weighted_curves(weights), salt=salt)
