@@ -1,19 +1,22 @@
 """Fits an Auto model: a few views with learned metrics, and the calibration of their mean."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from nearkin.learn.additive import fit_additive
 from nearkin.learn.blas import single_threaded_blas
-from nearkin.learn.calibration import MOST_SHRINK, calibrate, twin_share
+from nearkin.learn.calibration import MOST_SHRINK, calibrate, twin_floor, twin_share
 from nearkin.learn.doubt import held_out_outputs, is_doubtful
 from nearkin.learn.features import RECIPES, Features
+from nearkin.learn.isolation import isolation_views
 from nearkin.learn.problem import Problem
 from nearkin.learn.shapes import shapes_of
 from nearkin.learn.study import POOL_ROWS, Study
 from nearkin.learn.views import Fitted, fit_view
 from nearkin.model.blend import Blend, mean_poll
+from nearkin.model.copies import Copies
 from nearkin.model.kriging import View
 from nearkin.model.model import Model
 from nearkin.model.poll import Poll
@@ -37,8 +40,10 @@ def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
         blend, _, spaces = _fit_blend(schema, rest, rest)
         return blend.poll(spaces, cells).outputs
 
+    copies = Copies.of(training)
+    distinct = copies.distinct()
     with single_threaded_blas():
-        study, whole = Study.of(training, seed, engine.n_jobs)
+        study, whole = Study.of(distinct, seed, engine.n_jobs)
         blend, poll, spaces = _fit_blend(schema, study, whole)
         whole = whole.thinned()
         outputs = whole.uncalibrated.clipped(poll.outputs)
@@ -47,7 +52,12 @@ def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
             outputs = held_out_outputs(study, fit_predict)[: len(outputs)]
         calibration = calibrate(whole, outputs, doubtful)
         poll = poll._replace(outputs=calibration(outputs))
-        blend = replace(blend, twin_share=twin_share(whole, poll.outputs))
+        plain_views = isolation_views(schema, study, whole)
+        blend = replace(
+            blend,
+            views=blend.views + plain_views,
+            twin_share=twin_share(whole, poll.outputs, copies),
+        )
     # Learning may have pulled outlying targets in, but predictions use them as they are.
     blend = replace(
         blend,
@@ -55,11 +65,15 @@ def fit_auto(problem: Problem, seed: int, engine: Engine) -> Model:
             calibration, bounds=None if training.classes else training.target_range()
         ),
     )
-    yardstick = Yardstick.of(poll, training, whole.rows, whole.importance)
-    model = Model(schema, training, blend, problem.decision, engine, yardstick)
+    measure = partial(Yardstick.of, poll, distinct, whole.rows, whole.importance)
+    training = replace(training, weights=copies.weights)
+    model = Model(schema, training, blend, problem.decision, engine, measure())
     learned_on = whole.training
-    if spaces and learned_on.targets is training.targets and learned_on.weights is training.weights:
+    same_rows = learned_on.targets is training.targets and learned_on.weights is training.weights
+    if same_rows and len(spaces) == len(blend.views):
         model.spaces = spaces
+    if copies.repeated_sites and not training.classes:
+        model.yardstick = measure(twin_floor(model, whole, measure))
     return model
 
 

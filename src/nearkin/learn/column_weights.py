@@ -6,6 +6,7 @@ from nearkin.learn.doubt import beats_chance, held_out_outputs, is_doubtful
 from nearkin.learn.problem import Problem
 from nearkin.learn.relevance import learn_weights
 from nearkin.learn.study import Study
+from nearkin.model.copies import Copies
 from nearkin.model.space import Engine, Metric
 from nearkin.model.vote import Classic, Vote
 from nearkin.schema.scaling import CODE, FLAG, Scaling
@@ -20,7 +21,7 @@ def learn_column_weights(
     schema, equal = problem.schema, np.ones(len(scaling.weights))
     if not problem.training.can_leave_out:
         return equal
-    study = Study.of(problem.training, 0, engine.n_jobs)[0]
+    study = Study.of(Copies.of(problem.training).distinct(), 0, engine.n_jobs)[0]
     standard = Scaling.fit(schema, study.training.cells, "standard")
     main = standard.form[standard.used] != FLAG
     columns = standard.sources[main]

@@ -28,17 +28,17 @@ class Study:
     sites: Sites
     rows: np.ndarray  # those asked about, in random order
     importance: np.ndarray  # of each of them, 1 on average
-    twins_grouped: bool
     seed: int
     n_jobs: int | None
 
     @classmethod
     def of(cls, training: Training, seed: int, n_jobs: int | None) -> tuple["Study", "Study"]:
-        """A study of a sample to learn on, and one of the whole table with the same queries."""
+        """A study of a sample to learn on, and one of the whole table with the same queries.
+
+        `training` is free of copies: see `Copies.distinct`.
+        """
         training, columns = _fenced(training), np.arange(training.cells.shape[1])
         sites = Sites.collapse(training, columns)
-        if copies := _twins_are_copies(training, sites):
-            training, sites = _with_twins_grouped(training, sites)
         kept, shares = training.sample(POOL_ROWS, seed)
         whole = len(kept) == len(training.cells)
         pool = training if whole else replace(training.take(kept), weights=shares * len(kept))
@@ -49,10 +49,9 @@ class Study:
             order = order[has_fellows] if has_fellows.any() else order
         rows, importance = rows[order], importance[order] / importance[order].mean()
         pool_sites = sites if whole else Sites.collapse(pool, columns)
-        shared = copies, seed, n_jobs
         return (
-            cls(pool, pool_sites, rows, importance, *shared),
-            cls(training, sites, kept[rows], importance, *shared),
+            cls(pool, pool_sites, rows, importance, seed, n_jobs),
+            cls(training, sites, kept[rows], importance, seed, n_jobs),
         )
 
     def thinned(self) -> "Study":
@@ -115,6 +114,18 @@ class Study:
             return (code - self.prior @ code)[values.astype(np.int64)]
         return (values[:, None] - self.prior) * code
 
+    def within_sites(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the number of rows at its site, and its coded target less their mean."""
+        sizes = np.ones(len(self.training.cells), np.int64)
+        residuals = np.zeros((len(sizes), self.code.shape[1]))
+        counts = self.sites.sizes(np.arange(len(self.sites)))
+        if len(repeated := np.flatnonzero(counts > 1)):
+            rows, counts = self.sites.rows(repeated), counts[repeated]
+            targets = self.targets(rows)
+            means = np.add.reduceat(targets, np.cumsum(counts) - counts) / counts[:, None]
+            sizes[rows], residuals[rows] = counts.repeat(counts), targets - means.repeat(counts, 0)
+        return sizes, residuals
+
     def ask(
         self,
         visit: Callable[[Ballots], Result],
@@ -143,32 +154,3 @@ def _fenced(training: Training) -> Training:
     if low == high or (low <= values[0] and values[-1] <= high):
         return training
     return replace(training, targets=np.clip(training.targets, low, high))
-
-
-def _twins_are_copies(training: Training, sites: Sites) -> bool:
-    """Whether identical rows were entered twice, rather than observed twice.
-
-    Copies would predict each other, and flatter any score. Real twins will greet new rows too.
-    """
-    rows, grouped = len(sites.members), training.groups.max() + 1 < len(training.groups)
-    if grouped or not max(1, rows / 8) < len(sites) < rows:
-        return False
-    first, second = sites.twin_pairs()
-    if len(sites) < rows / 2 and np.mean(training.targets[first] == training.targets[second]) < 0.9:
-        return False  # things that are measured again and again
-    # Among few values, twins arise by chance.
-    expected_twins = float(rows)
-    for column in training.cells[sites.member_rows[:: 1 + rows // 2000]].T:
-        counts = np.unique(column, return_counts=True)[1]
-        expected_twins *= float(counts @ counts) / len(column) ** 2
-        if expected_twins < 0.1:
-            return True
-    return False
-
-
-def _with_twins_grouped(training: Training, sites: Sites) -> tuple[Training, Sites]:
-    every = np.arange(len(sites))
-    member_groups = np.repeat(sites.examples, sites.sizes(every))
-    groups = np.arange(len(training.groups))
-    groups[sites.member_rows] = member_groups
-    return replace(training, groups=groups), replace(sites, member_groups=member_groups)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearkin.model.ballots import Ballots, Result, map_ballots
 from nearkin.model.calibration import Calibration
+from nearkin.model.isolation import isolated
 from nearkin.model.kriging import View, site_masses
 from nearkin.model.poll import Poll, Shares
 from nearkin.model.sites import Sites
@@ -22,7 +23,7 @@ TWIN_GAIN = 10  # kriging gives a row about a tenth of the weight that it would 
 
 @dataclass(frozen=True)
 class Blend:
-    views: list[View]
+    views: list[View]  # a last one of signal 0 is not kriged, and finds isolated classes
     calibration: Calibration
     unit_mass: float  # the mean weight of a row
     twin_share: float  # of the prediction that an exact twin of the query should decide
@@ -35,6 +36,12 @@ class Blend:
         require(len(self.calibration.prior) == training.slots, "prior")
         require((self.calibration.bounds is None) == bool(training.classes), "calibration")
         require(0 < self.unit_mass < np.inf and 0 <= self.twin_share < 1, "masses")
+        require(self.kriged and all(view.signal for view in self.kriged), "views")
+        require(self.views[-1].signal or training.classes > 1, "views")
+
+    @property
+    def kriged(self) -> list[View]:
+        return self.views if self.views[-1].signal else self.views[:-1]
 
     def spaces(self, schema: Schema, training: Training, engine: Engine) -> list[Space]:
         sites = Sites.collapse(training, np.arange(len(schema.columns)))
@@ -51,25 +58,44 @@ class Blend:
             Poll.assemble(parts, len(cells), sites.slots)
             for parts in self._map(partial(count, sites=sites), spaces, cells)
         ]
-        poll = mean_poll(self.views, polls)
+        poll = mean_poll(self.kriged, polls)
         reach = poll.reach + OVERSHOOT_REACH * self.views[0].curves.knots.overshoot(cells)
         doubt = 1 - self.twin_share * (poll.nearest.min(axis=1, keepdims=True) == 0)
-        return poll._replace(outputs=self.calibration(poll.outputs, doubt), reach=reach)
+        outputs = self.calibration(poll.outputs, doubt)
+        if not self.views[-1].signal:
+            apart = isolated(self.views[-1], spaces[-1], cells)
+            outputs *= 1 - apart.shares[:, None]
+            outputs[np.arange(len(cells)), apart.classes] += apart.shares
+        return poll._replace(outputs=outputs, reach=reach)
 
     def shares(self, spaces: list[Space], cells: np.ndarray) -> Shares:
         """Each site's total over the views, with its mean distance in typical distances."""
         every = Shares.join(
             [
                 part._replace(shares=view.share * part.shares)
-                for view, parts in zip(self.views, self._map(Shares.of, spaces, cells), strict=True)
+                for view, parts in zip(
+                    self.kriged, self._map(Shares.of, spaces, cells), strict=True
+                )
                 for part in parts
             ]
         )
         sites = spaces[0].sites
+        if not self.views[-1].signal:
+            apart = isolated(self.views[-1], spaces[-1], cells)
+            near = np.flatnonzero(apart.shares)
+            masses = np.add.reduceat(sites.members["mass"], sites.spans["first"])[apart.sites[near]]
+            every = Shares.join(
+                [
+                    every._replace(shares=every.shares * (1 - apart.shares[every.queries])),
+                    Shares(
+                        near, apart.sites[near], np.zeros(len(near)), apart.shares[near] / masses
+                    ),
+                ]
+            )
         pairs, pair_of = np.unique(every.queries * len(sites) + every.sites, return_inverse=True)
         queries, found = np.divmod(pairs, len(sites))
         distances = np.zeros(len(pairs))
-        for view, space in zip(self.views, spaces, strict=True):
+        for view, space in zip(self.kriged, spaces, strict=False):
             gaps = space.searcher.points[found] - view.curves(cells)[queries]
             distances += np.linalg.norm(gaps, 1 + view.smooth, axis=1) * view.per_distance
         return Shares(queries, found, distances, np.bincount(pair_of, every.shares, len(pairs)))
@@ -96,7 +122,7 @@ class Blend:
                 weigh, space.searcher, space.sites, queries, view.k, None, n_jobs, pooled=False
             )
 
-        return list(map(map_view, self.views, spaces))
+        return list(map(map_view, self.kriged, spaces))
 
 
 def count(ballots: Ballots, weights: np.ndarray, sites: Sites) -> tuple[np.ndarray, Poll]:

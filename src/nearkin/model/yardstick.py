@@ -44,7 +44,12 @@ class Yardstick:
 
     @classmethod
     def of(
-        cls, poll: Poll, training: Training, rows: np.ndarray, importance: np.ndarray
+        cls,
+        poll: Poll,
+        training: Training,
+        rows: np.ndarray,
+        importance: np.ndarray,
+        floor_factor: float = 1.0,
     ) -> "Yardstick":
         """From a poll of a sample of rows, each left out."""
         importance = importance / training.weights[rows]  # shares of rows, whatever they weigh
@@ -53,15 +58,19 @@ class Yardstick:
             return cls(reach, None)
         misses = np.abs(poll.outputs[:, 0] - training.targets[rows])
         # Neighbours that happen to agree must not give an interval of no width.
-        floor = max(0.5 * np.average(misses, weights=importance), np.finfo(float).tiny)
+        floor = max(
+            0.5 * floor_factor * np.average(misses, weights=importance), np.finfo(float).tiny
+        )
         relative = Distribution.of(misses / (poll.spread + floor), importance)
         return cls(reach, relative, float(floor), bool(training.target_range()[0] >= 0))
 
     def novelty(self, poll: Poll) -> np.ndarray:
         return self.reach.share_below(poll.reach)
 
-    def interval(self, poll: Poll, coverage: float) -> np.ndarray:
+    def half_widths(self, spreads: np.ndarray, coverage: float) -> np.ndarray:
         assert self.misses is not None
-        half = self.misses.covering(coverage) * (poll.spread + self.floor)
-        bounds = poll.outputs + half[:, None] * [-1, 1]
+        return self.misses.covering(coverage) * (spreads + self.floor)
+
+    def interval(self, poll: Poll, coverage: float) -> np.ndarray:
+        bounds = poll.outputs + self.half_widths(poll.spread, coverage)[:, None] * [-1, 1]
         return np.maximum(bounds, 0) if self.never_negative else bounds
