@@ -3,6 +3,7 @@ import subprocess
 import sys
 import uuid
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -116,13 +117,112 @@ def test_an_absent_extra_says_how_to_install_it():
 
 
 @pytest.fixture(scope="module")
-def client():
+def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as c,
-    ):
-        yield c
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    if request.param == "cluster":
+        request.getfixturevalue("client")
+    return request.param
+
+
+FEATURES = ["a", "b"]
+SHOPS = dd.from_pandas(pd.DataFrame({"shop": range(20), "size": range(20)}), 4)
+STEPS = {
+    "read": lambda d: d,
+    "filter": lambda d: d[(d["b"] > 0) & (d["id"] >= 100)],  # leaves empty partitions
+    "repartition": lambda d: d.repartition(npartitions=3),
+    "merge": lambda d: d.merge(SHOPS, on="shop"),
+    "merge, filter": lambda d: d.merge(SHOPS, on="shop").query("size > 3"),
+    "set_index": lambda d: d.set_index("shop"),
+    "sort_values": lambda d: d.sort_values("shop"),
+    "shuffle": lambda d: d.shuffle("shop"),
+}
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """A table, and the folder that holds it as eight Parquet files."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("parquet")
+    table = pd.DataFrame(rng.normal(size=(400, 3)), columns=[*FEATURES, "y"])
+    table = table.assign(w=rng.random(400), shop=rng.integers(0, 20, 400), id=range(400))
+    dd.from_pandas(table, 8).to_parquet(folder)
+    return table, folder
+
+
+def fitted(table, k=3):
+    return KNNRegressor(k, q=1, scale=None).fit(table[FEATURES], table["y"], table["w"])
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_rows_keep_their_targets_and_weights(stored, scheduler, step):
+    table, d = stored[0], STEPS[step](dd.read_parquet(stored[1]))
+    sharded = ShardedModel(fitted(table[:20]), d[FEATURES], d["y"], d["w"])
+    expected = fitted(table.iloc[d["id"].compute()]).predict(table)
+    assert_allclose(sharded.predict(table), expected)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_predictions_and_row_numbers_belong_to_their_rows(stored, scheduler, step):
+    table, d = stored[0], STEPS[step](dd.read_parquet(stored[1]))
+    both = d.assign(said=predict(fitted(table, 1), d[FEATURES]))[["y", "said"]].compute()
+    assert_allclose(both["said"], both["y"])
+
+    points = d[FEATURES]
+    if scheduler == "threads" and step not in ("read", "filter", "repartition"):
+        with pytest.raises(InputError, match=r"points come from a merge.*persist"):
+            ShardedIndex(points)
+        with pytest.raises(InputError, match=r"queries come from a merge.*persist"):
+            ShardedIndex(da.ones((4, 2))).query(points)
+        points = points.persist()
+    rows = points.compute()
+    assert_array_equal(ShardedIndex(points).query(rows)[1][:, 0], np.arange(len(rows)))
+
+
+def test_a_sort_without_ties_has_one_order(stored):
+    table, d = stored[0], dd.read_parquet(stored[1])
+    rows = table.sort_values("y")[FEATURES]
+    index = ShardedIndex(d.set_index("y")[FEATURES])
+    assert_array_equal(index.query(rows)[1][:, 0], np.arange(400))
+    assert_array_equal(index.query(d[FEATURES].sort_values("a"))[1][:, 0], np.argsort(rows["a"]))
+    X, y = d[[*FEATURES, "w"]].set_index("w"), d[["y", "w"]].set_index("w")["y"]
+    X, y = X.repartition(npartitions=1), y.repartition(npartitions=1)
+    assert_allclose(ShardedModel(fitted(table, 1), X, y).predict(table), table["y"])
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks"])
+def test_rows_that_may_have_parted_are_refused(stored, method):
+    table, model = stored[0], fitted(stored[0])
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        d = dd.from_pandas(table, 4)
+        merged = d.merge(SHOPS, on="shop")
+        arrays = [part.to_dask_array(lengths=True) for part in (merged[FEATURES], merged["y"])]
+        for X, y, cause in [
+            (*arrays, "separate shuffles"),
+            (d[[*FEATURES, "shop"]].merge(SHOPS, on="shop"), merged["y"], "separate shuffles"),
+            (d.map_partitions(lambda part: part[::-1]), d["y"], "indexes differ"),
+            (d[d["a"] > 0], d["y"], "a partition has 100 rows for"),
+        ]:
+            with pytest.raises(InputError, match=cause):
+                ShardedModel(model, X, y)
+        # A shuffle that only feeds a look-up moves no row.
+        weights = d["shop"].map(
+            d["shop"].value_counts().repartition(npartitions=1), meta=("w", int)
+        )
+        expected = fitted(table.assign(w=table["shop"].map(table["shop"].value_counts())))
+        assert_allclose(
+            ShardedModel(model, d, d["y"], weights).predict(table), expected.predict(table)
+        )
 
 
 def test_each_worker_gets_the_model_once(client, rng):

@@ -5,6 +5,7 @@ when a worker dies.
 """
 
 import pickle
+import re
 from numbers import Integral
 from typing import Any
 
@@ -15,7 +16,7 @@ from nearkin.errors import InputError, import_extra
 from nearkin.estimators.base import Predictor
 from nearkin.estimators.classic import ClassicEstimator
 from nearkin.kernels.copying import drop_own_rows
-from nearkin.learn.shards import Plan
+from nearkin.learn.shards import Plan, Survey
 from nearkin.limits import check_result_size
 from nearkin.model import shards
 from nearkin.model.poll import Poll
@@ -34,8 +35,11 @@ __all__ = ["ShardedIndex", "ShardedModel", "predict"]
 MERGED_CELLS = 1 << 22  # neighbours that one task merges
 FEWEST_QUERIES = 1024  # in a batch
 FEWEST_BATCHES = 4  # so that no worker waits while another merges
+# Dask's names for the tasks that end a shuffle of a frame, as in a merge, sort or set_index.
+SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|hashjoin")
 
 Neighbors = tuple[np.ndarray, np.ndarray]
+Part = tuple[Any, Any, Any]  # a block of X, with its targets and weights
 
 
 class _Shard:
@@ -101,9 +105,11 @@ class ShardedIndex:
         check_algorithm(algorithm)
         points = _by_rows(points, "points")
         self._names = column_names(points)
-        build = dask.delayed(_index_block)
+        build, parts = dask.delayed(_index_block), _blocks(points)
+        if _shuffled_on_disk(parts[0]):
+            parts = [dask.delayed(_in_fixed_order)(part, "points") for part in parts]
         blocks = dask.persist(
-            *(build(b, at, metric, p, algorithm, n_jobs) for at, b in enumerate(_blocks(points)))
+            *(build(part, at, metric, p, algorithm, n_jobs) for at, part in enumerate(parts))
         )
         sizes = np.array(dask.compute(*map(dask.delayed(len), blocks)))
         if not sizes.any():
@@ -194,13 +200,13 @@ class ShardedModel:
         )
         sample = _shared(plan)
         parts = _aligned(_by_rows(X, "table"), y, sample_weight)
-        surveys = dask.compute(*(sample.survey(*part) for part in parts))
+        surveys = dask.compute(*(dask.delayed(_survey)(sample, part) for part in parts))
         parts = [part for part, survey in zip(parts, surveys, strict=True) if survey]
         self._plan = plan.widened([survey for survey in surveys if survey])
         if self._plan.decision:
             self.classes_ = self._plan.decision.classes
         shared = _shared(self._plan)
-        built = dask.persist(*(dask.delayed(_voting_block)(shared, *part) for part in parts))
+        built = dask.persist(*(dask.delayed(_voting_block)(shared, part) for part in parts))
         votes = dask.compute(*map(dask.delayed(bool), built))
         self._shards = [shard for shard, has_voters in zip(built, votes, strict=True) if has_voters]
 
@@ -233,8 +239,12 @@ class ShardedModel:
         return Poll(*map(np.concatenate, zip(*dask.compute(*polls), strict=True)))
 
 
-def _voting_block(plan: Plan, X: Any, y: Any, weights: Any) -> _Shard:
-    if not (built := plan.shard(X, y, weights)):
+def _survey(plan: Plan, part: Part) -> Survey | None:
+    return plan.survey(*part)
+
+
+def _voting_block(plan: Plan, part: Part) -> _Shard:
+    if not (built := plan.shard(*part)):
         return _Shard(None, 0, 0)
     cells = built[1].cells
     return _Shard(built, len(cells), 3 * cells.nbytes + 100 * len(cells))
@@ -258,30 +268,88 @@ def _by_rows(table: Any, what: str) -> Any:
     return table.rechunk({1: -1})
 
 
-def _blocks(collection: Any) -> list[Any]:
-    blocks = collection.to_delayed()
+def _blocks(collection: Any, optimize: bool = True) -> list[Any]:
+    blocks = collection.to_delayed(optimize_graph=optimize)
     return blocks if isinstance(blocks, list) else blocks.ravel().tolist()
 
 
-def _aligned(X: Any, y: Any, weights: Any) -> list[tuple[Any, Any, Any]]:
-    """Each block of X with its targets and weights."""
-    columns = {"y": y} if weights is None else {"y": y, "sample_weight": weights}
-    for name, column in columns.items():
+def _aligned(X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+    """A persisted `Part` for each block of X."""
+    # Optimised apart, d[columns] and d["y"] would each get their own partitions and shuffles.
+    # As written, they share the tasks that compute d.
+    table = _blocks(X, optimize=False)
+    columns, shuffles = [], _shuffles(table[0])
+    for name, column in ("y", y), ("sample_weight", weights):
+        if column is None and name != "y":
+            columns.append([None] * len(table))
+            continue
         if not isinstance(column, da.Array | dd.Series) or column.ndim != 1:
             raise InputError(f"{name} must be a Dask series, or a Dask array of one dimension.")
         if isinstance(column, da.Array) and isinstance(X, da.Array) and column.size == X.shape[0]:
-            columns[name] = column = column.rechunk(X.chunks[:1])
-        if column.npartitions != X.npartitions:
-            raise InputError(f"{name} must have the same rows and partitions as the table.")
-    # Both passes read them, so they are worked out once.
-    blocks = [dask.persist(*_blocks(part)) for part in (X, *columns.values())]
-    return list(
-        zip(*blocks[:2], [None] * len(blocks[0]) if weights is None else blocks[2], strict=True)
+            column = column.rechunk(X.chunks[:1])
+        blocks = _blocks(column, optimize=False)
+        if len(blocks) != len(table):
+            raise _misaligned(name, f"it has {len(blocks)} partitions, and the table {len(table)}")
+        own = _shuffles(blocks[0])
+        apart = bool(own - shuffles and shuffles - own)
+        match = dask.delayed(_matching)
+        columns.append([match(*pair, name, apart) for pair in zip(table, blocks, strict=True)])
+    # Both passes read a part. As one result, it is also lost and rebuilt as one.
+    return dask.persist(*map(dask.delayed, zip(table, *columns, strict=True)))
+
+
+def _matching(table: Any, column: Any, name: str, shuffled_apart: bool) -> Any:
+    """The block of a column, unless its rows may not be those of the table's block."""
+    if len(column) != len(table):
+        raise _misaligned(name, f"a partition has {len(column):,} rows for {len(table):,}")
+    indexed = isinstance(table, pd.DataFrame) and isinstance(column, pd.Series)
+    if shuffled_apart and not (indexed and table.index.name and table.index.is_unique):
+        raise _misaligned(
+            name, "they come from separate shuffles, which may order rows differently"
+        )
+    if indexed and len(table) and not table.index.equals(column.index):
+        raise _misaligned(name, "their indexes differ")
+    return column
+
+
+def _misaligned(name: str, cause: str) -> InputError:
+    return InputError(
+        f"{name} must have the same rows and partitions as the table, but {cause}. Take both from "
+        "one Dask frame, after any merge, sort or filter, and do not convert them to arrays."
     )
 
 
-def _computed(table: Any) -> Any:
-    return table.compute() if dask.is_dask_collection(table) else table
+def _shuffles(collection: Any) -> set[str]:
+    """The names of the shuffles in a graph."""
+    names = {key[0] for key in collection.__dask_graph__() if isinstance(key, tuple)}
+    return {name for name in names if SHUFFLE.match(str(name))}
+
+
+def _shuffled_on_disk(collection: Any) -> bool:
+    """Dask's default without a cluster, which orders rows by when their tasks finish."""
+    return any(name.startswith("disk") for name in _shuffles(collection))
+
+
+def _in_fixed_order(rows: Any, what: str) -> Any:
+    """Rows from a shuffle on disk, if they are sorted without ties and so have only one order."""
+    frame = pd.DataFrame(rows)
+    keys = [column for _, column in frame.items()] + [frame.index] * bool(frame.index.name)
+    if not any(
+        (key.is_monotonic_increasing or key.is_monotonic_decreasing) and key.is_unique
+        for key in keys
+    ):
+        raise InputError(
+            f"The {what} come from a merge, sort or shuffle that orders rows differently each time "
+            "it runs, so results could not be matched to them. Call persist() on the frame first."
+        )
+    return rows
+
+
+def _computed(queries: Any) -> Any:
+    if not dask.is_dask_collection(queries):
+        return queries
+    rows = queries.compute()
+    return _in_fixed_order(rows, "queries") if _shuffled_on_disk(queries) else rows
 
 
 def _batch_size(k: int, shard_count: int) -> int:
