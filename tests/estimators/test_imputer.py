@@ -12,7 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils import estimator_checks
 
 from nearkin import InputError, KNNImputer
+from nearkin.learn import guide
+from nearkin.learn import imputation as learning
 from nearkin.model import imputation
+from nearkin.search import donors
 
 _ = np.nan
 
@@ -48,6 +51,7 @@ def gappy(rng, rows, levels, share):
 @pytest.mark.parametrize("k", [1, 4, 200])
 def test_values_equal_the_oracle(rng, monkeypatch, weights, levels, share, k):
     monkeypatch.setattr(imputation, "BATCH_CELLS", 500)
+    monkeypatch.setattr(imputation, "BATCH_CELLS_A_COLUMN", 0)
     X, new = gappy(rng, 80, levels, share), gappy(rng, 15, levels + 1, share)
     queries = np.r_[X[:25], new]
     expected = naive_imputation.impute(X.tolist(), queries.tolist(), k, weights, categories=[3])
@@ -88,11 +92,111 @@ def test_the_guided_vote_sees_past_irrelevant_columns(rng):
     assert_allclose(default.transform(gaps[:40]), default.transform(gaps)[:40])
 
 
+@pytest.mark.parametrize("levels", [64, 65, 150])
+def test_rare_levels_do_not_cost_a_column_its_guided_vote(rng, monkeypatch, levels):
+    X, truth = rng.normal(size=(1000, 10)), rng.integers(0, 5, 1000)
+    X[:, 0], X[:, 1] = truth, truth + 0.1 * X[:, 1]
+    X[:200, 0], X[1005 - levels :, 0] = np.nan, np.arange(5, levels)
+    imputer = KNNImputer([1, 10], guided=True, categorical=[0])
+    filled = imputer.fit_transform(X)
+    assert np.mean(filled[:200, 0] != truth[:200]) < 0.1
+    monkeypatch.setattr(imputation, "BATCH_CELLS", 5000)
+    assert_array_equal(imputer.fit_transform(X), filled)
+
+
+@pytest.mark.parametrize("most_terms", [43, 42, 3])
+def test_many_levels_do_not_cost_the_numbers_their_guided_vote(rng, monkeypatch, most_terms):
+    monkeypatch.setattr(guide, "MOST_TERMS", most_terms)
+    X = np.c_[rng.normal(size=(400, 3)), rng.integers(0, 4, (400, 10))]
+    truth = X[:, 1] - X[:, 2]
+    X[:, 0] = np.where(np.arange(400) < 60, np.nan, truth)
+    filled = KNNImputer(categorical=range(3, 13)).fit_transform(X)
+    assert (filled[:, 0] - truth)[:60].std() < 0.2 * truth.std()
+
+
+@pytest.mark.parametrize("rows", [25, 49, 50])
+def test_small_tables_get_the_guided_vote(rng, rows):
+    X = rng.normal(size=(rows + 200, 8))
+    X[:, 0] = X[:, 1] - X[:, 2]
+    new = np.where(np.arange(8) == 0, np.nan, X[rows:])
+    default, plain = (KNNImputer(guided=g).fit(X[:rows]).transform(new) for g in ("auto", False))
+    assert (default - X[rows:]).std() < 0.8 * (plain - X[rows:]).std()
+
+
+@pytest.mark.parametrize("rows", [guide.FEWEST_ROWS - 1, guide.FEWEST_ROWS])
+def test_noise_in_few_rows_is_filled_about_as_well_as_by_the_mean(rng, rows):
+    X = rng.normal(size=(rows + 300, 8))
+    hidden = rng.random((300, 8)) < 0.2
+    filled = KNNImputer().fit(X[:rows]).transform(np.where(hidden, np.nan, X[rows:]))
+    assert (filled - X[rows:])[hidden].std() < 1.15 * X[rows:][hidden].std()
+
+
+@pytest.mark.parametrize("columns", [60, 61, 200])
+def test_a_draft_is_the_conditional_mean_however_wide_the_table(rng, columns):
+    X = rng.normal(size=(30, 1)) + rng.normal(size=(30, columns))
+    X[:5, :2] = np.nan
+    fitted = guide.fit_guide(X, np.zeros(columns, bool))
+    known, covariance = fitted.terms(X)[:5, 2:], fitted.covariance
+    expected = known @ np.linalg.solve(covariance[2:, 2:], covariance[2:, :2])
+    assert_allclose(fitted.draft(X)[:5, :2], expected, atol=1e-9)
+
+
 def test_wide_noise_is_filled_about_as_well_as_by_the_mean(rng):
     X = rng.normal(size=(100, 80))
     hidden = rng.random(X.shape) < 0.1
     filled = KNNImputer().fit_transform(np.where(hidden, np.nan, X))
     assert (filled - X)[hidden].std() < 1.04 * X[hidden].std()
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.8])
+@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize("pick_cost", [0, 10**9])
+def test_every_way_to_donors_equals_the_oracle(rng, monkeypatch, share, ties, pick_cost):
+    for module in imputation, donors:
+        monkeypatch.setattr(module, "PICK_COST", pick_cost)
+    monkeypatch.setattr(imputation, "BATCH_CELLS", 200)
+    monkeypatch.setattr(imputation, "BATCH_CELLS_A_COLUMN", 0)
+    X = rng.normal(size=(40, 14))
+    if ties:  # half of the rows are at distance 0, once the last column is missing
+        X[:, :-1], X[:6, -1] = X[:, :1] > 0, np.nan
+    X[rng.random(X.shape) < share] = np.nan
+    expected = naive_imputation.impute(X.tolist(), X[:6].tolist(), 2)
+    assert_allclose(KNNImputer(2).fit(X).fill(X[:6])[0], expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("columns", [20, 21, 90])
+def test_columns_beyond_those_tried_are_tuned_too(rng, monkeypatch, columns):
+    monkeypatch.setattr(learning, "HIDDEN_CELLS", 200)  # enough for 20 columns
+    noise = rng.normal(size=(60, columns))
+    pairs = np.repeat(noise[:30], 2, axis=0) + 0.01 * noise
+    for X, k in (noise, 30), (pairs, 1):
+        imputer = KNNImputer([1, 30], "uniform").fit(X)
+        assert imputer.n_neighbors_.tolist() == [k] * columns
+    chosen = [KNNImputer(guided=True).fit(X).n_neighbors_ for X in (noise, noise[::-1, ::-1])]
+    assert_array_equal(chosen[0], chosen[1][::-1])
+
+
+def test_memory_is_linear_in_the_columns(rng, monkeypatch):
+    monkeypatch.setattr(learning, "HIDDEN_CELLS", 200)
+
+    def peak(columns):
+        X = np.where(rng.random((30, columns)) < 0.02, np.nan, rng.normal(size=(30, columns)))
+        tracemalloc.start()
+        assert not np.isnan(KNNImputer(guided=False).fit_transform(X)).any()
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    peak(50)  # compiles
+    assert peak(800) < 5 * peak(200)
+
+
+def test_a_frame_in_fit_or_transform_alone_is_warned_of():
+    frame = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 4]})
+    with pytest.warns(UserWarning, match="KNNImputer was fitted with feature names"):
+        KNNImputer().fit(frame).transform(frame.to_numpy())
+    with pytest.warns(UserWarning, match="KNNImputer was fitted without feature names"):
+        KNNImputer().fit(frame.to_numpy()).fill(frame)
 
 
 def test_an_empty_column_is_kept_and_reported():

@@ -135,6 +135,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     def _fill(self, X: Any) -> tuple[Any, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         imputation: Imputation = self._fitted("_imputation")
         schema, source = imputation.pool.schema, Source(X)
+        self._check_names(X, schema)
         cells = schema.encode(X, type(self).__name__)
         complete, centred = imputation.fill(cells)
         gaps = np.isnan(cells)

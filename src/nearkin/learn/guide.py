@@ -9,28 +9,35 @@ import numpy as np
 from nearkin.model.guide import Guide
 from nearkin.schema.scaling import measure
 
-FEWEST_ROWS = 50
+FEWEST_ROWS = 20  # about where the guided vote starts to gain more than it loses
 MOST_TERMS = 1_000
 RAREST_LEVEL = 0.01  # as a share of the rows
 ROUNDS = 3
 
 
 def fit_guide(points: np.ndarray, is_category: np.ndarray) -> Guide | None:
-    """None if the rows are too few, or the columns too many."""
+    """None if the rows are too few, or the numeric columns too many."""
+    shares = {
+        feature: _level_shares(values)
+        for feature, values in enumerate(points.T)
+        if is_category[feature]
+    }
+    room = MOST_TERMS - np.count_nonzero(~is_category)
+    if len(points) < FEWEST_ROWS or room < 0:
+        return None
+    # The commonest levels fill the room that the numbers leave.
+    too_rare = np.sort(np.concatenate([np.zeros(room + 1), *shares.values()]))[-room - 1]
     terms: list[tuple[Any, ...]] = []
     for feature, values in enumerate(points.T):
-        values = values[~np.isnan(values)]
         if not is_category[feature]:
-            offset, spread, _ = measure(values, "standard")
+            offset, spread, _ = measure(values[~np.isnan(values)], "standard")
             terms += [(feature, np.nan, offset, spread)] * bool(spread)
             continue
-        shares = np.bincount(values.astype(np.int64)) / len(values)
-        levels = np.flatnonzero(shares >= RAREST_LEVEL)
-        spread = math.sqrt(
-            shares[levels] @ (1 - shares[levels])
-        )  # so that the column's variance is 1
-        terms += [(feature, level, shares[level], spread) for level in levels]
-    if len(points) < FEWEST_ROWS or not 1 < len(terms) <= MOST_TERMS:
+        own = shares[feature]
+        levels = np.flatnonzero((own >= RAREST_LEVEL) & (own > too_rare))
+        spread = math.sqrt(own[levels] @ (1 - own[levels]))  # so that the column's variance is 1
+        terms += [(feature, level, own[level], spread) for level in levels]
+    if len(terms) < 2:
         return None
 
     features, levels, offsets, spreads = np.array(terms).T
@@ -42,8 +49,14 @@ def fit_guide(points: np.ndarray, is_category: np.ndarray) -> Guide | None:
     for left in reversed(range(ROUNDS)):
         # A draft varies less than the cell that it stands for, by the variance of its error.
         covariance = drafted.T @ drafted / len(points) + np.diag(gaps * unexplained + ridge)
-        guide = replace(guide, covariance=covariance)
+        rows = drafted / math.sqrt(len(points)) if 2 * len(points) < len(terms) else None
+        guide = replace(guide, covariance=covariance, rows=rows)
         if not left or not gaps.any():
             break
         drafted, unexplained = guide.draft(points), 1 / np.diag(guide.precision)
     return guide
+
+
+def _level_shares(codes: np.ndarray) -> np.ndarray:
+    known = codes[~np.isnan(codes)]
+    return np.bincount(known.astype(np.int64)) / len(known)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.kernels.ballots import TIE
-from nearkin.kernels.hashing import hash_rows
+from nearkin.kernels.hashing import hash_rows, scramble
 from nearkin.learn.grid import FIRST_REACH, THIN_GRID, Grid, Scorer, Sweep
 from nearkin.learn.guide import fit_guide
 from nearkin.learn.problem import Problem
 from nearkin.learn.settings import Settings
 from nearkin.model.ballots import Ballots, Finder, map_ballots
-from nearkin.model.imputation import Found, Imputation, Lenders, Pool, Recipe
+from nearkin.model.imputation import BATCH_CELLS, Found, Imputation, Lenders, Pool, Recipe
 from nearkin.model.training import Training
 from nearkin.model.vote import Vote
 from nearkin.schema.scaling import CODE, NUMBER, Scaling, measure
@@ -25,7 +25,9 @@ HIDDEN_IN_A_COLUMN = 10, 1_000  # at least and at most
 BORROWED_CELLS = 200
 SHARES = np.linspace(0, 1, 6)
 WORTH_A_SEARCH = 0.015  # the least relative gain for which the guided vote joins in
-MOST_GUIDED_LEVELS = 64
+
+# The rows in which to hide a feature, and the share of the whole that each stands for.
+Sample = tuple[np.ndarray, np.ndarray]
 
 
 def fit_imputation(
@@ -59,18 +61,19 @@ def _measure(schema: Schema, cells: np.ndarray, scale: str | None) -> tuple[Scal
 
 
 def _choose_recipes(pool: Pool, settings: Settings, reach: int) -> list[Recipe]:
-    samples = _samples(pool)
-    hidden = _search_hidden(pool, [rows for rows, _ in samples], reach)
-    trials = [_Trial(pool, j, *samples[j], *hidden[j]) for j in range(len(samples))]
+    trials = _trials(pool, _samples(pool), reach)
     grids = [trial.grids(settings) for trial in trials]
-    plain = _choose_votes(trials, [own[0] for own in grids], settings)
-    recipes = [Recipe(vote, vote) for vote in plain]
+    *plain, common = _choose_votes(trials, [own[0] for own in grids], settings)
+    recipes = [Recipe(common, common)] * len(pool.scaling.sources)
+    for trial, vote in zip(trials, plain, strict=True):
+        recipes[trial.feature] = Recipe(vote, vote)
     if able := [j for j, own in enumerate(grids) if len(own) > 1]:
         trials = [trials[j] for j in able]
-        guided = _choose_votes(trials, [grids[j][1] for j in able], settings)
-        losses = [t.blends(plain[t.feature], vote) for t, vote in zip(trials, guided, strict=True)]
-        for j, vote, (share,) in zip(able, guided, _choose(trials, losses), strict=True):
-            recipes[j] = Recipe(plain[j], vote, float(SHARES[share]))
+        guided = _choose_votes(trials, [grids[j][1] for j in able], settings)[:-1]
+        losses = [t.blends(plain[j], v) for j, t, v in zip(able, trials, guided, strict=True)]
+        shares = _choose(trials, losses)[:-1]
+        for j, trial, vote, (share,) in zip(able, trials, guided, shares, strict=True):
+            recipes[trial.feature] = Recipe(plain[j], vote, float(SHARES[share]))
     return recipes
 
 
@@ -80,49 +83,68 @@ def _choose_votes(trials: list["_Trial"], grids: list[Grid], settings: Settings)
 
 
 def _choose(trials: list["_Trial"], losses: list[np.ndarray]) -> list[np.ndarray]:
-    """The place of each column's first lowest loss, with some regard for the other columns'."""
+    """The place of each column's first lowest loss, with some regard for the other columns'.
+
+    One more place follows, for a column with no trial of its own.
+    """
     # Targets are about 1 in size, so the offset drowns errors that are only rounding.
     relative = [(own + 1e-20) / (np.nanmean(own) + 1e-20) for own in losses]
     borrowed = BORROWED_CELLS * np.mean(relative, axis=0)
-    blended = (len(t.rows) * own + borrowed for t, own in zip(trials, relative, strict=True))
-    return [np.argwhere(own <= np.nanmin(own) * (1 + TIE))[0] for own in blended]
+    blended = [len(t.rows) * own + borrowed for t, own in zip(trials, relative, strict=True)]
+    return [np.argwhere(own <= np.nanmin(own) * (1 + TIE))[0] for own in [*blended, borrowed]]
 
 
-def _samples(pool: Pool) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each feature, the rows in which to hide it, and the share of the whole that each is."""
+def _samples(pool: Pool) -> dict[int, Sample]:
+    """By feature. In a very wide table, only some features are drawn."""
     sources, rows = pool.scaling.sources, len(pool.cells)
     size = int(np.clip(HIDDEN_CELLS // len(sources), *HIDDEN_IN_A_COLUMN))
-    # Rows are drawn by their ranks, which neither units nor the order of the table change.
+    # Rows and columns are drawn by their ranks, which neither units nor the table's order change.
     ranks = np.empty((rows, len(sources)), np.float32)
     for feature, column in enumerate(sources):
         ranks[:, feature] = np.unique(pool.cells[:, column], return_inverse=True)[1]
     keys = np.empty(rows, np.uint64)
     hash_rows(ranks, np.arange(len(sources)), keys)
+    column_keys = [scramble(keys ^ own.astype(np.uint64)).sum() for own in ranks.T]
     content = (keys >> np.uint64(11)).astype(np.float64)[:, None]
+    samples = {}
+    for feature in np.sort(np.argsort(column_keys)[: HIDDEN_CELLS // size]).tolist():
+        known = 1.0 - np.isnan(pool.cells[:, sources[feature]])
+        training = Training(content, ranks[:, feature].astype(float), known, np.arange(rows), 0)
+        samples[feature] = training.sample(size)
+    return samples
+
+
+def _trials(pool: Pool, samples: dict[int, Sample], reach: int) -> list["_Trial"]:
+    sizes = [len(rows) for rows, _ in samples.values()]
+    features = np.repeat(list(samples), sizes)
+    rows = np.concatenate([rows for rows, _ in samples.values()])
+    step = max(1, BATCH_CELLS // max(pool.points.shape[1], reach))
+    pieces = []
+    for at in (slice(start, start + step) for start in range(0, len(rows), step)):
+        points = _hidden(pool, rows[at], features[at])
+        pieces.append((*pool.search(points, reach, features[at]), *_drafts(pool, points)))
+    parts = (
+        np.split(np.concatenate(own), np.cumsum(sizes)[:-1]) for own in zip(*pieces, strict=True)
+    )
     return [
-        Training(content, own.astype(float), 1.0 - np.isnan(values), np.arange(rows), 0).sample(
-            size
-        )
-        for own, values in zip(ranks.T, (pool.cells[:, j] for j in sources), strict=True)
+        _Trial(pool, feature, *samples[feature], (distances, sites), drafted, leverage)
+        for feature, distances, sites, drafted, leverage in zip(samples, *parts, strict=True)
     ]
 
 
-def _search_hidden(
-    pool: Pool, samples: list[np.ndarray], reach: int
-) -> list[tuple[np.ndarray, Found]]:
-    """For each feature, its sample's points with that feature hidden, and their donors."""
-    sizes = [len(rows) for rows in samples]
-    hidden = np.repeat(np.arange(len(samples)), sizes)
-    points = pool.points[pool.site_of[np.concatenate(samples)]]
-    points[np.arange(len(points)), hidden] = np.nan
-    pieces = []
-    for batch in pool.batches(points, reach):
-        rows, features = np.nonzero(np.isnan(points[batch]))
-        wanted = features == hidden[batch][rows]
-        pieces.append([part[wanted] for part in pool.search(points[batch], reach)])
-    whole = points, *map(np.concatenate, zip(*pieces, strict=True))
-    by_feature = zip(*(np.split(part, np.cumsum(sizes)[:-1]) for part in whole), strict=True)
-    return [(own, (distances, sites)) for own, distances, sites in by_feature]
+def _drafts(pool: Pool, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points' drafted terms, and their leverage on the guide."""
+    if not pool.guide:
+        return np.empty((len(points), 0)), np.zeros(len(points))
+    drafted = pool.guide.draft(points)
+    return drafted, np.sum(pool.guide.times_precision(drafted) * drafted, axis=1) / len(pool.points)
+
+
+def _hidden(pool: Pool, rows: np.ndarray, features: np.ndarray | int) -> np.ndarray:
+    """The points of these rows, each without its feature."""
+    points = pool.points[pool.site_of[rows]]
+    points[np.arange(len(rows)), features] = np.nan
+    return points
 
 
 @dataclass
@@ -133,8 +155,9 @@ class _Trial:
     feature: int
     rows: np.ndarray
     importance: np.ndarray
-    points: np.ndarray
     found: Found
+    drafted: np.ndarray
+    leverage: np.ndarray
 
     def grids(self, settings: Settings) -> list[Grid]:
         """The plain votes' scores, and the guided votes' if the column can have them."""
@@ -146,25 +169,28 @@ class _Trial:
     def blends(self, plain: Vote, guided: Vote) -> np.ndarray:
         """The squared error for each share of the guided vote."""
         lenders = Lenders(self.pool, self.feature)
-        first, second = (
-            lenders.poll(*search, vote, self.rows).outputs
-            for search, vote in zip(self._searches(lenders), (plain, guided), strict=True)
-        )
-        truth = lenders.training.targets[self.rows, None]
-        if lenders.decision:
-            truth = truth == lenders.decision.classes
-        misses = first + SHARES[:, None, None] * (second - first) - truth
-        return np.nansum(misses**2, axis=2) @ self.importance * (1 + WORTH_A_SEARCH * (SHARES > 0))
+        searches, losses = list(self._searches(lenders)), np.zeros(len(SHARES))
+        for cells in lenders.pieces(len(self.rows)):
+            first, second = (
+                lenders.poll(finder, queries[cells], vote, self.rows[cells]).outputs
+                for (finder, queries), vote in zip(searches, (plain, guided), strict=True)
+            )
+            truth = lenders.training.targets[self.rows[cells], None]
+            if lenders.decision:
+                truth = truth == lenders.decision.classes
+            misses = first + SHARES[:, None, None] * (second - first) - truth
+            losses += np.nansum(misses**2, axis=2) @ self.importance[cells]
+        return losses * (1 + WORTH_A_SEARCH * (SHARES > 0))
 
     def _searches(self, lenders: Lenders) -> Iterator[tuple[Finder, np.ndarray]]:
         cells, guide = np.arange(len(self.rows)), self.pool.guide
-        yield lenders.finder(self.points, cells, self.found), cells
-        if guide and self.feature in guide.feature and lenders.sites.slots <= MOST_GUIDED_LEVELS:
-            lens, drafted = guide.lens(self.feature), guide.draft(self.points)
+        points = _hidden(self.pool, self.rows, self.feature)
+        yield lenders.finder(points, cells, self.found), cells
+        if guide and self.feature in guide.feature:
+            lens, drafted = guide.lens(self.feature), self.drafted
             # The guide has seen these cells. Their rows' leverage takes that out of its guesses.
-            leverage = np.sum(drafted @ guide.precision * drafted, axis=1) / len(self.pool.points)
             truth = self.pool.drafted[np.ix_(self.pool.site_of[self.rows], lens.own)]
-            misses = (drafted @ lens.slopes - truth) / (1 - leverage.clip(max=0.9)[:, None])
+            misses = (drafted @ lens.slopes - truth) / (1 - self.leverage.clip(max=0.9)[:, None])
             yield lenders.guided_finder(lens), lens.queries(drafted, cells, truth + misses)
 
     def _sweep(self, lenders: Lenders, finder: Finder, queries: np.ndarray) -> Sweep:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from nearkin.kernels.ballots import TIE
 
@@ -27,10 +28,27 @@ class Guide:
     offset: np.ndarray
     spread: np.ndarray
     covariance: np.ndarray
+    # With far fewer rows than terms: the covariance is diagonal but for `rows.T @ rows`.
+    rows: np.ndarray | None = None
 
     @cached_property
     def precision(self) -> np.ndarray:
         return np.linalg.inv(self.covariance)
+
+    def times_precision(self, terms: np.ndarray) -> np.ndarray:
+        if self.rows is None:
+            return terms @ self.precision
+        diagonal, scaled, solved = self._woodbury
+        return terms / diagonal - terms @ scaled.T @ solved
+
+    @cached_property
+    def _woodbury(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The precision's parts by the Woodbury identity, which are linear in the terms."""
+        assert self.rows is not None
+        diagonal = np.diag(self.covariance) - np.sum(self.rows**2, axis=0)
+        scaled = self.rows / diagonal
+        inner = np.eye(len(self.rows)) + scaled @ self.rows.T
+        return diagonal, scaled, np.linalg.solve(inner, scaled)
 
     def terms(self, points: np.ndarray) -> np.ndarray:
         """Missing where the points are."""
@@ -55,12 +73,12 @@ class Guide:
         """Conjugate gradients on every row at once, each over its own gaps."""
         gaps = np.isnan(terms)
         values, free = np.where(gaps, 0, terms), gaps / np.diag(self.precision)
-        residual, direction, before = -values @ self.precision, np.zeros_like(values), np.inf
+        residual, direction, before = -self.times_precision(values), np.zeros_like(values), np.inf
         for _ in range(SOLVER_STEPS):
             scaled = residual * free
             size = _dots(residual, scaled) + 1e-40
             direction = scaled + size / before * direction
-            change = direction @ self.precision
+            change = self.times_precision(direction)
             stride = size / (_dots(direction, change) + 1e-40)
             values += stride * direction
             residual -= stride * change
@@ -80,8 +98,8 @@ class Guide:
         return Lens(own, weights, slopes, DOUBT * np.sqrt(np.trace(error)))
 
     @cached_property
-    def _within_columns(self) -> np.ndarray:
-        return self.covariance * (self.feature[:, None] == self.feature)
+    def _within_columns(self) -> sparse.csr_array:
+        return sparse.csr_array(self.covariance * (self.feature[:, None] == self.feature))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Fills each missing cell by a vote of the nearest rows that have it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from nearkin.kernels.ballots import TIE
 from nearkin.kernels.hashing import number_sites
 from nearkin.model.ballots import Finder, map_ballots
 from nearkin.model.decision import Decision
@@ -16,10 +19,11 @@ from nearkin.model.training import Training
 from nearkin.model.vote import Vote
 from nearkin.schema.scaling import Scaling
 from nearkin.schema.schema import Schema
-from nearkin.search.donors import Donors
+from nearkin.search.donors import LENGTH_STEP, PICK_COST, Donors, positions_by_value
 from nearkin.search.searcher import Searcher
 
 BATCH_CELLS = 1 << 20  # donors, or shares of levels, held at once
+BATCH_CELLS_A_COLUMN = 512  # at least, as each batch spends a fixed time on every column
 
 Found = tuple[np.ndarray, np.ndarray]  # distances and sites, with a row for each cell
 
@@ -60,18 +64,33 @@ class Pool:
     def _donors(self) -> Donors:
         return Donors(self.points, self.scaling.mismatch, self.n_jobs)
 
-    def search(self, points: np.ndarray, k: int) -> Found:
-        """The sites nearest to each missing cell: enough for most votes of k, ties included."""
-        return self._donors.query(points, self.width(k))
+    def search(self, points: np.ndarray, k: int, features: np.ndarray) -> Found:
+        """The sites nearest to one missing cell of each point."""
+        return self._donors.query(points, self._width(k), features)
 
-    def width(self, k: int) -> int:
+    def batches(self, points: np.ndarray, k: int) -> Iterator[tuple[slice, Found]]:
+        """Runs of the points, with the sites nearest to each of their missing cells."""
+        room = max(BATCH_CELLS, BATCH_CELLS_A_COLUMN * points.shape[1])
+        cells_before = np.r_[0, np.cumsum(np.isnan(points).sum(axis=1))]
+        start, width = 0, self._width(k)
+        while start < len(points):
+            last = np.searchsorted(cells_before, cells_before[start] + room // width, "right") - 1
+            batch = slice(start, max(int(last), start + 1))
+            distances, sites = self._donors.query(points[batch], width)
+            if width < len(self.points):
+                # A cell whose last tie is cut short is searched again alone, unless so many are
+                # that it is cheaper to search their rows again.
+                cut = (sites[:, -1] >= 0) & (distances[:, -1] <= distances[:, k - 1] * (1 + TIE))
+                saved = (np.count_nonzero(cut) - (batch.stop - start)) * self.points.size
+                if saved > PICK_COST * LENGTH_STEP * sites.size:
+                    width = min(LENGTH_STEP * width, len(self.points))
+                    continue
+            yield batch, (distances, sites)
+            start = batch.stop
+
+    def _width(self, k: int) -> int:
+        """Enough sites for most votes of k, ties included."""
         return min(k + 3 + k // 4, len(self.points))
-
-    def batches(self, points: np.ndarray, k: int) -> list[slice]:
-        """Runs of the points whose missing cells can be searched at once."""
-        batch = np.cumsum(np.isnan(points).sum(axis=1)) * self.width(k) // BATCH_CELLS
-        starts = np.flatnonzero(np.diff(batch, prepend=-1)).tolist()
-        return list(map(slice, starts, [*starts[1:], len(points)]))
 
 
 class Lenders:
@@ -110,6 +129,11 @@ class Lenders:
     def guided_finder(self, lens: Lens) -> Searcher:
         points = lens.donors(self.pool.drafted, np.flatnonzero(self._lending))
         return Searcher(points, n_jobs=self.pool.n_jobs)
+
+    def pieces(self, cells: int) -> list[np.ndarray]:
+        """Runs of positions, each with few enough shares of levels to poll at once."""
+        count = min(1 + cells * self.sites.slots // BATCH_CELLS, cells)
+        return np.array_split(np.arange(cells), count)
 
     def poll(
         self, finder: Finder, queries: np.ndarray, vote: Vote, left_out: np.ndarray | None = None
@@ -187,34 +211,38 @@ class Imputation:
         gappy = np.flatnonzero(gaps.any(axis=0)).tolist()
         guided = self._guided_outputs(points, [j for j in gappy if self.recipes[j].share])
         values: dict[int, list[np.ndarray]] = {feature: [] for feature in gappy}
+        done = dict.fromkeys(guided, 0)
         k = max(self.recipes[feature].plain.k for feature in gappy)
-        for batch in pool.batches(points, k):
-            distances, sites = pool.search(points[batch], k)
+        for batch, (distances, sites) in pool.batches(points, k):
             rows, features = np.nonzero(gaps[batch])
-            for feature in np.flatnonzero(np.bincount(features)).tolist():
-                own, lenders = np.flatnonzero(features == feature), Lenders(pool, feature)
+            for feature, own in positions_by_value(features):
+                lenders = Lenders(pool, feature)
                 finder = lenders.finder(points[batch], rows[own], (distances[own], sites[own]))
-                recipe, pieces = (
-                    self.recipes[feature],
-                    len(own) * lenders.sites.slots // BATCH_CELLS,
-                )
-                for cells in np.array_split(np.arange(len(own)), min(1 + pieces, len(own))):
+                recipe = self.recipes[feature]
+                for cells in lenders.pieces(len(own)):
                     poll = lenders.poll(finder, cells, recipe.plain)
                     if recipe.share:
-                        other, guided[feature] = np.split(guided[feature], [len(cells)])
+                        other = guided[feature][
+                            done[feature] : done[feature] + len(cells)
+                        ].toarray()
+                        done[feature] += len(cells)
                         poll.outputs[:] = (1 - recipe.share) * poll.outputs + recipe.share * other
                     values[feature].append(lenders.conclude(poll))
         return {feature: np.concatenate(parts) for feature, parts in values.items()}
 
-    def _guided_outputs(self, points: np.ndarray, features: list[int]) -> dict[int, np.ndarray]:
+    def _guided_outputs(self, points: np.ndarray, features: list[int]) -> dict[int, Any]:
+        """Sparse, because a vote goes to few of a column's levels."""
         guide, outputs = self.pool.guide, {}
         if guide and features:
             drafted = guide.draft(points)
             for feature in features:
                 lenders, lens = Lenders(self.pool, feature), guide.lens(feature)
                 queries = lens.queries(drafted, np.flatnonzero(np.isnan(points[:, feature])))
-                vote = self.recipes[feature].guided
-                outputs[feature] = lenders.poll(lenders.guided_finder(lens), queries, vote).outputs
+                finder, vote = lenders.guided_finder(lens), self.recipes[feature].guided
+                polls = (
+                    lenders.poll(finder, queries[at], vote) for at in lenders.pieces(len(queries))
+                )
+                outputs[feature] = sparse.vstack([sparse.csr_array(p.outputs) for p in polls])
         return outputs
 
 

@@ -1,13 +1,16 @@
 """Finds, for each missing cell, the nearest rows that could fill it."""
 
-import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from nearkin.search.searcher import SLAB_CELLS, Searcher
 
-# A column that fewer rows have than this would need too long a list of neighbours.
-COMMON = 0.25
+# Costs, in units of one column of one distance.
+PICK_COST = 100  # of a neighbour that is listed and looked at
+SETUP_COST = 2_000_000  # of a search among one column's rows, beside copying them
+COPY_COST = 50  # of each of their cells
+LENGTH_STEP = 4  # lists whose lengths are within this ratio come from one search
 
 
 class Donors:
@@ -24,13 +27,19 @@ class Donors:
         self._counts = self._known.sum(axis=0)
         self._everyone = self._searcher(self._points)
 
-    def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def query(
+        self, queries: np.ndarray, k: int, wanted: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The k nearest rows that have each missing cell's column, and share one with its query.
 
         Returns (distances, rows), each (cells, k), with the cells in the order of
         `np.nonzero(np.isnan(queries))`. Each is by distance and then row, padded with inf and -1.
+        `wanted` narrows the cells to one missing column for each query.
         """
-        owners, columns = np.nonzero(np.isnan(queries))
+        if wanted is None:
+            owners, columns = np.nonzero(np.isnan(queries))
+        else:
+            owners, columns = np.arange(len(queries)), wanted
         distances = np.full((len(owners), k), np.inf)
         rows = np.full((len(owners), k), -1, np.int64)
         pending = self._counts[columns] > 0
@@ -38,21 +47,27 @@ class Donors:
             return distances, rows
         queries, owners = _distinct(queries, owners)
 
-        # One search for each query serves nearly all of its cells.
-        cells = np.flatnonzero(self._counts[columns] >= COMMON * len(self._points))
-        cells = cells[np.argsort(owners[cells], kind="stable")]
-        length = self._list_length(columns[cells], k)
-        step = max(1, 4 * SLAB_CELLS // length)
-        for some in (cells[start : start + step] for start in range(0, len(cells), step)):
-            asked, owner = np.unique(owners[some], return_inverse=True)
-            near, found = self._everyone.query(queries[asked], length)
-            near, found = near[owner], found[owner]
-            pending[some] = self._pick(near, found, columns[some], distances, rows, some)
+        # One list of a query's neighbours can serve all its cells. Rare columns need longer ones.
+        lengths, listed = self._list_lengths(k)[columns], pending.copy()
+        while listed.any():
+            cells = np.flatnonzero(listed & (lengths <= LENGTH_STEP * lengths[listed].min()))
+            cells, length = cells[np.argsort(owners[cells], kind="stable")], lengths[cells].max()
+            if not self._lists_pay(owners[cells], columns[cells], length):
+                listed[cells] = False
+                continue
+            step = max(1, 4 * SLAB_CELLS // length)
+            for some in (cells[start : start + step] for start in range(0, len(cells), step)):
+                asked, owner = np.unique(owners[some], return_inverse=True)
+                near, found = self._everyone.query(queries[asked], length)
+                near, found = near[owner], found[owner]
+                pending[some] = self._pick(near, found, columns[some], distances, rows, some)
+            listed &= pending
+            lengths[cells] = min(LENGTH_STEP * length, len(self._points))
 
         # The other cells search just the rows that have their column.
         cells = np.flatnonzero(pending)
-        for column in np.unique(columns[cells]):
-            some, able = cells[columns[cells] == column], np.flatnonzero(self._known[:, column])
+        for column, own in positions_by_value(columns[cells]):
+            some, able = cells[own], np.flatnonzero(self._known[:, column])
             asked, owner = np.unique(owners[some], return_inverse=True)
             size = min(k, len(able))
             near, found = self._searcher(self._points[able]).query(queries[asked], size)
@@ -63,11 +78,19 @@ class Donors:
     def _searcher(self, points: np.ndarray) -> Searcher:
         return Searcher(points, "masked", None, self._mismatch, "auto", self._n_jobs)
 
-    def _list_length(self, columns: np.ndarray, k: int) -> int:
-        """How many neighbours will nearly always include k that have any one of the columns."""
+    def _list_lengths(self, k: int) -> np.ndarray:
+        """For each column, how many neighbours will nearly always include k that have it."""
         # Near rows have more gaps than most: a distance over few columns is more often small.
-        share = 0.9 * self._counts[columns].min(initial=len(self._points)) / len(self._points)
-        return min(len(self._points), math.ceil((k + 4 * math.sqrt(k * (1 - share)) + 3) / share))
+        share = 0.9 * np.maximum(self._counts, 1) / len(self._points)
+        lengths = np.ceil((k + 4 * np.sqrt(k * (1 - share)) + 3) / share)
+        return np.minimum(lengths, len(self._points)).astype(np.int64)
+
+    def _lists_pay(self, owners: np.ndarray, columns: np.ndarray, length: int) -> bool:
+        """Whether a search for each query costs less than one for each of these cells."""
+        width, distinct = float(self._points.shape[1]), np.unique(columns)
+        by_query = len(np.unique(owners)) * len(self._points) * width
+        by_cell = (self._counts[columns].sum() + COPY_COST * self._counts[distinct].sum()) * width
+        return by_query + PICK_COST * length * len(columns) < by_cell + SETUP_COST * len(distinct)
 
     def _pick(
         self,
@@ -86,6 +109,13 @@ class Donors:
         distances[target], rows[target] = near[cell, place], found[cell, place]
         exhausted = (found[:, -1] < 0) | (found.shape[1] == len(self._points))
         return (ranks[:, -1] < rows.shape[1]) & ~exhausted
+
+
+def positions_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct value, in order, with the positions that hold it."""
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts)[1:], strict=True)
 
 
 def _distinct(queries: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
