@@ -19,6 +19,7 @@ UNSEEN = -1.0  # the code of a level that training never saw
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 SECOND = pd.Timedelta(1, unit="s")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+MIDNIGHT = " 00:00:00"
 NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal", "timedelta64", "timedelta"}
 DATE_TYPES = {"datetime64", "datetime", "date", "period"}
 
@@ -44,6 +45,8 @@ class Column:
         holds = pd.api.types.infer_dtype(values)
         if holds == "complex":
             raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
+        if holds.startswith("mixed"):
+            _refuse_nested_cells(name, values)
         if categorical:
             return cls(name, "category")
         if holds in NUMBER_TYPES or holds == "empty":
@@ -110,6 +113,11 @@ class Column:
         for one, other in ("True", "1"), ("False", "0"), ("1", "True"), ("0", "False"):
             if one in codes:
                 codes.setdefault(other, codes[one])
+        # So do a date and its midnight.
+        for text in list(filter(ISO_DATE.match, codes)):
+            day = text[:10]
+            if text in (day, day + MIDNIGHT):
+                codes.setdefault(day + MIDNIGHT if text == day else day, codes[text])
         return codes
 
     def _recode(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
@@ -123,7 +131,7 @@ class Column:
             values = values.dt.to_timestamp()
         if values.dtype.kind in "fiub":
             raise TypeError("it holds numbers")
-        if values.dtype.kind != "M" or isinstance(values.dtype, pd.ArrowDtype):
+        if values.dtype.kind != "M":
             try:
                 values = pd.to_datetime(values.astype(object), format="ISO8601")
             except ValueError:  # several zones, or no dates at all
@@ -160,14 +168,17 @@ def _numbers(values: pd.Series) -> np.ndarray:
     return values.to_numpy(np.float64, na_value=np.nan)
 
 
-def _refuse_numbers_with_stray_cells(name: str, values: pd.Series) -> None:
-    present = values.dropna()
-    for value in present:
+def _refuse_nested_cells(name: str, values: pd.Series) -> None:
+    for value in values:
         if not pd.api.types.is_scalar(value):
             raise TypeError(
                 f"Column {name!r} holds a {type(value).__name__}, but each cell of the argument "
                 "must be a string, a date or a number."
             )
+
+
+def _refuse_numbers_with_stray_cells(name: str, values: pd.Series) -> None:
+    present = values.dropna()
     numeric = present.map(lambda value: isinstance(value, Real)).to_numpy(bool)
     if 0.5 < numeric.mean() < 1 and present[numeric].nunique() > 10:
         raise InputError(

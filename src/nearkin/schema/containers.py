@@ -1,12 +1,16 @@
 """Hands a table back in the caller's own container, with its dtypes and index."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_object_dtype
 
-from nearkin.schema.source import Source
+from nearkin.errors import InputError
+from nearkin.schema.source import Source, from_arrow
 
 # For a column: the rows to change, and their new values as an array that pandas accepts.
 Changes = Mapping[int, tuple[np.ndarray, Any]]
@@ -17,12 +21,6 @@ def take_columns(source: Source, positions: list[int]) -> Any:
     if isinstance(table, pd.DataFrame):
         return table.iloc[:, positions]
     return table[:, positions] if isinstance(table, np.ndarray) else table[:, positions].to_native()
-
-
-def values_at(source: Source, position: int, rows: np.ndarray) -> list[Any]:
-    if isinstance(source.table, pd.DataFrame | np.ndarray):
-        return source.column(position).iloc[rows].tolist()
-    return source.table[:, position][rows.tolist()].to_list()
 
 
 def with_changes(source: Source, changes: Changes) -> Any:
@@ -39,12 +37,29 @@ def with_changes(source: Source, changes: Changes) -> Any:
         for position, (rows, values) in changes.items():
             table.isetitem(position, _changed_pandas(table.iloc[:, position], rows, values))
         return table
-    changed = [_changed_other(table[:, position], *change) for position, change in changes.items()]
+    names = table.columns
+    if table.implementation.is_pyarrow():
+        import pyarrow as pa
+
+        table = table.to_native()
+        columns = table.columns
+        for position, change in changes.items():
+            columns[position] = _changed_arrow(columns[position], names[position], *change)
+        fields = [field.with_type(c.type) for field, c in zip(table.schema, columns, strict=True)]
+        return pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
+    changed = [_changed_other(table.get_column(names[j]), *change) for j, change in changes.items()]
     return (table.with_columns(changed) if changed else table.clone()).to_native()
 
 
 def _changed_pandas(column: pd.Series, rows: np.ndarray, values: Any) -> pd.Series:
     new, dtype = pd.Series(values), column.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        changed = _changed_arrow(column.array.__arrow_array__(), column.name, rows, values)
+        return pd.Series(pd.arrays.ArrowExtensionArray(changed), column.index)
+    if dtype.kind == "M" and infer_dtype(new) == "date":
+        new = pd.to_datetime(new)
+    elif is_object_dtype(dtype) and new.dtype.kind == "M" and infer_dtype(column) == "date":
+        new = new.dt.date
     if isinstance(dtype, pd.CategoricalDtype):
         column = column.cat.add_categories(new[~new.isin(dtype.categories)].unique())
     elif isinstance(dtype, pd.PeriodDtype):
@@ -67,6 +82,18 @@ def _changed_pandas(column: pd.Series, rows: np.ndarray, values: Any) -> pd.Seri
     return column
 
 
+def _changed_arrow(array: Any, name: Any, rows: np.ndarray, values: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_decimal(array.type) and np.asarray(values).dtype.kind in "fiu":
+        values = [Decimal(f"{value:.{array.type.scale}f}") for value in values]
+    changed = _changed_pandas(from_arrow(array, name), rows, values)
+    for arrow_type in array.type, None:  # a wider type, if its own cannot hold the new values
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(changed, arrow_type)
+    raise InputError(f"Column {name!r}, of type {array.type}, cannot hold {values[0]!r}.")
+
+
 def _in_zone(times: pd.Series, zone: Any) -> pd.Series:
     return times.dt.tz_convert(zone) if times.dt.tz and zone else times.dt.tz_localize(zone)
 
@@ -77,6 +104,8 @@ def _changed_other(column: Any, rows: np.ndarray, values: Any) -> Any:
     dtype, new = column.dtype, pd.Series(values).infer_objects()
     if zone := getattr(new.dtype, "tz", None):
         new = new.dt.tz_convert(None)
+    if new.dtype.kind in "Mm" and new.dt.unit == "s":  # polars has no such unit
+        new = new.dt.as_unit("ms")
     plain = new.to_numpy() if new.dtype.kind in "fiubMm" else new.tolist()
     new = nw.new_series(column.name, plain, backend=column.implementation)
     if zone:

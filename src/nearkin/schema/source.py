@@ -33,15 +33,17 @@ class Source:
         check_columns(self.width)
 
     def column(self, position: int) -> pd.Series:
+        """The same values get the same dtype, whichever library holds them."""
         if isinstance(self.table, pd.DataFrame):
-            return self.table.iloc[:, position]
+            return numpy_backed(self.table.iloc[:, position])
         if isinstance(self.table, np.ndarray):
             values = self.table[:, position]
             if values.dtype.kind == "U":  # one text column turns an array's numbers into text too
                 with suppress(ValueError):
                     values = values.astype(np.float64)
             return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
-        return _as_pandas(self.table[:, position])
+        assert self.names is not None
+        return _as_pandas(self.table.get_column(self.names[position]))
 
     def number_kinds(self) -> list[str]:
         """For each column "f" if it holds plain floats, "i" if integers, and otherwise ""."""
@@ -120,16 +122,48 @@ def _other_frame(table: Any) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def numpy_backed(column: pd.Series) -> pd.Series:
+    """The column in one of pandas' own dtypes, if it has one of Arrow's."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    return from_arrow(column.array.__arrow_array__(), column.name)
+
+
+def from_arrow(array: Any, name: Any) -> pd.Series:
+    """An Arrow array with every value intact: integers do not become floats beside a gap."""
+    import pyarrow as pa
+
+    def nullable(arrow_type: Any) -> Any:
+        if array.null_count and pa.types.is_integer(arrow_type):
+            return pd.array(np.empty(0, arrow_type.to_pandas_dtype())).dtype
+        return None
+
+    try:
+        return array.to_pandas(types_mapper=nullable)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Column {name!r}, of type {array.type}, cannot be read: {error}"
+        ) from error
+
+
 def _as_pandas(series: Any) -> pd.Series:
-    """Convert through NumPy, because the frame's own conversion needs pyarrow."""
+    """Convert through NumPy, because polars' own conversion needs pyarrow."""
     import narwhals as nw
 
+    if series.implementation.is_pyarrow():
+        return from_arrow(series.to_native(), series.name)
     if series.dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String)
         levels = text.drop_nulls().unique().to_list()
         numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
         codes = numbered.fill_null(-1).to_numpy() if levels else np.full(len(series), -1)
-        return pd.Series(pd.Categorical.from_codes(codes, levels))
+        column = pd.Series(pd.Categorical.from_codes(codes, levels))
+        return column.astype("str") if series.dtype == nw.String else column
+    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):
+        return pd.Series(series.to_list(), dtype=object)
+    if series.dtype.is_integer() and series.null_count():
+        gaps = series.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), gaps))
     column = pd.Series(series.to_numpy(), copy=False)
     zone = getattr(series.dtype, "time_zone", None)
     return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column

@@ -2,14 +2,13 @@
 
 import datetime
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nearkin.schema.column import Column
-from nearkin.schema.containers import values_at
 from nearkin.schema.source import Source
 
 
@@ -32,7 +31,7 @@ class Spelling:
             rows = known[np.unique(cells[known], return_index=True)[1]]
         else:
             rows = np.array([np.nanargmin(cells), np.nanargmax(cells)])
-        examples = values_at(source, position, rows)
+        examples = source.column(position).iloc[rows].tolist()
         if column.kind != "date":
             return cls(column, examples)
         clock = column.decode(cells[known]).tz_localize(None)
@@ -53,9 +52,11 @@ class Spelling:
             return self._dates(cells)
         low, high = self.examples
         if isinstance(low, datetime.timedelta | np.timedelta64):
-            return pd.to_timedelta(np.round(cells * 1e6), unit="us")
+            unit, per_second = ("ns", 1e9) if pd.Timedelta(low).unit == "ns" else ("us", 1e6)
+            return pd.to_timedelta(np.round(cells * per_second), unit=unit)
         if isinstance(low, Decimal):
-            return np.array([Decimal(str(cell)).quantize(low) for cell in cells.tolist()])
+            within = (min(max(Decimal(str(cell)), low), Decimal(high)) for cell in cells.tolist())
+            return np.array([cell.quantize(low, context=Context(MAX_PREC)) for cell in within])
         if self.column.whole:
             # Python's integers, as the nearest float may lie outside the column's type.
             whole = [min(max(int(cell), low), high) for cell in rounded(cells).tolist()]
