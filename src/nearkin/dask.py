@@ -6,6 +6,7 @@ when a worker dies.
 
 import pickle
 import re
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -273,7 +274,7 @@ def _blocks(collection: Any, optimize: bool = True) -> list[Any]:
     return blocks if isinstance(blocks, list) else blocks.ravel().tolist()
 
 
-def _aligned(X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+def _aligned(X: Any, y: Any, weights: Any) -> Sequence[Any]:
     """A persisted `Part` for each block of X."""
     # Optimised apart, d[columns] and d["y"] would each get their own partitions and shuffles.
     # As written, they share the tasks that compute d.

@@ -4,8 +4,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
@@ -171,3 +174,44 @@ def test_the_target_picks_the_default_estimator(table, labels, kind):
 def test_bad_parameters_are_named(table, parameters, cause):
     with pytest.raises(InputError, match=cause):
         GreedySelector(**parameters).fit(*table)
+
+
+@pytest.mark.parametrize("asker", ["selector", "estimator"])
+@pytest.mark.parametrize("name", ["sample_weight", "trust"])
+def test_weights_and_groups_are_routed(rng, asker, name):
+    X, groups = rng.normal(size=(120, 2)), np.arange(120) // 3
+    trusted = groups % 4 == 0
+    y, weights = np.where(trusted, X[:, 1], X[:, 0]), np.where(trusted, 1, 1e-6)
+    selector = GreedySelector(KNNRegressor(20), max_features=1)
+    assert clone(selector).fit(X, y).order_.tolist() == [0]
+    metadata = {name: weights, "groups": groups}
+    with config_context(enable_metadata_routing=True):
+        last = Ridge().set_fit_request(sample_weight=name)
+        pipeline = make_pipeline(selector, last)
+        with pytest.raises(UnsetMetadataPassedError, match="GreedySelector"):
+            pipeline.fit(X, y, sample_weight=weights)
+        asking = selector if asker == "selector" else selector.estimator
+        asking.set_fit_request(sample_weight=name, groups=True)
+        folds = list(GroupKFold(2).split(X, y, groups))
+        result = cross_validate(
+            pipeline,
+            X,
+            y,
+            cv=GroupKFold(2),
+            scoring=lambda *_: 0,
+            params=metadata,
+            return_estimator=True,
+        )
+        fitted = [*result["estimator"], pipeline.fit(X, y, **metadata)]
+    for own, rows in zip(fitted, [folds[0][0], folds[1][0], np.arange(120)], strict=True):
+        direct = clone(selector).fit(X[rows], y[rows], groups[rows], sample_weight=weights[rows])
+        assert_array_equal(own[0].scores_, direct.scores_)
+    assert pipeline[0].order_.tolist() == [1]
+
+
+def test_a_frame_in_fit_or_transform_alone_is_warned_of():
+    frame, y = pd.DataFrame({"a": [1.0, 2, 3], "b": [3.0, 4, 9]}), [0, 1, 1]
+    with pytest.warns(UserWarning, match="GreedySelector was fitted with feature names"):
+        GreedySelector().fit(frame, y).transform(frame.to_numpy())
+    with pytest.warns(UserWarning, match="GreedySelector was fitted without feature names"):
+        GreedySelector().fit(frame.to_numpy(), y).transform(frame)

@@ -1,7 +1,7 @@
 """Greedy feature selection as a scikit-learn selector."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
 from nearkin.learn.selection import select_columns
 from nearkin.schema.containers import take_columns
-from nearkin.schema.source import Source
+from nearkin.schema.source import Source, numpy_backed
 
 MOST_NUMBERED_CLASSES = 10
 
@@ -38,6 +38,9 @@ class GreedySelector(SelectorMixin, TableEstimator):
     scores_ : the score after each step; lower is better.
     steps_ : a frame with each step's column, score and tuned parameters, and whether it was kept.
     """
+
+    # Named in the signature of `fit`, it would promise scikit-learn that a weight of 2 is a copy.
+    __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(
         self, estimator: Any = None, patience: int | None = 3, max_features: int | None = None
@@ -76,10 +79,26 @@ class GreedySelector(SelectorMixin, TableEstimator):
     def transform(self, X: Any) -> Any:
         """The kept columns as they are, in their fitted order. Frames in both give a frame."""
         kept, source = self.get_support(indices=True), Source(X)
+        self._check_names(X, self._schema)
         if self._schema.named and source.names is not None:
             return take_columns(source, source.positions([self._schema.names[j] for j in kept]))
         self._schema.locate(source, type(self).__name__)
         return np.asarray(take_columns(source, kept.tolist()))
+
+    def get_metadata_routing(self) -> Any:
+        """What a pipeline or a search should pass to `fit`, if metadata routing is enabled.
+
+        Returns
+        -------
+        request : sklearn.utils.metadata_routing.MetadataRequest
+            The selector's requests, with its estimator's for any that it leaves unset.
+        """
+        request = super().get_metadata_routing()
+        if isinstance(self.estimator, ClassicEstimator):
+            for name, alias in self.estimator.get_metadata_routing().fit.requests.items():
+                if request.fit.requests.get(name) is None:
+                    request.fit.add_request(param=name, alias=alias)
+        return request
 
     @property
     def steps_(self) -> pd.DataFrame:
@@ -109,6 +128,7 @@ class GreedySelector(SelectorMixin, TableEstimator):
 
 
 def _estimator_for(y: Any) -> ClassicEstimator:
+    y = numpy_backed(y) if isinstance(y, pd.Series) else y
     values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
     if values.dtype.kind not in "fiu" or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
         return KNNClassifier()
