@@ -118,6 +118,33 @@ def test_names_on_one_side_only_give_scikit_learns_warning():
         KNNRegressor().fit(fitted, values).predict(given)
 
 
+def test_the_unit_of_the_costs_changes_no_choice(rng):
+    rows = rng.normal(size=(200, 2))
+    labels = rows[:, 0] + rng.normal(size=200) > 0
+    chosen = {
+        KNNClassifier(criterion="error", cost=unit * np.array([[0, 1], [3, 0]]))
+        .fit(rows, labels)
+        .n_neighbors_
+        for unit in (1e-20, 1, 1e20)
+    }
+    assert len(chosen) == 1
+
+
+@pytest.mark.parametrize("heavy", [10, 1e20])
+@pytest.mark.parametrize("cells", [[0] * 100, list(map("id{}".format, range(100)))])
+def test_leaving_out_a_heavy_row_keeps_the_rows_that_tie(cells, heavy):
+    values = np.arange(100.0)
+    model = plain(KNNRegressor, 1).fit(pd.DataFrame({"c": cells}), values, [heavy] + [1] * 99)
+    assert model.predict(None)[0] == pytest.approx(50)
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax", "robust"])
+def test_a_range_too_wide_for_a_float(scale):
+    assert KNNRegressor(1, scale=scale).fit(column(-8e307, 8e307), [0, 1]).predict([[1e307]]) == 1
+    with pytest.raises(InputError, match="too far apart"):
+        KNNRegressor(scale=scale).fit(column(-1e308, 1e308), [0, 1])
+
+
 def test_class_weights_are_row_weights(rng):
     rows, labels = rng.normal(size=(60, 2)), (np.arange(60) < 15).astype(int)
     weighted = KNNClassifier().fit(rows, labels, np.where(labels, 3, 1))

@@ -55,6 +55,12 @@ def test_format_version_1_opens_whole(kind, tmp_path):
     assert_array_equal(answers(nearkin.load(tmp_path / "again.nkn")), answers(model))
 
 
+def test_a_matrix_of_costs_in_format_version_1():
+    model = nearkin.load(SAVED / "v1-KNNClassifier.nkn")
+    high, low = (model.classes_.tolist().index(label) for label in ("high", "low"))
+    assert model.model_.decision.cost.unusual() == [(high, low, 3)]
+
+
 def test_scores_and_parameters_are_kept():
     model = nearkin.load(SAVED / "v1-KNNClassifier.nkn")
     assert model.cost == {("high", "low"): 3}
@@ -88,34 +94,64 @@ def slots(node):
             yield from slots(node[key])
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+NUMBERS = [np.nan, np.inf, -np.inf, 1e308, -1e308, 1e150, 1e30, 1e-30, 5e-324, 0.0, -1.0, 0.5]
+WHOLE_NUMBERS = [-1, 0, 1, 3, 10**9, 2**63 - 1]
+
+
+def mutations(value, rng):
+    """What a faulty writer could have stored instead."""
+    if not isinstance(value, np.ndarray):
+        numbers = NUMBERS if type(value) is float else WHOLE_NUMBERS if type(value) is int else []
+        return [None, -1, 0.5, "text", [], {}, True, False, *numbers]
+    found = [value[1:], value[None], value.astype(str), value[::-1]]
+    for number in {"f": NUMBERS, "i": WHOLE_NUMBERS}.get(value.dtype.kind, []) * bool(value.size):
+        for place in rng.integers(value.size), slice(None):
+            found.append(value.copy())
+            found[-1].flat[place] = number
+    return found
+
+
+def check_answers(model):
+    found = answers(model)
+    if isinstance(model, nearkin.NeighborIndex):
+        assert (found >= 0).all()  # any finite points are valid, so a distance may overflow
+        return
+    assert np.isfinite(found).all()
+    assert ((found[:, -1] >= 0) & (found[:, -1] <= 1)).all()
+    if hasattr(model, "classes_"):
+        assert (found[:, :-2] >= 0).all()
+        assert_allclose(found[:, :-2].sum(axis=1), 1, atol=1e-4)
+    else:
+        assert (found[:, 1] <= found[:, 2]).all()
+
+
+def mutated_files(kind, path, rng, each):
+    """Write the model again for `each` mutations of every stored value. Yields what changed."""
+    nearkin.load(SAVED / f"v1-{kind}.nkn").save(path)
+    with read_archive(path) as (_, state):
+        pass
+    for node, key in list(slots(state)):
+        stored, options = node[key], mutations(node[key], rng)
+        for option in rng.permutation(len(options))[: each * (1 + 3 * (len(options) > 8))]:
+            node[key] = options[option]
+            write_archive(path, kind, state)
+            yield key, option
+        node[key] = stored
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:X :UserWarning")
 @pytest.mark.parametrize("kind", KINDS)
-def test_inconsistent_contents_never_crash(kind, tmp_path, rng):
-    """Files from a faulty writer: the checksums hold, but the parts do not fit together."""
-    refused = 0
-    for turn in range(200):
-        with read_archive(SAVED / f"v1-{kind}.nkn") as (_, state):
-            pass
-        places = list(slots(state))
-        arrays = [(node, key) for node, key in places if isinstance(node[key], np.ndarray)]
-        node, key = (arrays if turn % 2 else places)[
-            rng.integers(len(arrays if turn % 2 else places))
-        ]
-        if turn % 2:
-            array = node[key].copy()
-            if array.dtype.kind in "fi":
-                array.flat[rng.integers(array.size)] = rng.choice([-1, 0, 3, 10**9])
-            node[key] = [array, array, array[1:], array[None], array.astype(str)][rng.integers(5)]
-        else:
-            node[key] = [None, -1, 0, 10**12, 0.5, "text", [], {}, True, float("nan")][
-                rng.integers(10)
-            ]
-        write_archive(tmp_path / "model.nkn", kind, state)
+def test_impossible_values_are_refused(kind, tmp_path, rng):
+    """The checksums hold, so only the checks of the values stand in the way."""
+    for key, option in mutated_files(kind, tmp_path / "model.nkn", rng, each=1):
         try:
-            answers(nearkin.load(tmp_path / "model.nkn"))
-        except InputError:
-            refused += 1
-    assert refused > 80
+            model = nearkin.load(tmp_path / "model.nkn")
+        except ModelFileError:
+            continue
+        try:
+            check_answers(model)
+        except InputError as error:  # a column may now have another name or kind than the queries'
+            assert "olumn" in str(error), (key, option)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 from nearkin.kernels.compile import inline, kernel
 
 TIE = 1e-9  # relative; for distances, decisions and scores alike
+CANCELLED = 1e-5  # of a sum, below which what is left of it has too few digits for TIE
 
 # Sums over some rows of one class: of their weights, and of what they add to their slot of the
 # output. A regression has one slot, and sums the squares of its centred targets too.
@@ -103,6 +104,11 @@ def collect(
             for part in range(at, end):
                 site, sign = sites[found[query, part]], 1 if part == at else -1
                 skip_from, skip_to = _group_range(member_groups, site, group)
+                if end == at + 1 and _outweighs(ledger, site, skip_from, skip_to):
+                    for other in range(site.first, site.last):
+                        if not skip_from <= other < skip_to:
+                            used = _add(entries, used, entry_of, members[other], 1)
+                    continue
                 for total in range(site.first_total, site.last_total):
                     used = _add(entries, used, entry_of, totals[total], sign)
                 for skipped in range(skip_from, skip_to):
@@ -125,6 +131,18 @@ def _group_range(groups: np.ndarray, site: np.record, group: int) -> tuple[int, 
     while high < site.last and groups[high] == group:
         high += 1
     return low, high
+
+
+@inline
+def _outweighs(ledger: Ledger, site: np.record, first: int, last: int) -> bool:
+    """Whether taking these members from the site's totals would leave too few digits."""
+    _, totals, members, _, _ = ledger
+    taken = whole = 0.0
+    for member in range(first, last):
+        taken += members[member].mass
+    for total in range(site.first_total, site.last_total if taken else 0):
+        whole += totals[total].mass
+    return whole - taken < CANCELLED * whole
 
 
 @inline

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from numba import from_dtype
 
-from nearkin.kernels.ballots import ENTRY, RANK, TIE
+from nearkin.kernels.ballots import CANCELLED, ENTRY, RANK, TIE
 from nearkin.kernels.compile import TypedKernel, inline, kernel
 from nearkin.kernels.spans import Doubles, Out
 from nearkin.kernels.vectors import absolute, full, load, maximum, store
@@ -27,7 +27,6 @@ CostRows = tuple[np.ndarray, np.ndarray, np.ndarray]
 Rule = tuple[CostRows, np.ndarray, np.ndarray]
 # For each class: its risk, the share and the number of true classes that list it, and a list.
 Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-CANCELLED = 1e-5  # of the total, below which a difference of sums has too few digits for TIE
 
 
 @kernel

@@ -147,6 +147,6 @@ class Scorer:
     @cached_property
     def _rounding(self) -> float:
         if self.problem.decision:
-            return 1e-13
+            return 1e-13 if self.settings.criterion == "squared" else 0.0  # costs have any unit
         miss = 1e-13 * np.abs(self.problem.training.targets[self.rows]).max()
         return float(miss**2 if self.settings.criterion == "squared" else miss)

@@ -20,7 +20,8 @@ from nearkin.model.vote import Classic
 from nearkin.model.yardstick import Yardstick
 from nearkin.schema.schema import Schema
 from nearkin.search.searcher import without_own_rows
-from nearkin.storage.records import require, within
+from nearkin.search.threads import thread_count
+from nearkin.storage.records import finite, require, within
 
 
 @dataclass
@@ -47,6 +48,39 @@ class Model:
             codes = training.cells[:, j]
             require(within(codes[~np.isnan(codes)], len(self.schema.columns[j].levels)), "levels")
         self.predictor.check(self.schema, training)
+        with np.errstate(all="ignore"):
+            self._check_ranges()
+
+    def _check_ranges(self) -> None:
+        """Refuse values that no fit stores, or that would overflow in a prediction."""
+        training, schema = self.training, self.schema
+        weights, targets = training.weights, training.targets
+        squares = weights @ (1 + (2 * np.abs(targets).max()) ** 2 * (weights > 0))
+        require(finite(squares, len(weights) / weights.max()), "row weights and targets")
+        require(not training.classes or (targets % 1 == 0).all(), "classes")
+        require(len(weights) == 1 or np.ptp(training.groups), "groups")
+        thread_count(self.engine.n_jobs)
+
+        # Each column is mapped on its own, so its extremes and a gap stand for all of its cells.
+        cells = training.voting_cells
+        gaps = np.full(cells.shape[1], np.nan)
+        extremes = np.array([np.fmin.reduce(cells), np.fmax.reduce(cells), gaps])
+        for j, column in enumerate(schema.columns):
+            if column.kind == "date":
+                column.decode(extremes[:, j])
+        if isinstance(self.predictor, Classic):
+            self.predictor.scaling(extremes)
+        else:
+            require(finite([view.per_distance for view in self.predictor.views]), "views")
+
+        if yardstick := self.yardstick:
+            for known in filter(None, [yardstick.reach, yardstick.misses]):
+                for line in known.values, known.below:
+                    require(finite(line) and (np.diff(line, prepend=0) >= 0).all(), "distribution")
+                require(known.below[-1] == 1, "distribution")
+            if misses := yardstick.misses:
+                widest = 2 * misses.values[-1] * (yardstick.floor + np.ptp(targets))
+                require(yardstick.floor >= 0 and finite(widest), "intervals")
 
     def __getstate__(self) -> dict[str, Any]:
         # Search structures are laid out for one CPU, and are quick to build again.

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nearkin.kernels.ballots import CANCELLED
 from nearkin.kernels.hashing import number_sites
 from nearkin.model.ballots import BATCH_CELLS, Finder
 from nearkin.model.sites import Sites
@@ -66,6 +67,9 @@ class RareLevels:
             for levels in self._levels.values()
         )
         self.saving = float(tie - matches - SMALL_TIE)  # in sites that a query need not visit
+        masses = sites.members["mass"]
+        if np.median(masses) < CANCELLED**2 * masses.max():
+            self.saving = 0.0  # subtracting a few heavy rows would leave nothing of the others
         self._spare = 8 + 2 * int(matches)
 
     @cached_property

@@ -38,6 +38,7 @@ class Scaling:
         require(all(array.shape == self.column.shape for array in arrays), "scaling")
         require(self.column.ndim == self.weights.ndim == 1, "scaling")
         require(finite(*arrays, self.weights) and (self.weights >= 0).all(), "scaling")
+        require((self.spread >= 0).all() and (self.weights <= FARTHEST).all(), "scaling")
         require(within(self.column, len(self.weights)) and within(self.form, 3), "scaling")
 
     @classmethod
@@ -65,6 +66,8 @@ class Scaling:
         return cls(column.astype(np.int64), form.astype(np.int64), offset, spread, centre, weights)
 
     def weighted(self, weights: np.ndarray) -> "Scaling":
+        if (largest := np.max(weights)) > FARTHEST:
+            raise InputError(f"The feature weight {largest:g} is too large to measure distances.")
         return replace(self, weights=np.asarray(weights, np.float64))
 
     def as_codes(self) -> "Scaling":
@@ -159,6 +162,8 @@ def measure(values: np.ndarray, scale: str | None) -> tuple[float, float, float]
     if not len(values):
         return 0, 0, 0
     low, high = values.min(), values.max()
+    if high / 2 - low / 2 > np.finfo(float).max / 2:
+        raise InputError(f"The values {low:g} and {high:g} are too far apart to measure distances.")
     if high - low < np.finfo(float).tiny:
         return 0, 0, low
     # A power of two rescales exactly, and keeps the squares from overflowing or vanishing.
