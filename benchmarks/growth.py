@@ -8,6 +8,7 @@ status is 1 if any is flagged. It needs Linux.
 Each run is a fork of this process, made after a small run has loaded the code. Time is processor
 time, so other work on the machine matters little. Memory is what the job adds to its process at
 its peak. A job's queries are fixed in number unless it fits or fills, so linear growth is 10×.
+A case named "... against ..." compares two jobs at 10n, the ordinary one first.
 """
 
 import argparse
