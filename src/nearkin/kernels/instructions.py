@@ -113,7 +113,8 @@ def _compress_by_table(site: Site, register: Any, chosen: Any) -> Any:
     if (table := builder.module.globals.get(name)) is None:
         table = ir.GlobalVariable(builder.module, kind, name)
         table.linkage, table.global_constant, table.initializer = "internal", True, kind(orders)
-    first = builder.gep(table, [INT64(0), builder.shl(chosen, INT64(3))], source_etype=kind)
+    start = builder.bitcast(table, BYTE.as_pointer())
+    first = builder.gep(start, [builder.shl(chosen, INT64(3))], source_etype=BYTE)
     order = read(builder, first, ir.VectorType(BYTE, 8), align=1)
     ints = ir.VectorType(INT32, 8)
     moved = site.intrinsic(
