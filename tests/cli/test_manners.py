@@ -1,16 +1,19 @@
 """Mistakes, unsafe text, and outputs that must not cost the user anything."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
-from commands import loans, nearkin, refusal
+from commands import attempt, loans, nearkin, refusal
 
-from nearkin import progress
+from nearkin import cli, progress
 from nearkin.cli import terminal
 from nearkin.cli.app import app
 
@@ -69,6 +72,9 @@ def models():
         ("explain loans.nkn new.csv --row 0", "count from 1"),
         ("explain loans.nkn new.csv --row 31", "has 30 rows"),
         ("neighbors new.csv -k 30", "the 29 rows"),
+        ("neighbors new.csv -k 1.5", "-k: '1.5' is not a whole number"),
+        ("fit loans.csv -t risk -k 3,1.5", "-k takes whole numbers"),
+        ("impute loans.csv -k 1.5", "-k takes whole numbers"),
         ("inspect .", "folder"),
         ("inspect --colour", "--colour is no option"),
         ("fit --colour loans.csv -t risk", "--colour is no option"),
@@ -152,6 +158,32 @@ def test_long_work_shows_bars_only_on_a_terminal(capsys, monkeypatch):
     assert "this step" in shown
 
 
+def test_no_flag_rounds_a_fraction():
+    flags = [
+        (command, argument.name)
+        for command in app
+        if not command.startswith("-")
+        for argument in app[command].assemble_argument_collection()
+        if argument.hint in (int, int | None)
+    ]
+    assert {"--n-neighbors", "--folds", "--seed", "--jobs", "--skip-lines"} < {f for _, f in flags}
+    for command, flag in flags:
+        files = "m.nkn t.csv" if command in ("predict", "explain") else "t.csv"
+        target = "-t y" if command in ("fit", "evaluate", "select") else ""
+        assert f"{flag}: '2.5' is not a whole" in refusal(f"{command} {files} {target} {flag} 2.5")
+
+
+@pytest.mark.parametrize("text", ["2.0000000000000000001", "1e-999999999", "1e999", "nan", ""])
+def test_what_is_nearly_a_whole_number_is_refused(text):
+    assert "whole number" in refusal("neighbors new.csv -k", text)
+
+
+@pytest.mark.parametrize("text", ["2", "2.0", "0.2e1"])
+def test_a_whole_number_may_be_spelled_as_a_float(text):
+    assert nearkin("neighbors new.csv --json -k", text).json["k"] == 2
+    assert nearkin("fit loans.csv -t risk --json -k", text).json["n_neighbors"] == 2
+
+
 def test_completion_knows_the_commands_and_their_flags():
     script = app.generate_completion(shell="bash")
     assert "neighbors" in script
@@ -182,6 +214,54 @@ def test_a_closed_pipe_is_quiet(models):
         assert process.stdout.readline().endswith(b"prediction\n")
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    ("platform", "filename", "status"), [("win32", None, 0), ("win32", "a?", 2), ("linux", None, 2)]
+)
+def test_a_closed_pipe_is_einval_on_windows(monkeypatch, platform, filename, status):
+    failure = OSError(errno.EINVAL, "Invalid argument", filename)
+    monkeypatch.setattr(terminal, "show", Mock(side_effect=failure))
+    monkeypatch.setattr("nearkin.cli.app.sys", Mock(platform=platform))
+    assert attempt("inspect loans.csv").status == status
+
+
+def test_on_windows_a_lost_ctrl_c_comes_again_as_an_exception(monkeypatch):
+    signals = Mock(SIGINT=signal.SIGINT, SIGTERM=signal.SIGTERM)
+    raised, system = threading.Event(), Mock()
+    signals.raise_signal.side_effect = lambda number: raised.set()
+    doubles = {"signal": signals, "os": system, "sys": Mock(platform="win32"), "PATIENCE": 0}
+    for name, double in doubles.items():
+        monkeypatch.setattr(cli, name, double)
+    cli._stop_by_exception()
+    with pytest.raises(KeyboardInterrupt):
+        signals.signal.call_args.args[1](signal.SIGINT, None)
+    assert raised.wait(30)
+    signals.raise_signal.assert_called_once_with(signal.SIGINT)
+    system.kill.assert_not_called()
+
+
+def in_shell(line):
+    command = ["sh", "-c", f'"$@" {line}', "sh", *COMMAND]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@posix
+def test_a_closed_standard_input_is_an_error_only_where_it_is_read():
+    outcome = in_shell("impute - -o loans.csv <&-")
+    assert outcome.returncode == 2
+    assert outcome.stderr.startswith("Error: Standard input is closed.")
+    assert in_shell("inspect loans.csv <&- >&- 2>&-").returncode == 0
+
+
+@posix
+@pytest.mark.parametrize("redirection", ["2>&-", "2</dev/null"])
+def test_a_standard_error_that_takes_nothing_is_harmless(redirection):
+    line = "evaluate loans.csv -t risk -k 3 --json"
+    outcome = in_shell(f"{line} {redirection}")
+    assert (outcome.returncode, outcome.stdout) == (0, nearkin(line).out)
+    refused = in_shell(f"inspect nowhere.csv {redirection}")
+    assert (refused.returncode, refused.stdout) == (2, "")
 
 
 @posix

@@ -1,14 +1,25 @@
 """The commands' signatures, and what becomes of errors. Each command imports its own work."""
 
+import errno
 import re
 import sys
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
-from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
+from cyclopts import (
+    App,
+    CycloptsError,
+    MissingArgumentError,
+    Parameter,
+    Token,
+    UnusedCliTokensError,
+    convert,
+)
 
 import nearkin
 from nearkin import progress
 from nearkin.cli import flags, terminal
+from nearkin.cli.numbers import whole_number
 from nearkin.errors import InputError, MissingExtraError
 
 USER_ERROR = 2
@@ -19,13 +30,24 @@ _PARAMETER = re.compile(
 )
 _FLAGS = {"n_neighbors": "-k", "q": "-q", "p": "-p", "groups": "--group", "n_jobs": "--jobs"}
 
+
+def _convert(hint: Any, tokens: Sequence[Token]) -> Any:
+    """Read any flag as Cyclopts does, but for a whole number, which it would round."""
+    if hint not in (int, int | None):
+        return convert(hint, tokens)
+    try:
+        return whole_number(tokens[0].value)
+    except ValueError:
+        raise ValueError(f"{tokens[0].value!r} is not a whole number.") from None
+
+
 app = App(
     name="nearkin",
     help="k-nearest-neighbours for tables: self-tuning, exact, and explained by real rows.",
     help_epilogue="New here? Try: nearkin demo",
     help_format="plaintext",
     version=lambda: nearkin.__version__,
-    default_parameter=Parameter(negative=(), show_default=False),
+    default_parameter=Parameter(negative=(), show_default=False, converter=_convert),
     group_parameters=flags.OPTIONS,
     print_error=False,
     exit_on_error=False,
@@ -41,18 +63,24 @@ def run(tokens: list[str]) -> int:
         with progress.listening(terminal.start()):
             app(tokens)
         sys.stdout.flush()
-    except BrokenPipeError:
-        return 0  # the reader has all that it wanted
     except CycloptsError as error:
         command = " ".join(["nearkin", *(error.command_chain or ())])
         return _refuse(f"{_parsing_message(error)} See: {command} --help")
     except (InputError, MissingExtraError) as error:
         return _refuse(_PARAMETER.sub(lambda name: _flag(name[1] or name[2]), str(error)))
     except OSError as error:
+        if _is_closed_pipe(error):
+            return 0  # the reader has all that it wanted
         return _refuse(f"{error.filename or 'Cannot write the output'}: {error.strerror or error}.")
     except MemoryError:
         return _refuse("There is not enough memory. Use fewer rows or columns.")
     return 0
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    # Windows reports one as EINVAL, as it does a file's name that it does not allow.
+    is_invalid = error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and is_invalid)
 
 
 def _parsing_message(error: CycloptsError) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli.flags import Distance
+from nearkin.cli.numbers import whole_number
 from nearkin.errors import InputError
 from nearkin.files.labels import find_name, fold_code, listed, quoted, speller, tidy
 
@@ -17,7 +18,7 @@ TASKS = {"classification": True, "classify": True, "regression": False, "regress
 def classic_parameters(flags: Distance, features: list[str]) -> dict[str, Any]:
     """The parameters that the user has set."""
     readers: dict[str, Callable[[Any], Any]] = {
-        "n_neighbors": lambda text: _candidates(text, int, "-k takes whole numbers"),
+        "n_neighbors": lambda text: _candidates(text, whole_number, "-k takes whole numbers"),
         "q": lambda text: _candidates(text, float, "-q takes numbers"),
         "weights": lambda text: _candidates(text, _name),
         "metric": lambda text: _candidates(text, _name),

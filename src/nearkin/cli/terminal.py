@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from nearkin.progress import Listener
@@ -51,7 +51,8 @@ def start() -> Session:
 
 
 def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # the work is still wanted when nobody reads the notes
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def note(*sentences: str) -> None:
