@@ -154,3 +154,71 @@ def test_german_credit_beats_the_published_costs(data_folder):
 def test_the_time_may_be_ignored_in_a_list():
     found = nearkin("evaluate loans.csv -t risk -k 3 --time noise --ignore noise,home --json").json
     assert found["features"] == ["income", "debt"]
+
+
+def test_a_stray_label_changes_neither_auc_nor_the_calibration_curve(rng, method):
+    x = np.r_[rng.normal(size=60), rng.normal(20, size=40), 0.1]
+    pd.DataFrame({"x": x, "y": ["a"] * 60 + ["b"] * 40 + ["stray"]}).to_csv("t.csv", index=False)
+    result = nearkin(f"evaluate t.csv -t y --method {method} --json --report r.html").json
+    assert result["auc"] > 0.99
+    assert result["recall"]["stray"] == 0
+    assert "The probability given to “b”" in Path("r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("copies", [[3] + [1] * 199, [2] * 200, [8] * 200, [900] + [1] * 199])
+@pytest.mark.parametrize("table", ["loans.csv -t risk", "margins.csv -t margin"])
+def test_without_duplicates_is_the_score_of_the_table_that_has_none(table, copies):
+    line = f"evaluate {table} -k 1 --json"
+    clean = nearkin(line).json
+    assert "without_duplicates" not in clean
+    rows = pd.read_csv(path := table.split()[0])
+    rows.loc[rows.index.repeat(copies)].to_csv(path, index=False)
+    result = nearkin(line).json
+    beside = result.pop("without_duplicates")
+    assert result["tested"] == sum(copies)
+    assert beside.keys() == result.keys()
+    for name, bounds in clean.pop("intervals").items():
+        assert beside["intervals"][name] == pytest.approx(bounds)
+    assert {key: beside[key] for key in clean} | {"notes": []} == clean
+
+
+def test_the_terminal_and_the_report_show_the_score_without_duplicates():
+    pd.concat([loans()] * 4).drop(columns="margin").to_csv("t.csv", index=False)
+    line = "evaluate t.csv -t risk -k 1"
+    error = f"{nearkin(line, '--json').json['without_duplicates']['error']:.1%}"
+    inflated, honest = nearkin(line, "--report", "r.html").out.split("Without duplicates, on 200")
+    assert error in honest
+    assert error not in inflated
+    assert f"Without duplicates it is <b>{error}</b>" in Path("r.html").read_text("utf-8")
+
+
+def test_copies_in_a_test_file_or_in_later_rows_are_left_out_of_the_second_score():
+    pd.concat([loans(30, seed=1), loans()[:50]]).to_csv("mixed.csv", index=False)
+    line = "evaluate loans.csv -t risk -k 1 --json --test"
+    beside = nearkin(line, "mixed.csv").json["without_duplicates"]
+    assert beside["confusion"] == nearkin(line, "new.csv").json["confusion"]
+    assert "no score without duplicates" in nearkin(line, "loans.csv").err
+
+    again = pd.concat([loans(100), loans(100)[:20]]).drop(columns="margin")
+    again.assign(day=range(120)).to_csv("t.csv", index=False)
+    result = nearkin("evaluate t.csv -t risk -k 1 --json --time day --ignore day").json
+    assert (result["tested"], result["without_duplicates"]["tested"]) == (100, 80)
+
+
+@pytest.mark.parametrize(("distinct", "k", "tested"), [(3, 1, 3), (2, 1, 2), (3, 5, None)])
+def test_few_distinct_rows_never_cost_the_first_score(distinct, k, tested):
+    Path("t.csv").write_text("x,y\n" + "".join(f"{i % distinct}.5,{i % 2}\n" for i in range(60)))
+    result = nearkin(f"evaluate t.csv -t y -k {k} --json").json
+    assert result["tested"] == 60
+    assert result.get("without_duplicates", {}).get("tested") == tested
+
+
+@pytest.mark.parametrize("size", [1e-140, 1e138])
+def test_tiny_and_huge_targets_are_scored_and_drawn(size):
+    line = "evaluate margins.csv -t margin -k 5 -q 1 --json"
+    plain = nearkin(line).json
+    table = pd.read_csv("margins.csv")
+    table.assign(margin=table["margin"] * size).to_csv("margins.csv", index=False)
+    scaled = nearkin(line, "--report", "r.html").json
+    assert (scaled["r2"], scaled["rmse"] / size) == pytest.approx((plain["r2"], plain["rmse"]))
+    assert scaled["notes"] == []

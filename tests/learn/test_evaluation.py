@@ -69,7 +69,8 @@ def test_fit_sees_only_training_rows_and_scores_match_scikit_learn(rng):
     found, true = scores(held), target[held.rows]
     auc = metrics.roc_auc_score(true, held.outputs, multi_class="ovr")
     assert found["auc"].value == pytest.approx(auc)
-    assert found["brier"].value == pytest.approx(metrics.brier_score_loss(true, held.outputs))
+    brier = ((held.outputs - (true[:, None] == ["a", "b", "c"])) ** 2).sum(axis=1).mean()
+    assert found["brier"].value == pytest.approx(brier)
 
 
 @pytest.mark.parametrize("copies", [1, 5])
@@ -79,16 +80,22 @@ def test_intervals_hold_the_true_score_also_when_groups_err_together(rng, copies
     for _ in range(200):
         labels, values = (rng.random(150) < 0.2).astype(int)[groups], rng.normal(size=150)[groups]
         guesses = np.zeros(len(rows), int), np.tile([1.0, 0.0], (len(rows), 1))
+        guesses += (np.ones((len(rows), 2), bool),)
         error = scores(HeldOut(Examples(features, labels, True, groups), rows, *guesses))["error"]
         rmse = scores(HeldOut(Examples(features, values, False, groups), rows, *guesses))["rmse"]
         hits.append([np.searchsorted(error.interval, 0.2), np.searchsorted(rmse.interval, 1)])
     assert np.equal(hits, 1).mean(axis=0) == pytest.approx([0.95, 0.95], abs=0.04)
 
 
-def test_twins_are_counted_with_their_missing_cells():
+def test_duplicates_are_found_with_their_missing_cells():
     features = pd.DataFrame({"x": [1, np.nan, 1, np.nan, 1, 2], "c": list("abab" + "ba")})
     fold = Fold(np.arange(2), np.arange(2, 6))
-    assert leaks.twin_share(Examples(features, np.zeros(6), False), [fold]) == 0.5
+    assert leaks.is_duplicate(Examples(features, np.zeros(6), False), [fold]).tolist() == [
+        1,
+        1,
+        0,
+        0,
+    ]
 
 
 def test_only_a_column_that_settles_the_target_gives_it_away(rng):
@@ -105,7 +112,8 @@ def test_only_a_column_that_settles_the_target_gives_it_away(rng):
         }
     )
     assert leaks.giveaways(Examples(features, label, True)) == ["coded", "filled in later"]
-    assert leaks.giveaways(Examples(features, value, False)) == ["cube"]
+    for size in 1, 1e-200, 1e160:
+        assert leaks.giveaways(Examples(features, size * value, False)) == ["cube"]
 
 
 def test_repeated_identifiers_are_told_from_measurements_and_categories(rng):
@@ -125,5 +133,88 @@ def test_repeated_identifiers_are_told_from_measurements_and_categories(rng):
         examples = Examples(features, target, classify=False)
         return leaks.repeated_identifiers(examples, lambda name: name.endswith("_id"))
 
-    assert found(rng.normal(size=150)[person]) == ["code", "number", "shop_id"]
-    assert found(age + rng.normal(size=600)) == ["code", "shop_id"]
+    for size in 1, 1e-200, 1e160:
+        assert found(size * rng.normal(size=150)[person]) == ["code", "number", "shop_id"]
+    assert found(age + rng.normal(size=600)) == ["shop_id"]
+
+
+def words(numbers):
+    return ["".join(chr(97 + int(digit)) for digit in str(number)) for number in numbers]
+
+
+def is_flagged(values, target):
+    examples = Examples(pd.DataFrame({"x": values}), target, classify=target.dtype == bool)
+    return bool(leaks.repeated_identifiers(examples, lambda name: False))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("spell", [words, list, lambda numbers: [f"S{n}" for n in numbers]])
+@pytest.mark.parametrize(
+    ("subjects", "visits", "noise"), [(30, 4, 0.1), (40, 150, 0.3), (200, 5, 1), (5000, 5, 1)]
+)
+def test_subjects_without_a_telling_name_are_found(seed, spell, subjects, visits, noise):
+    rng = np.random.default_rng(seed)
+    who = rng.permutation(np.repeat(np.arange(subjects), visits))
+    own = rng.normal(size=subjects)[who]
+    assert is_flagged(spell(who), own + rng.normal(0, noise, len(who)))
+    assert is_flagged(spell(who), own > 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ordinary_predictors_are_no_identifiers(seed):
+    rng = np.random.default_rng(seed)
+    noise = rng.normal(size=3000)
+    area = rng.lognormal(5, 0.5, 3000).astype(int)
+    assert not is_flagged(area, area**3 * np.exp(noise / 3))
+    title = rng.zipf(1.2, 3000) % 900
+    assert not is_flagged(words(title), rng.normal(size=900)[title] + noise / 4)
+    district = rng.integers(28, size=3000)
+    assert not is_flagged(words(district), rng.normal(size=28)[district] + noise)
+    week = np.arange(3000) % 60
+    assert not is_flagged(week, np.sin(week / 9) + noise / 9)
+    assert not is_flagged(week, noise)
+
+
+@pytest.mark.parametrize(
+    ("name", "identifiers"),
+    [
+        ("field/house-sales", []),
+        ("field/loan-rates", []),
+        ("field/salaries", []),
+        ("tables/ames", []),
+        ("tables/cpu", []),
+        ("field/film-ratings", ["movieId", "userId"]),
+    ],
+)
+def test_identifiers_in_public_tables(data_folder, name, identifiers):
+    table = pd.read_csv(data_folder / f"{name}.csv.gz")
+    examples = Examples(table.drop(columns="target"), table["target"].to_numpy(), False)
+    assert leaks.repeated_identifiers(examples, lambda name: name.endswith("Id")) == identifiers
+
+
+def test_auc_judges_a_class_only_where_the_model_knew_it():
+    true = np.array([0, 1, 0, 1, 2, 0, 1, 2, 2])
+    early = [[0.9, 0.1, 0], [0.2, 0.8, 0], [0.6, 0.4, 0], [0.7, 0.3, 0], [1, 0, 0]]
+    late = [[0.5, 0.1, 0.4], [0.1, 0.7, 0.2], [0.3, 0.4, 0.3], [0.1, 0.1, 0.8]]
+    outputs = np.array(early + late)
+    examples = Examples(pd.DataFrame(index=true), true, True)
+    is_known = np.array([[True, True, False]] * 5 + [[True] * 3] * 4)
+    held = HeldOut(examples, np.arange(9), outputs.argmax(axis=1), outputs, is_known)
+    judged = [np.r_[:4, 5:9], np.r_[:4, 5:9], np.r_[5:9]]
+    areas = [metrics.roc_auc_score(true[at] == c, outputs[at, c]) for c, at in enumerate(judged)]
+    assert scores(held)["auc"].value == pytest.approx(np.mean(areas))
+
+
+@pytest.mark.parametrize("size", [1e-300, 1e-200, 1e140, 1e200])
+def test_scores_follow_the_size_of_the_target(rng, size):
+    true, predicted = rng.normal(size=(2, 50))
+
+    def scored(size):
+        examples = Examples(pd.DataFrame(index=range(50)), size * true, False)
+        outputs = size * predicted[:, None]
+        return scores(HeldOut(examples, np.arange(50), outputs[:, 0], outputs, outputs < np.inf))
+
+    plain, scaled = scored(1), scored(size)
+    assert scaled["r2"].value == pytest.approx(metrics.r2_score(true, predicted))
+    for name in "rmse", "mae":
+        assert np.hstack(scaled[name]) / size == pytest.approx(np.hstack(plain[name]))

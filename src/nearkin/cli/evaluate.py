@@ -1,6 +1,8 @@
 """`nearkin evaluate`."""
 
 from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +12,30 @@ from nearkin.cli import terminal
 from nearkin.cli.assignment import Assignment
 from nearkin.cli.outputs import check_output
 from nearkin.cli.parameters import at_least
-from nearkin.cli.splits import Split, against_file, into_folds
+from nearkin.cli.splits import Split, against_file, into_folds, into_folds_of_distinct_rows
 from nearkin.cli.terminal import Cell, Styled
 from nearkin.errors import InputError
 from nearkin.files.labels import quoted
 from nearkin.files.source import STDIN
 from nearkin.learn.evaluation import HeldOut, hold_out
-from nearkin.learn.leaks import twin_share
+from nearkin.learn.leaks import is_duplicate
 from nearkin.learn.scores import Score, confusion, recall, scores
 from nearkin.limits import MOST_LISTED_CLASSES
 from nearkin.report.findings import Findings
 from nearkin.report.text import SCORE_NAMES, cell_text, counted, percent, score_text
 
-MANY_TWINS = 0.05
 MOST_SHOWN_CLASSES = 30  # in a confusion matrix on the terminal
+
+
+@dataclass(frozen=True)
+class Result:
+    split: Split
+    held: HeldOut
+    selected: Counter[str]  # how many folds chose each feature
+
+    @cached_property
+    def scores(self) -> dict[str, Score]:
+        return scores(self.held)
 
 
 def check_request(data: str, test: str | None, folds: int | None, report: str | None) -> None:
@@ -42,42 +54,76 @@ def evaluate_assignment(
     split = into_folds(assignment, folds) if test is None else against_file(assignment, test)
     _check_k(assignment, split)
     assignment.note_suspect_columns()
-    _note_twins(split)
     findings = Findings(split.row_numbers, len(split.folds)) if report else None
-    parts, chosen = [], Counter[str]()
-    trials = hold_out(lambda rows: assignment.recipe.fit(rows).model_, split.examples, split.folds)
-    with terminal.working("Evaluating folds", len(split.folds)) as advance:
-        for fold, (model, part) in zip(split.folds, trials, strict=True):
-            parts.append(part)
-            chosen.update(model.about.get("selection", {}).get("selected", ()))
-            if findings:
-                findings.add(model, fold.train, part)
-            advance(1)
-    held = HeldOut.join(parts)
-    found = scores(held)
-    if next(iter(found.values())).value >= next(iter(found.values())).constant:
+    result = _run_folds(assignment, split, "Evaluating folds", findings)
+    distinct = _without_duplicates(assignment, result, is_shuffled=not (test or assignment.time))
+    main = next(iter(result.scores.values()))
+    if main.value >= main.constant:
         terminal.note("The model does no better than a constant guess.")
 
     if report and findings:
-        _write_report(report, assignment, split, held, findings)
+        _write_report(report, assignment, result, distinct, findings)
     if as_json:
-        selected = {"selected": dict(chosen.most_common())} if chosen else {}
-        page = {"report": report} if report else {}
-        terminal.show_json(_as_json(assignment, split, held, found) | selected | page)
+        beside = {"without_duplicates": _as_json(assignment, distinct, report)} if distinct else {}
+        terminal.show_json(_as_json(assignment, result, report) | beside)
         return
-    terminal.show(
-        f"{assignment.recipe.method.title()} method, on {counted(len(held.rows), 'held-out row')} "
-        f"({split.protocol})."
-    )
-    _show_scores(found, split.examples.classify)
+    terminal.show(f"{assignment.recipe.method.title()} method, on {_tested(result)}.")
+    _show_scores(result)
     if split.examples.classify:
-        _show_classes(held)
-    if chosen:
-        lines = ([name, f"{n} of {len(parts)}"] for name, n in chosen.most_common())
+        _show_classes(result.held)
+    if result.selected:
+        lines = ([name, f"{n} of {len(split.folds)}"] for name, n in result.selected.most_common())
         terminal.show_table(["Selected", "Folds"], lines)
+    if distinct:
+        terminal.show()
+        terminal.show(f"Without duplicates, on {_tested(distinct)}.")
+        _show_scores(distinct)
     if report:
         terminal.show()
         terminal.show(f"Report: {report}")
+
+
+def _run_folds(
+    assignment: Assignment, split: Split, title: str, findings: Findings | None = None
+) -> Result:
+    parts, selected = [], Counter[str]()
+    trials = hold_out(lambda rows: assignment.recipe.fit(rows).model_, split.examples, split.folds)
+    with terminal.working(title, len(split.folds)) as advance:
+        for fold, (model, part) in zip(split.folds, trials, strict=True):
+            parts.append(part)
+            selected.update(model.about.get("selection", {}).get("selected", ()))
+            if findings:
+                findings.add(model, fold.train, part)
+            advance(1)
+    return Result(split, HeldOut.join(parts), selected)
+
+
+def _without_duplicates(assignment: Assignment, result: Result, is_shuffled: bool) -> Result | None:
+    """The result on rows that equal no training row, if any tested row does equal one."""
+    split = result.split
+    repeated = is_duplicate(split.examples, split.folds)
+    if not repeated.any():
+        return None
+    tested = counted(len(repeated), "test row")
+    fact = f"There is an exact twin in training for {repeated.sum():,} of {tested}"
+    try:
+        if is_shuffled:  # with enough copies every row has one in training, so split anew
+            split = into_folds_of_distinct_rows(assignment, len(split.folds))
+            _check_k(assignment, split)
+            distinct = _run_folds(assignment, split, "Evaluating without duplicates")
+        elif repeated.all():
+            raise InputError("No other row is left to test.")
+        else:
+            distinct = replace(result, held=result.held.take(~repeated))
+    except InputError as error:
+        terminal.note(f"{fact}, and there is no score without duplicates. {error}")
+        return None
+    terminal.note(f"{fact}. If those are copies of one record, go by the score without duplicates.")
+    return distinct
+
+
+def _tested(result: Result) -> str:
+    return f"{counted(len(result.held.rows), 'held-out row')} ({result.split.protocol})"
 
 
 def _check_k(assignment: Assignment, split: Split) -> None:
@@ -87,16 +133,8 @@ def _check_k(assignment: Assignment, split: Split) -> None:
         raise InputError(f"-k {np.max(k)} is more than the {fewest} rows that train a fold.")
 
 
-def _note_twins(split: Split) -> None:
-    if (share := twin_share(split.examples, split.folds)) >= MANY_TWINS:
-        terminal.note(
-            f"{share:.0%} of the test rows have an exact twin in training. If those are "
-            "duplicates of one record, the score is too good: remove them, or give --group."
-        )
-
-
 def _write_report(
-    path: str, assignment: Assignment, split: Split, held: HeldOut, findings: Findings
+    path: str, assignment: Assignment, result: Result, distinct: Result | None, findings: Findings
 ) -> None:
     from nearkin.report.page import Heading, write_page
 
@@ -106,22 +144,21 @@ def _write_report(
             assignment.target,
             Path(assignment.table.source).name,
             assignment.recipe.method,
-            split.protocol,
+            result.split.protocol,
             terminal.notes(),
         )
-        write_page(path, heading, held, findings, grid)
+        write_page(path, heading, result.held, findings, grid, distinct.held if distinct else None)
 
 
-def _as_json(
-    assignment: Assignment, split: Split, held: HeldOut, found: dict[str, Score]
-) -> dict[str, Any]:
-    result = {
+def _as_json(assignment: Assignment, result: Result, report: str | None) -> dict[str, Any]:
+    split, held, found = result.split, result.held, result.scores
+    fields = {
         "task": assignment.task,
         "target": assignment.target,
         "method": assignment.recipe.method,
         "protocol": split.protocol,
         "folds": len(split.folds),
-        "rows": len(assignment.examples),
+        "rows": split.size,
         "tested": len(held.rows),
         "features": list(split.examples.features),
         **{name: score.value for name, score in found.items()},
@@ -131,15 +168,20 @@ def _as_json(
     }
     if split.examples.classify:
         classes = split.examples.classes.tolist()
-        result |= {"classes": classes, "recall": dict(zip(classes, recall(held)[1], strict=True))}
+        fields |= {"classes": classes, "recall": dict(zip(classes, recall(held)[1], strict=True))}
         if len(classes) <= MOST_LISTED_CLASSES:
-            result["confusion"] = confusion(held.true, held.predicted, len(classes))
-    return result
+            fields["confusion"] = confusion(held.true, held.predicted, len(classes))
+    if result.selected:
+        fields["selected"] = dict(result.selected.most_common())
+    if report:
+        fields["report"] = report
+    return fields | {"notes": terminal.notes()}
 
 
-def _show_scores(found: dict[str, Score], classify: bool) -> None:
+def _show_scores(result: Result) -> None:
+    classify = result.split.examples.classify
     lines: list[list[Cell]] = []
-    for name, score in found.items():
+    for name, score in result.scores.items():
         interval = " to ".join(score_text(name, bound) for bound in score.interval or ())
         guess = ""
         if score.guess is not None:

@@ -12,6 +12,7 @@ from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import Table, read_table
 from nearkin.learn.evaluation import Examples
 from nearkin.learn.folds import Fold, forward_folds, shuffled_folds
+from nearkin.learn.leaks import distinct_rows
 from nearkin.model.training import strata_of
 from nearkin.report.text import counted
 
@@ -24,11 +25,27 @@ class Split:
     folds: list[Fold]
     row_numbers: np.ndarray  # each example's, in its own file
     protocol: str
+    size: int  # how many rows of the training file take part
 
 
 def into_folds(assignment: Assignment, count: int | None) -> Split:
-    examples, seed = assignment.examples, assignment.recipe.seed
-    units = int(examples.units.max()) + 1
+    return _split_rows(assignment, assignment.examples, count)
+
+
+def into_folds_of_distinct_rows(assignment: Assignment, count: int) -> Split:
+    """The folds that the table would get if no two of its rows were equal in every feature."""
+    rows = distinct_rows(assignment.examples, assignment.recipe.seed)
+    distinct = assignment.examples.take(rows)
+    units = int(distinct.units.max()) + 1
+    if units < 2:
+        raise InputError("Nothing would be left to train on.")
+    split = _split_rows(assignment, distinct, min(count, units))
+    folds = [Fold(rows[fold.train], rows[fold.test]) for fold in split.folds]
+    return replace(split, examples=assignment.examples, folds=folds)
+
+
+def _split_rows(assignment: Assignment, examples: Examples, count: int | None) -> Split:
+    seed, units = assignment.recipe.seed, int(examples.units.max()) + 1
     if assignment.time:
         times = _times(assignment.table, assignment.time)[assignment.rows]
         folds = forward_folds(times, examples.units, min(count or DEFAULT_FOLDS, len(times)), seed)
@@ -44,7 +61,7 @@ def into_folds(assignment: Assignment, count: int | None) -> Split:
         protocol = f"{len(folds)} stratified folds"
     if assignment.group:
         protocol += f", with no {quoted(assignment.group)} on both sides"
-    return Split(examples, folds, assignment.rows + 1, protocol)
+    return Split(examples, folds, assignment.rows + 1, protocol, len(examples))
 
 
 def against_file(assignment: Assignment, path: str) -> Split:
@@ -79,7 +96,7 @@ def against_file(assignment: Assignment, path: str) -> Split:
             )
     fold = Fold(np.arange(len(train)), np.arange(len(train), len(both)))
     protocol = f"trained on {counted(len(train), 'row')}, tested on {table.source}"
-    return Split(both, [fold], np.r_[assignment.rows, rows] + 1, protocol)
+    return Split(both, [fold], np.r_[assignment.rows, rows] + 1, protocol, len(train))
 
 
 def _times(table: Table, name: str) -> np.ndarray:

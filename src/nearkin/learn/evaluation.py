@@ -44,6 +44,11 @@ class Examples:
         return self.positions(self.target) if self.classify else self.target.astype(np.float64)
 
     @cached_property
+    def scale(self) -> float:
+        """What to divide differences in `truth` by, so that a float can hold their squares."""
+        return float(np.ptp(self.truth) or abs(self.truth[0]) or 1)
+
+    @cached_property
     def units(self) -> np.ndarray:
         """Each row's group, or its own number if there are no groups."""
         return np.arange(len(self)) if self.groups is None else self.groups
@@ -70,6 +75,7 @@ class HeldOut:
     rows: np.ndarray
     predicted: np.ndarray
     outputs: np.ndarray  # (rows, classes) of probabilities, or (rows, 1) of values
+    is_known: np.ndarray  # like `outputs`: whether the row's model was trained on that class
 
     @classmethod
     def predict(
@@ -80,15 +86,31 @@ class HeldOut:
             model.schema.encode(examples.features.iloc[rows]) if cells is None else cells
         )
         if model.decision is None:
-            return cls(examples, rows, model.conclude(poll), poll.outputs)
+            return cls(
+                examples, rows, model.conclude(poll), poll.outputs, np.ones((len(rows), 1), bool)
+            )
         outputs = np.zeros((len(rows), len(examples.classes)))  # a fold may lack a rare class
-        outputs[:, examples.positions(model.decision.classes)] = poll.outputs
-        return cls(examples, rows, examples.positions(model.conclude(poll)), outputs)
+        is_known = np.zeros(outputs.shape, bool)
+        known = examples.positions(model.decision.classes)
+        outputs[:, known], is_known[:, known] = poll.outputs, True
+        return cls(examples, rows, examples.positions(model.conclude(poll)), outputs, is_known)
 
     @classmethod
     def join(cls, parts: list["HeldOut"]) -> "HeldOut":
-        arrays = zip(*((part.rows, part.predicted, part.outputs) for part in parts), strict=True)
+        arrays = zip(*(part._arrays for part in parts), strict=True)
         return cls(parts[0].examples, *map(np.concatenate, arrays))
+
+    def take(self, chosen: np.ndarray) -> "HeldOut":
+        return HeldOut(self.examples, *(array[chosen] for array in self._arrays))
+
+    def of_known_classes(self) -> "HeldOut":
+        """The rows whose model was trained on their class. Of others, probabilities say nothing."""
+        chosen = self.is_known[np.arange(len(self.rows)), self.true]
+        return self if chosen.all() else self.take(chosen)
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.rows, self.predicted, self.outputs, self.is_known
 
     @cached_property
     def true(self) -> np.ndarray:
@@ -105,9 +127,9 @@ class HeldOut:
 
     @property
     def squared_errors(self) -> np.ndarray:
-        """Each row's squared error: for classes, its Brier score."""
+        """Each row's Brier score, or its squared error in units of the examples' `scale`."""
         if not self.examples.classify:
-            return self.losses**2
+            return (self.losses / self.examples.scale) ** 2
         right = self.outputs[np.arange(len(self.rows)), self.true]
         return np.maximum(np.einsum("ij,ij->i", self.outputs, self.outputs) - 2 * right + 1, 0)
 

@@ -57,24 +57,36 @@ def _class_scores(held: HeldOut) -> dict[str, Score]:
 
 def _value_scores(held: HeldOut) -> dict[str, Score]:
     true, misses, groups = held.true, held.losses, held.examples.units[held.rows]
-    squared, median = np.mean(misses**2), np.median(true)
-    low, high = _mean_interval(misses**2, groups)
+    rmse, spread = _root_mean_square(misses), _root_mean_square(true - true.mean())
+    unit, median = rmse or 1.0, np.median(true)
+    low, high = _mean_interval((misses / unit) ** 2, groups)
+    with np.errstate(over="ignore"):
+        r2 = 1 - np.square(rmse / spread) if np.ptp(true) else np.nan
     return {
-        "rmse": Score(squared**0.5, true.std(), true.mean(), (low**0.5, high**0.5)),
+        "rmse": Score(rmse, spread, true.mean(), (unit * low**0.5, unit * high**0.5)),
         "mae": Score(
             misses.mean(), np.abs(true - median).mean(), median, _mean_interval(misses, groups)
         ),
-        "r2": Score(1 - squared / true.var() if np.ptp(true) else np.nan, 0.0),
+        "r2": Score(r2, 0.0),
     }
 
 
+def _root_mean_square(values: np.ndarray) -> float:
+    unit = np.abs(values).max() or 1.0  # as the squares of 1e-200 or 1e160 are no floats
+    return unit * np.sqrt(np.mean((values / unit) ** 2))
+
+
 def _auc(held: HeldOut) -> float:
-    """The mean over classes of the chance that a row of the class outranks a row of another."""
-    areas = []
+    """The mean over classes of the chance that a row of the class outranks a row of another.
+
+    A class is judged only on rows whose model was trained on it, and on the row's own class.
+    """
+    held, areas = held.of_known_classes(), []
     for position in np.unique(held.true):
-        inside = held.true == position
+        judged = held.is_known[:, position]
+        inside = held.true[judged] == position
         if not inside.all():
-            ranks = pd.Series(held.outputs[:, position]).rank().to_numpy()
+            ranks = pd.Series(held.outputs[judged, position]).rank().to_numpy()
             areas.append((ranks[inside].mean() - (inside.sum() + 1) / 2) / (~inside).sum())
     return float(np.mean(areas)) if areas else np.nan
 

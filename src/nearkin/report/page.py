@@ -43,9 +43,17 @@ class Panel(NamedTuple):
 
 
 def write_page(
-    path: StrPath, heading: Heading, held: HeldOut, findings: Findings, grid: pd.DataFrame
+    path: StrPath,
+    heading: Heading,
+    held: HeldOut,
+    findings: Findings,
+    grid: pd.DataFrame,
+    distinct: HeldOut | None = None,
 ) -> None:
-    """`grid` is the `loo_results_` of a classic model of the same rows."""
+    """`grid` is the `loo_results_` of a classic model of the same rows.
+
+    `distinct` is what was predicted without duplicates, if the table has any.
+    """
     judged = _class_panels(held) if held.examples.classify else _value_panels(held, findings)
     panels = [*judged, *_feature_panels(findings), _map_panel(grid, heading)]
     if sum(not panel.is_wide for panel in panels) % 2:  # or it would stand beside a hole
@@ -61,6 +69,8 @@ def write_page(
         heading=heading,
         held=held,
         scores=scores(held),
+        distinct=distinct,
+        distinct_scores=scores(distinct) if distinct else None,
         panels=[*panels, _scatter_panel(held, findings)],
         mistakes=findings.mistakes,
         strongest=findings.importances.index.tolist(),
@@ -86,12 +96,21 @@ def _class_panels(held: HeldOut) -> Iterator[Panel]:
         ),
         HALF if len(classes) <= 8 else (WHOLE[0], 2 + 0.17 * min(len(classes), plots.MOST_CLASSES)),
     )
-    if len(classes) == 2:
-        chosen = np.full(len(held.rows), np.bincount(held.true, minlength=2).argmin())
-        event = f"“{text.cell_text(classes[chosen[0]])}”"
+    if len((known := held.of_known_classes()).rows):
+        yield _calibration_panel(known)
+
+
+def _calibration_panel(held: HeldOut) -> Panel:
+    classes = held.examples.classes
+    # A stray label does not make a choice between two classes one among three.
+    in_play = np.union1d(held.true, np.flatnonzero(held.is_known.all(axis=0)))
+    if len(in_play) == 2:
+        rarer = in_play[np.bincount(held.true, minlength=len(classes))[in_play].argmin()]
+        held = held.take(held.is_known[:, rarer])
+        chosen, event = np.full(len(held.rows), rarer), f"“{text.cell_text(classes[rarer])}”"
     else:
         chosen, event = held.outputs.argmax(axis=1), "each row's likeliest class"
-    yield Panel(
+    return Panel(
         "calibration",
         "Calibration",
         f"The probability given to {event}, against how often it was true. On the diagonal, "

@@ -117,7 +117,8 @@ def loo_map(results: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ks = grid.columns.to_numpy(float)
     edges = np.sqrt(np.r_[ks[0] / 1.5, ks] * np.r_[ks, ks[-1] * 1.1])
     # The colours are spent on the good scores, which lie close together.
-    norm = PowerNorm(0.5, best["score"], max(np.nanquantile(grid, 0.98), best["score"] + 1e-12))
+    worst = np.nanquantile(grid, 0.98)
+    norm = PowerNorm(0.5, best["score"], worst if worst > best["score"] else 2 * worst or 1)
     mesh = ax.pcolormesh(
         edges, np.arange(len(grid) + 1) - 0.5, grid, cmap="YlGnBu_r", norm=norm, rasterized=True
     )
