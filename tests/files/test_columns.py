@@ -377,3 +377,9 @@ def test_na_among_codes_is_unclear_if_it_is_a_gap_elsewhere(read):
 def test_na_is_what_the_model_knows_it_as(read, levels, missing):
     expected = Expected({"region": "category"}, {"region": levels})
     assert read("region,x\nNA,1\nEU,2\n", expected=expected).columns[0].missing == missing
+
+
+def test_a_missing_number_is_read_as_its_column_is_and_rounds_no_other(column):
+    assert column([1, 1000, 2.5], missing=["1,000"])[0].isna().tolist() == [False, True, False]
+    ids = [1700000000123456789, 1700000000123456788]
+    assert column([*ids, "0.0", "7.0"], missing=["0"])[0].dropna().tolist() == [*ids, 7]

@@ -202,3 +202,8 @@ def test_one_job_reads_on_one_thread(read, small_blocks, monkeypatch):
     assert threads == {threading.get_ident()}
     read(content, jobs=2)
     assert len(threads) > 1
+
+
+def test_arff_cells_with_bare_spaces_stay_in_their_columns(read):
+    header = "@relation r\n" + "".join(f"@attribute {name} string\n" for name in "abc")
+    assert read(header + "@data\nNew York,,x\n").cells.iloc[0].tolist() == ["New York", "", "x"]

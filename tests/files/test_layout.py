@@ -366,3 +366,14 @@ def test_the_lines_of_types_and_roles_in_an_orange_file(read, roles):
     table = read(f"x\tcode\tkind\tname\nc\td\tlow high\tstring\n{roles}\n" + "1.5\t2\tlow\ta\n" * 3)
     assert values(table) == [[1.5, "2", "low", "a"]] * 3
     assert (table.column("name").kind == "ignored") == ("meta" in roles)
+
+
+@pytest.mark.parametrize("flags", ["0000", "0101"])
+def test_a_column_of_flags_does_not_make_a_row_a_total(read, flags):
+    rows = zip(["Shell", "Esso", "BP", "Total"], [10, 20, 50, 15], flags, strict=True)
+    assert len(read(text([["brand", "price", "open"], *rows]))) == 4
+
+
+@pytest.mark.parametrize("content", ["PAR1,PAR2\n1,2\n3,4\n5,6\n", "a\tb\nc\ts\nc\tw\nc\ts\n"])
+def test_text_that_starts_like_another_format(read, content):
+    assert read(content).frame.shape == (3, 2)

@@ -3,10 +3,11 @@ import gzip
 
 import pandas as pd
 import pytest
+import xlsxwriter
 from python_calamine import CalamineWorkbook
 
 from nearkin.errors import InputError
-from nearkin.files.tables import Expected, open_writer, read_chunks, read_table
+from nearkin.files.tables import Expected, ReadOptions, open_writer, read_chunks, read_table
 
 TYPED = "code;amount;day;word\n007;1,50;31/01/2024;=1+1\n012;n/a;;<r>x</r>\n"
 
@@ -118,3 +119,55 @@ def test_columns_that_the_model_passes_through_are_typed_in_a_workbook(read, tmp
     book = CalamineWorkbook.from_path(write(tmp_path / "out.xlsx", table))
     row = book.get_sheet_by_index(0, load_merged_cells=False).to_python()[1]
     assert row == [1, 2.5, "007", "12345678901234567", datetime.date(2024, 1, 31)]
+
+
+def test_a_carriage_return_in_a_sheet_shifts_no_row(tmp_path, small_blocks, capsys):
+    rows = [[i + 0.5, "a\rb" if i % 50 == 3 else "c"] for i in range(200)]
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([["x", "note"], *rows]):
+            sheet.write_row(at, 0, row)
+    write(tmp_path / "out.parquet", read_table(tmp_path / "book.xlsx"))
+    assert pd.read_parquet(tmp_path / "out.parquet").to_numpy().tolist() == rows
+
+
+def test_ids_that_look_like_powers_of_ten_stay_text(read, tmp_path):
+    ids = ["4521e3", "00e123", "12e45678901234567890123456789012"]
+    table = read("x,id\n" + "".join(f"1,{i}\n" for i in ids), expected=Expected({"x": "number"}))
+    assert (
+        read_table(write(tmp_path / "out.xlsx", table), ReadOptions(category=["id"]))
+        .frame["id"]
+        .tolist()
+        == ids
+    )
+
+
+def test_json_cells_keep_what_they_say(read, tmp_path):
+    content = '{"a": 1.5, "b": "", "c": 12345678901234567.89, "d": {}}\n{"a": true, "b": "x"}\n'
+    table = read(content, category=["a"])
+    assert table.gaps("b").tolist() == [False, False]
+    cells = pd.read_parquet(write(tmp_path / "out.parquet", table))
+    assert cells.iloc[0].astype(str).tolist() == ["1.5", "", "12345678901234567.89", "{}"]
+    assert cells["a"][1] == "True"
+
+
+def test_a_filled_date_has_its_columns_zone_and_type(tmp_path, capsys):
+    moments = pd.to_datetime(["2020-01-01 14:00+09:00", None])
+    pd.DataFrame({"at": moments, "day": [datetime.date(2020, 1, 1), None]}).to_parquet(
+        tmp_path / "p"
+    )
+    filled = pd.DataFrame(dict.fromkeys(["at", "day"], pd.to_datetime(["2020-01-04"] * 2)))
+    write(None, read_table(tmp_path / "p"), filled=filled)
+    assert capsys.readouterr().out.splitlines()[2] == "2020-01-04 09:00:00+09:00,2020-01-04"
+
+
+def test_beside_nulls_only_the_users_own_words_are_gaps(tmp_path):
+    pd.DataFrame({"x": ["1", "NA", "3.5", "-", "-999", None]}).to_parquet(tmp_path / "p")
+    table = read_table(tmp_path / "p", ReadOptions(missing=["-999"]))
+    assert table.gaps("x").nonzero()[0].tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("content", ['a,b\r1,"x\ry"\r2,z\r', "\n\n1,2.5\n\n3,4.5\n"])
+def test_writing_a_file_back_changes_nothing(save, content):
+    path = save(content)
+    assert write(path, read_table(path)).read_bytes() == content.encode()

@@ -18,10 +18,9 @@ _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|%.*|[{},]|[^\s{},%
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # Java's SimpleDateFormat, in which ARFF declares dates, and strptime.
 _DATE_FIELD = re.compile(r"'[^']*'|([A-Za-z])\1*")
-_DIRECTIVES = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A"} | {
-    letter: f"%{directive}"
-    for letter, directive in zip("yMdHhmsSaEZXzD", "YmdHIMSfpazzZj", strict=True)
-}
+_DIRECTIVES = {"yy": "%y", "y": "%Y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j"}
+_DIRECTIVES |= {"EEEE": "%A", "E": "%a", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f"}
+_DIRECTIVES |= {"a": "%p", "Z": "%z", "X": "%z", "z": "%Z"}
 _KINDS = {"numeric": "number", "real": "number", "integer": "number", "date": "date"}
 _KINDS |= {"string": "category", "{": "category"}
 
@@ -92,7 +91,7 @@ def _row(tokens: list[str], zeros: list[str], place: str) -> tuple[list[str], fl
         for at, cell in zip(indices, pairs[1::2], strict=True):
             row[at] = cell
         return row, weight
-    if len(cells) != len(zeros):  # as in a CSV, cells with bare spaces or none at all
+    if "," in tokens and tokens[1::2] != [","] * (len(zeros) - 1):  # bare spaces, or empty cells
         line = " ".join("\0" if t == "," else "" if t == "?" else _unquoted(t) for t in tokens)
         cells = [cell.strip() for cell in line.split("\0")]
     if len(cells) != len(zeros):

@@ -83,6 +83,8 @@ def cut(head: str, text: Text, size: int, layout: Layout) -> Iterator[TextBlock]
             block = TextBlock(data[:end], line)
             text.refuse_nul(block.data, line)
             block.length = block.count("\n")
+            if b"\r" in block.data:  # which alone ends a line too
+                block.length += block.count("\r") - block.data.count(b"\r\n")
             line += block.length
             yield block
         data = data[end:] + more

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -88,7 +87,7 @@ class TypeInferrer:
         message = next(iter(strays.values()))
         if len(strays) > 1:
             others, every = listed(list(strays)[1:], 100), quoted(",".join(strays), 10_000)
-            message += f" So it is in {others}: --number {every} reads all such cells as missing."
+            message += f" There are such cells in {others} too: --number {every} settles them all."
         raise InputError(message)
 
     def _usable(self, values: Any, name: str) -> Any:
@@ -101,13 +100,6 @@ class TypeInferrer:
             return None
         is_finite = values.dtype.kind != "f" or kind == "ignored" or not np.isinf(values).any()
         return values if is_finite else None
-
-    @cached_property
-    def missing_numbers(self) -> NDArray[np.float64]:
-        """The numbers that stand for a gap, however a cell spells them."""
-        words = list(self.missing)
-        values = np.fmin(numbers.parse(words, "."), numbers.parse(words, ","))
-        return values[~np.isnan(values)]
 
 
 class _ColumnReader:
@@ -135,16 +127,29 @@ class _ColumnReader:
                 f"{self.origin.source}: the model takes {quoted(self.name)} in percent, and this "
                 "kind of workbook does not tell 15% from 0.15. Save it as .xlsx or CSV."
             )
-        if column.kind == "number" and len(codes := self.file.missing_numbers):
-            values = pd.Series(values).mask(lambda cells: cells.isin(codes)).values
+        if column.kind == "number" and self.file.missing:
+            values = self._without_missing_numbers(values)
         with np.errstate(over="ignore", invalid="ignore"):
             self._describe(values)
         return column, values
 
+    def _without_missing_numbers(self, values: Any) -> Any:
+        """A number that the user says is a gap is one however a cell spells it."""
+        words, decimal = list(self.file.missing), self.column.decimal or self.origin.decimal
+        codes = numbers.parse(words, decimal or ".")
+        codes = np.where(np.isnan(codes), numbers.parse(words, "."), codes)
+        gaps = np.isin(np.asarray(values), codes)
+        if not gaps.any():
+            return values
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+            return numbers.with_gaps(values, gaps)
+        return pd.Series(values).mask(gaps).values
+
     def _from_text(self, text: pd.Series) -> Any:
         column, gaps = self.column, self.file.missing | {""}
         if self.may_drop and len(text) > _MANY_ROWS and text.iloc[:1000].is_unique:
-            # If a tenth of the rows repeated a cell, this many would show it some forty times.
+            # Spares hashing a long column of identifiers. Were over a tenth of its cells repeats,
+            # a sample of this size would hold some forty equal pairs.
             rows = np.random.default_rng(0).choice(len(text), int(20 * len(text) ** 0.5), False)
             some = DistinctCells(text.take(np.sort(rows)), gaps)
             if len(some.texts) == len(some.codes) and all(map(is_word, some.texts[:SAMPLED])):
@@ -161,7 +166,8 @@ class _ColumnReader:
                 if names := [text for text in cells.texts if text not in MISSING_WORDS]:
                     column.reason = identifiers.among_labels(names, counts[real].sum(), self.name)
             if not column.reason:
-                self.rows.notes += [f"Column {quoted(self.name)} {remark}"] * bool(remark)
+                if remark:
+                    self._note(f"Column {quoted(self.name)} {remark}")
                 return self._labels(cells)
         stripped = text.astype("str").str.strip()
         return stripped.mask(stripped.isin(gaps if self.origin.has_nulls else gaps | MISSING_WORDS))
@@ -270,7 +276,7 @@ class _ColumnReader:
         column, key, file = self.column, (self.name, "day_first"), self.file
         cells.drop(lambda text: text in NUMBER_GAPS or bool(dates.ZERO_DATE.fullmatch(text)))
         texts = cells.texts
-        declared = self.origin.date_formats.get(self.position, "") * self.origin.has_nulls
+        declared = self.origin.date_formats.get(self.position, "") if self.origin.has_nulls else ""
         candidates = [] if declared else [text for text in texts if not text[:4].isdecimal()]
         choices = (
             file.settled.get(key),
@@ -348,7 +354,7 @@ class _ColumnReader:
         count, name = int(cells.counts()[bad].sum()), quoted(self.name)
         more = f" (nor are {count - 1:,} more cells)" if count > 1 else ""
         is_stray = bool(count == 1 or not bad.all() or self.expected)
-        flags = [f"--missing {quoted(cell)} to read it as a missing cell"] * is_stray
+        flags = [f"--missing {quoted(cell)} to read it as a missing cell"] if is_stray else []
         if is_stray and kind == "number":
             flags.append(f"--number {name} to read all such cells so")
         if not self.expected:

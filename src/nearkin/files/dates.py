@@ -28,7 +28,7 @@ ZERO_DATE = re.compile(r"0+([/.-])0+\1(?:0+)(?:[ T][0:.]+)?")  # as databases wr
 _END_OF_DAY = re.compile(r"(?<=[T ])24(?=:00(?::00(?:\.0+)?)?(?![:.\d]))")
 _DOTTED_TIME = re.compile(r"(?:[01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d")
 _DATE_NAME = re.compile(
-    r"(?i:(?<![^\W_])(?:date|datum|fecha|дата|birthday)|datum)(?![a-z])|Date(?![a-z])"
+    r"(?i:(?<![^\W_])(?:date|datum|fecha|дата|birthday)|datum|^day$|^when$)(?![a-z])|Date(?![a-z])"
 )
 _SERIAL = re.compile(r"\d{5}(?:\.\d+)?")
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 0])
@@ -63,7 +63,7 @@ _FLOURISHES: list[tuple[re.Pattern[str], Any]] = [
     )
 ]
 _YEARS_AHEAD = 5  # how far into the future a two-digit year may lie
-_MOST_SPELLINGS = 12  # in one column; bounds the work on cells that only look like dates
+_MAX_SPELLINGS = 12  # in one column; bounds the work on cells that only look like dates
 
 Dates = NDArray[np.datetime64]
 
@@ -159,7 +159,7 @@ def parse(
     values: Dates = np.full(len(texts), np.datetime64("NaT", "us"))
     lacks_century, next_day = np.zeros((2, len(texts)), bool)
     left, spellings = np.arange(len(texts)), []
-    for turn in range(_MOST_SPELLINGS):
+    for turn in range(_MAX_SPELLINGS):
         if turn == 1:  # most columns are done by now, without this slow step
             plain = [_END_OF_DAY.subn("00", _plain(text)) for text in texts[left]]
             texts[left], next_day[left] = [text for text, _ in plain], [n for _, n in plain]
@@ -177,7 +177,8 @@ def parse(
         elif _ISO.match(cell):
             isos = left[[bool(_ISO.match(text)) for text in texts[left]]]
             values[isos] = _convert(texts[isos], "ISO8601")
-        left = left[min(turn, 1) :][np.isnat(values[left[min(turn, 1) :]])]
+        left = left[1:] if turn else left  # the first cell is tried again without its flourishes
+        left = left[np.isnat(values[left])]
         lacks_century[left] = False
     if (lacks_century := lacks_century & ~np.isnat(values)).any():
         values = _in_century(values, lacks_century, middle)
@@ -210,7 +211,9 @@ def _in_century(values: Dates, lacks_century: NDArray[np.bool_], middle: int | N
     months = values[lacks_century].astype("datetime64[M]")
     centuries = (middle + 49 - years) // 100
     moved = months + centuries * np.timedelta64(1200, "M")
-    values[lacks_century] = moved + (values[lacks_century] - months)
+    moments = moved + (values[lacks_century] - months)
+    moments[moments.astype("datetime64[M]") != moved] = "NaT"  # 29 February 1900
+    values[lacks_century] = moments
     return values
 
 

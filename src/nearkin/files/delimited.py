@@ -118,8 +118,7 @@ class Parser:
 
     def _is_clean(self, block: TextBlock, frame: pd.DataFrame) -> bool:
         """Whether every line is certainly a full row of data."""
-        returns = block.count("\r") if b"\r" in block.data else 0
-        if len(frame) != block.length or returns not in (0, block.length):
+        if len(frame) != block.length:
             return False
         width = self.layout.width
         # A repeated header leaves its name in every column, and so none of them numbers.
@@ -208,7 +207,8 @@ class TextRows(Rows):
         values = np.concatenate([part.to_numpy() for part in parts])
         if values.dtype.kind == "f":
             largest = max(np.fmax.reduce(values), -np.fmin.reduce(values))
-            # The text is needed if it may hold long whole numbers, only labels such as -, or 1.200.
+            # Left as text: whole numbers too long for a float, a column of nothing but marks
+            # such as "-", which may be labels, and a 1.200 whose point may group thousands.
             if not largest < 2**53 or self._may_group_by_points:
                 return None
         return values

@@ -4,12 +4,14 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import IO
 
 import numpy as np
 import pandas as pd
 
 from nearkin.errors import InputError
+from nearkin.files import numbers
 from nearkin.files.labels import distinct_names
 from nearkin.files.options import Expected
 from nearkin.files.rows import FrameRows, Origin, Rows
@@ -18,13 +20,13 @@ from nearkin.limits import check_columns, check_sparse_size
 SIGNATURE_BYTES = 1 << 16
 _BOM, _NUMBER = rb"(?:\xef\xbb\xbf)?", rb"[-+.\d][-+.\deE]*"
 _SIGNATURES = {
-    "Parquet": rb"PAR1",
+    "Parquet": rb"PAR1(?![\w,;|\t\r\n])",
     "model": rb"PK\x03\x04.{26}nearkin\.json",
     "report": rb"\s*<!doctype html>.{0,1000}?nearkin</title>",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",
     "JSON": _BOM + rb'\s*(?:\[\s*)?\{\s*"',
-    # Two times of day are no pairs of index and value.
+    # Rows such as "1 12:30" hold times of day, and not pairs of an index and a value.
     "LIBSVM": rb"(?!\S+(?: \d\d?:\d\d)+\s*\n\S+(?: \d\d?:\d\d)+\s*\n)(?:#[^\n]*\n|%s\s*\n)*+"
     rb"%s(?:[ \t]+(?:qid|\d+):%s)++[ \t]*(?:[#\r\n]|[\d:]*\Z)" % (_NUMBER, _NUMBER, _NUMBER),
     "SPSS": rb"\$FL[23]@",
@@ -86,7 +88,7 @@ def _json(data: bytes) -> pd.DataFrame:
     # pandas' own reader rounds long integers and decimals.
     lines = [data] if data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"[" else data.splitlines()
     try:
-        records = [json.loads(line) for line in lines if line.strip()]
+        records = [json.loads(line, parse_float=_exact) for line in lines if line.strip()]
     except json.JSONDecodeError as error:
         at = next(n for n, line in enumerate(lines) if error.doc.strip().encode() in line)
         raise ValueError(f"{error.msg}, line {at + error.lineno}. {_RECORDS}") from None
@@ -95,8 +97,15 @@ def _json(data: bytes) -> pd.DataFrame:
         len(records) == 1 and all(isinstance(cell, list | dict) for cell in records[0].values())
     ):
         raise ValueError(_RECORDS)
+    if re.search(rb"\\u[dD]", data):  # half of an emoji is no text that a file can hold
+        json.dumps(records, ensure_ascii=False, default=str).encode()
     check_sparse_size(len(records), len(set().union(*records)))
     return pd.DataFrame(records, dtype=object)
+
+
+def _exact(number: str) -> float | Decimal:
+    is_rounded = len(number) > 16 and isinstance(numbers.if_exact(number, "."), str)
+    return Decimal(number) if is_rounded else float(number)
 
 
 _RECORDS = "It must be a list of records, or have one record on each line."

@@ -18,8 +18,8 @@ from nearkin.files.cells import (
 from nearkin.files.labels import fold_name
 from nearkin.files.options import Expected, ReadOptions
 
-MOST_TITLE_LINES = 60
-_MOST_SUBHEADERS = 2  # survey tools put each question and its code under the names
+MAX_TITLE_LINES = 60
+_MAX_SUBHEADERS = 2  # survey tools put each question and its code under the names
 
 
 def locate(
@@ -43,7 +43,7 @@ def locate(
     if at is None:
         return None, first
     first = at + 1
-    while first < min(at + 1 + _MOST_SUBHEADERS, len(rows) - 1) and sample.is_units(rows[first]):
+    while first < min(at + 1 + _MAX_SUBHEADERS, len(rows) - 1) and sample.is_units(rows[first]):
         first += 1
     return at, first
 
@@ -65,7 +65,7 @@ def fit_header(header: Row, data: list[Row]) -> Row:
 def _known_header(rows: list[Row], expected: Expected) -> int | None:
     """The row that holds most of a model's column names."""
     wanted = {fold_name(name) for name in expected.kinds if not is_value(name)}
-    matches = [len(wanted.intersection(map(fold_name, row))) for row in rows[:MOST_TITLE_LINES]]
+    matches = [len(wanted.intersection(map(fold_name, row))) for row in rows[:MAX_TITLE_LINES]]
     if 2 * max(matches) >= len(wanted) > 0:
         return matches.index(max(matches))
     # Names that are numbers count only if the row is the training file's header, whole.
@@ -109,7 +109,7 @@ class _Sample:
         rows = self.rows
         usual = sorted(map(filled, rows))[len(rows) * 3 // 4]
         best, rank, paragraph, data = None, (0, False, 0), 0, 0
-        for index, row in enumerate(rows[:MOST_TITLE_LINES]):
+        for index, row in enumerate(rows[:MAX_TITLE_LINES]):
             if not any(row):
                 paragraph, data = paragraph + 1, 0  # what looked like data were export details
             elif 2 * filled(row) <= usual - (usual < 4) or (best is not None and row == rows[best]):

@@ -59,7 +59,8 @@ def _are_strays(words: dict[str, int], found: list[str], rows: int) -> bool:
     if not words or (len(found) > 1 and set(map(labels.fold, words)) <= _EXCUSES):
         return True
     if are_whole and len(found) <= FEW_CODES:  # as in 0, 1, 2, 3+ or 2, 4, more
-        return sum(words.values()) == 1 < rows / 2 and not re.search(r"\d", "".join(words))
+        is_lone = sum(words.values()) == 1 and rows > 2
+        return is_lone and not re.search(r"\d", "".join(words))
     if are_whole and 2 * sum(map(bool, map(_LETTERED_CODE.fullmatch, words))) > len(words) > 1:
         return False  # as in invoices 536378 and C536379
     return len(found) >= len(words) or (len(found) > FEW_CODES and 2 * sum(words.values()) < rows)

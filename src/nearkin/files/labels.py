@@ -3,8 +3,9 @@
 import difflib
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import chain, count
 
 from nearkin.errors import InputError
 
@@ -17,7 +18,7 @@ MISSING_WORDS = frozenset(
 MISSING_MARKS = frozenset({"-", "--", "–", "—", ".", "..", "...", ":", "Na", "Nan", "Null"})
 
 # What makes a spreadsheet take a cell for a formula.
-FORMULA_START = re.compile(r"^\s*[=+@-]", re.MULTILINE)
+FORMULA_START = re.compile(r"\s*[=+@-]")
 
 _INTEGER = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 
@@ -91,25 +92,23 @@ def find_names(typed: Iterable[str], names: Sequence[str], source: str) -> list[
     return [find_name(name, names, source) for parts in lists for name in parts]
 
 
-def unused_name(name: str, taken: Iterable[str]) -> str:
+def unused_name(name: str, taken: Container[str], first: int = 2) -> str:
     """`name`, or failing that `name_2`, `name_3`, ..."""
-    taken = taken if isinstance(taken, set | dict) else set(taken)
-    candidate, copy = name, 1
-    while candidate in taken:
-        copy += 1
-        candidate = f"{name}_{copy}"
-    return candidate
+    candidates = chain([name], (f"{name}_{copy}" for copy in count(first)))
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
     """Usable column names: a blank one becomes its position, and a repeated one gets a suffix."""
     typed = [" ".join(tidy(cell).split()) for cell in header]
-    taken, seen, names = set(typed), set(), []
+    taken, seen, names = set(typed), Counter[str](), []
     for position, name in enumerate(typed, 1):
-        if not name or name in seen:
-            name = unused_name(name or str(position), taken)
+        seen[name] += 1
+        if not name or seen[name] > 1:
+            name = (
+                unused_name(name, taken, seen[name]) if name else unused_name(str(position), taken)
+            )
         taken.add(name)
-        seen.add(name)
         names.append(name)
     return names
 
@@ -122,8 +121,8 @@ def usual_spellings(counts: dict[str, int]) -> dict[str, str]:
             usual = max(spellings, key=counts.__getitem__)
             rarity = 20 if len(usual) == 1 else 4  # one-letter codes often differ by case alone
             for spelling in spellings:
-                count = counts[spelling]
-                if count * rarity <= counts[usual] or count == 1 < counts[usual]:
+                own = counts[spelling]
+                if own * rarity <= counts[usual] or own == 1 < counts[usual]:
                     slips[spelling] = usual
     return slips
 

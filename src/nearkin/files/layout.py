@@ -11,7 +11,7 @@ from typing import Any
 from nearkin.errors import InputError
 from nearkin.files import dates
 from nearkin.files.cells import Row, by_column, is_value, is_word, used_width
-from nearkin.files.header import MOST_TITLE_LINES, fit_header, locate
+from nearkin.files.header import MAX_TITLE_LINES, fit_header, locate
 from nearkin.files.labels import MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
 from nearkin.files.rows import Origin
@@ -134,7 +134,7 @@ def _is_one_column(lines: list[str], expected: Expected | None) -> bool:
 
 
 def _find_dialect(lines: list[str], expected: Expected | None) -> Dialect:
-    lines = [line.rstrip("\r\n") + "\n" for line in lines[: MOST_TITLE_LINES + 100]]
+    lines = [line.rstrip("\r\n") + "\n" for line in lines[: MAX_TITLE_LINES + 100]]
     if any("," in line for line in lines) and _is_one_column(lines, expected):
         return Dialect(";")
     text = "".join(lines)[:100_000]
@@ -167,6 +167,8 @@ def _orange_kinds(types: Row, roles: Row) -> dict[int, str] | None:
             *map(_ORANGE_ROLES.fullmatch, roles),
         ]
     ):
+        return None
+    if all(len(cell) == 1 for cell in roles):  # a row of letter codes
         return None
     unused = [at for at, cell in enumerate(roles) if _ORANGE_UNUSED.intersection(cell.split())]
     kinds |= dict.fromkeys(listed, "category") | dict.fromkeys(unused, "ignored")
@@ -220,4 +222,5 @@ def find_layout(
     is_whole = at is not None and len(rows[at]) == width and first == at + 1
     top = "".join(lines[: ends[first]]).rstrip("\r\n") if is_whole else ""
     sample = by_column(data)[:width]
-    return Layout(dialect, header, width, ends[first], titles, sample, declared or {}, top)
+    start = ends[first] if titles or header else skipped  # so that empty rows are kept track of
+    return Layout(dialect, header, width, start, titles, sample, declared or {}, top)

@@ -34,6 +34,7 @@ _WITH_UNIT = re.compile(
     r"([+-]?)((?:[A-Z]{0,2}\$|[€£¥₹₽]) ?)?([+-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
     r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,8}|°))?"
 )
+_NO_VALUE = re.compile(r"0\d\d+$|.{400}|.*[eE][+-]?\d{4}")  # a code, or beyond any float
 _POWERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "mio": 6, "million": 6}
 _POWERS |= {"b": 9, "bn": 9, "billion": 9}
 
@@ -97,7 +98,7 @@ def usual_decimal(cell: str, column: Sequence[str], separator: str | None) -> st
     """The likely mark in a cell such as 1.234, where its file shows none; None if it is unclear."""
     if "." not in cell:
         return {",": ".", None: ".", ";": ","}.get(separator)
-    # Decimals would have other lengths beside whole numbers, or else all have their three zeros.
+    # A program that writes 1.200 for a decimal would write 950.000 too, and not 950.
     has_whole = any(len(text) > 1 and text.lstrip("+-").isdecimal() for text in column)
     has_zeros = separator == ";" and any(text.endswith("0") for text in column)
     return None if separator in (";", "\t", "|") and (has_whole or has_zeros) else "."
@@ -150,7 +151,7 @@ def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
 def if_exact(cell: str, decimal: str, with_unit: bool = False) -> Any:
     """The cell as an int or a float if that keeps all that it says, and otherwise as it is."""
     number, unit = split_unit(normalise(cell.strip()))
-    if not _NUMBER[decimal].fullmatch(number) or re.match(r"0\d\d+$", number) or len(number) > 400:
+    if not _NUMBER[decimal].fullmatch(number) or _NO_VALUE.match(number):
         return cell
     written = Decimal(number.translate(_TO_PYTHON[decimal]))
     _, digits, exponent = written.as_tuple()
@@ -183,7 +184,7 @@ def with_gaps(whole: NDArray[Any], gaps: NDArray[np.bool_]) -> Any:
 
 def long_integers(cells: Sequence[str], decimal: str) -> NDArray[Any] | None:
     """The cells as 64-bit integers, if all are such. An empty one is 0."""
-    whole = [if_exact(cell or "0", decimal) for cell in cells]
+    whole = [if_exact(re.sub(rf"[{decimal}]0*$", "", cell) or "0", decimal) for cell in cells]
     if not all(type(value) is int for value in whole):
         return None
     signed = min(whole) >= -(2**63) and max(whole) < 2**63

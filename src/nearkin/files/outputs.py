@@ -1,6 +1,7 @@
 """What a chunk of output holds: the input's own cells, the values for their gaps, new columns."""
 
 import datetime
+import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,12 +44,9 @@ class OutputColumn:
             new = [cells[row] for row in donors]
         elif table.columns[self.position].unit == numbers.PERCENT and values is not None:
             new = [numbers.percentage(value / 100) for value in self.fills.tolist()]
-        elif isinstance(example := cells[table.frame[name].notna().argmax()], datetime.timedelta):
-            new = pd.to_timedelta(self.fills, unit="s").tolist()
         else:
-            is_alike = isinstance(example, datetime.date) == (self.fills.dtype.kind == "M")
-            as_text = isinstance(example, str) or not is_alike
-            new = table.spell(name, self.fills) if as_text else objects(self.fills)
+            example = cells[table.frame[name].notna().argmax()]
+            new = _like(example, self.fills) or table.spell(name, self.fills)
         for row, cell in zip(self.fills.index, new, strict=True):
             cells[row] = cell
         return cells
@@ -95,9 +93,7 @@ class OutputColumn:
             elif not one_type:
                 cells = [_plain_value(cell, decimal, column.kind) for cell in cells]
         elif origin.format == "workbook":  # which has floats for all numbers
-            cells = [
-                int(c) if type(c) is float and c % 1 == 0 < 1e15 - abs(c) else c for c in cells
-            ]
+            cells = [int(c) if _is_whole(c) else c for c in cells]
         if one_type and column.kind in ("number", "date"):
             for row in np.flatnonzero(table.gaps(column.name)):
                 if self.fills is None or row not in self.fills.index:
@@ -110,9 +106,25 @@ class OutputColumn:
         return cells
 
 
+def _like(example: Any, fills: pd.Series) -> list[Any] | None:
+    """Numbers or dates in the type of a column's own cell, unless that only spells them."""
+    if isinstance(example, datetime.timedelta):
+        return pd.to_timedelta(fills, unit="s").tolist()
+    if isinstance(example, str) or isinstance(example, datetime.date) != (fills.dtype.kind == "M"):
+        return None
+    if zone := getattr(example, "tzinfo", None):
+        return fills.dt.tz_localize("UTC").dt.tz_convert(zone).tolist()
+    is_day = type(example) is datetime.date and (fills == fills.dt.normalize()).all()
+    return fills.dt.date.tolist() if is_day else objects(fills)
+
+
+def _is_whole(cell: Any) -> bool:
+    return type(cell) is float and cell.is_integer() and abs(cell) < 1e15
+
+
 def _plain_value(cell: str, decimal: str, kind: str) -> Any:
     """A cell that was read as neither number nor date, as one if it would be shown the same."""
-    if numbers.is_plain(cell, decimal) and cell[0] != "+":
+    if numbers.is_plain(cell, decimal) and not re.search("[+eE]", cell):  # as 4521e3 is an id
         value = numbers.if_exact(cell, decimal)
         return value if kind == "ignored" or cell_text(value) == cell else cell
     if kind == "ignored" and dates.is_date(cell):

@@ -148,11 +148,16 @@ def _choices(column: OutputColumn) -> list[Any]:
     arrays = []
     with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
         array = pa.array(cells)
-        if not pa.types.is_string(array.type) and array.to_pylist() == cells:
+        has_flags = bool in set(map(type, cells))  # which equal 0 and 1
+        is_same = array.to_pylist() == cells and has_flags == pa.types.is_boolean(array.type)
+        if not pa.types.is_string(array.type) and "struct<>" not in str(array.type) and is_same:
             arrays.append(array)
             if pa.types.is_integer(array.type) or pa.types.is_date(array.type):
                 arrays.append(array.cast("float64" if array.type == "int64" else "timestamp[us]"))
-    return [*arrays, pa.array([text or None for text in column.text()], pa.string())]
+    keeps_empty = column.table is not None and column.table.rows.origin.format == "JSON"
+    texts = zip(column.text(), cells, strict=True)
+    text = [text or ("" if keeps_empty and cell == "" else None) for text, cell in texts]
+    return [*arrays, pa.array(text, pa.string())]
 
 
 def _filled(array: Any, column: OutputColumn) -> Any:

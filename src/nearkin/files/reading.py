@@ -1,6 +1,7 @@
 """Reads a table from a file, whole or in chunks."""
 
 import io
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -102,14 +103,16 @@ def _sum_and_count(column: Column, values: Any) -> tuple[float, int]:
 
 
 def _is_total(read: list[tuple[Column, Any]], sums: np.ndarray) -> bool:
-    """Whether most of the last row's numbers are sums or means of those above, and one a sum."""
-    last = np.array([np.nan if c.mean is None else np.asarray(v[-1:], float)[0] for c, v in read])
-    known = ~np.isnan(last)
-    last, (total, count) = last[known], sums[known].T
-    with np.errstate(all="ignore"):
-        is_sum = np.isclose(last, total - last, rtol=0.005, atol=0)  # the cells may be rounded
-        is_mean = np.isclose(last, (total - last) / (count - 1), rtol=0.05, atol=0)
-    return bool(is_sum.any() and 2 * np.count_nonzero(is_sum | is_mean) >= len(last))
+    """Whether the last row's numbers are the sums of those above. Some may be means instead."""
+    verdicts = []
+    for (column, values), (total, count) in zip(read, sums, strict=True):
+        *above, last = [np.nan] if column.mean is None else np.asarray(values, float).tolist()
+        # A number that also stands above, as in a column of flags, shows nothing.
+        if last == last and last not in above and count > 2:
+            is_sum = math.isclose(last, total - last, rel_tol=0.005)  # the cells may be rounded
+            is_mean = math.isclose(last, (total - last) / (count - 1), rel_tol=0.05)
+            verdicts.append(1 if is_sum else 0 if is_mean else -1)
+    return 1 in verdicts and sum(verdicts) >= 0
 
 
 class _Reading:
@@ -198,8 +201,8 @@ class _Reading:
             n: k for at, n in enumerate(origin.names) if (k := layout.declared.get(at))
         }
         inferrer = self._prepare()
-        origin.decimal = self._decimal(layout)
-        origin.decimal = self.options.decimal or ("." if is_sheet else origin.decimal)
+        shown = self._decimal(layout)
+        origin.decimal = self.options.decimal or ("." if is_sheet else shown)
         inferrer.file_day_first = dates.evident_day_first(chain.from_iterable(layout.sample[:200]))
         parser = Parser(layout, origin, inferrer.kinds, self.missing, self.options.jobs)
         yield from parser.chunks(cut(head, text, _block_size(size, layout.width), layout), size)
@@ -240,7 +243,8 @@ class _Reading:
         trained = list(self.trained.get("columns", ()))
         without_target = [name for name in trained if name != expected.target]
         needed = [name for name in trained if name in expected.kinds] or list(expected.kinds)
-        for width in {layout.width: 0, layout.width - (not layout.sample[-1]): 0}:
+        ends_empty = not layout.sample[-1]  # as after a separator at the end of each row
+        for width in layout.width, layout.width - ends_empty:
             for names in (trained, without_target, needed):
                 if len(names) == width:
                     origin.names = names

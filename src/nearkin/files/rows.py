@@ -101,6 +101,11 @@ class FrameRows(Rows):
     def lines(self) -> NDArray[np.int64]:
         return self._lines
 
+    def nulls(self, position: int) -> NDArray[np.bool_] | None:
+        return (
+            self.frame.iloc[:, position].isna().to_numpy() if self.origin.format == "JSON" else None
+        )
+
     def values(self, position: int) -> list[Any] | None:
         return None if self.origin.format == "ARFF" else objects(self.frame.iloc[:, position])
 

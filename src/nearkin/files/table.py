@@ -69,11 +69,13 @@ class Table:
         return self.rows.weights
 
     def gaps(self, name: str) -> NDArray[np.bool_]:
-        """Which cells of a column may be filled: not strays, nor in Parquet any but nulls."""
+        """Which cells of a column may be filled: not strays, nor words beside real nulls."""
         column, missing = self.column(name), self.frame[name].isna().to_numpy()
-        nulls = self.rows.nulls(self.frame.columns.get_loc(name))
-        if nulls is not None and not self.conventions["missing"]:
-            return missing & nulls
+        nulls = self.rows.nulls(position := self.frame.columns.get_loc(name))
+        if nulls is not None and (missing & ~nulls).any():
+            text = self.rows.text([position])[0].astype(str).str.strip()
+            is_asked = text.isin(self.conventions["missing"]) | text.map(numbers.is_number)
+            missing = missing & (nulls | is_asked.to_numpy(bool))
         return missing if column.strays is None else missing & ~column.strays
 
     def spell(self, name: str, values: Iterable[Any]) -> list[str]:

@@ -51,31 +51,32 @@ class TextOutput(Output):
     def _with_fills(self, lines: list[bytes], columns: list[OutputColumn]) -> list[bytes]:
         separator = self.separator.encode()
         other = b"[^%s]*" % re.escape(separator)
-        field = re.compile(rb'(?:^|%s)("(?:[^"]|"")*"%s|%s)' % (re.escape(separator), other, other))
+        field = re.compile(rb'%s("(?:[^"]|"")*"%s|%s)' % (re.escape(separator), other, other))
+
+        def split(line: bytes) -> list[bytes]:
+            """The cells with their quotes, which the csv module would remove."""
+            return field.findall(separator + line) if b'"' in line else line.split(separator)
+
         changed: dict[int, list[bytes]] = {}
         for column in columns:
             if column.table and (fills := column.fills) is not None:
                 new = self._fields(column, column.table.spell(column.input_name, fills), False)
                 for row, cell in zip(fills.index.tolist(), new, strict=True):
                     if row not in changed:
-                        line = lines[row]
-                        is_quoted = b'"' in line
-                        changed[row] = (
-                            field.findall(separator + line) if is_quoted else line.split(separator)
-                        )[is_quoted:]
+                        changed[row] = split(lines[row])
                     changed[row][column.position] = cell
         for row, cells in changed.items():
             lines[row] = separator.join(cells)
         return lines
 
     def _fields(self, column: OutputColumn, cells: list[str], disarm: bool) -> list[bytes]:
-        if "\0" in (joined := "\n".join(cells)) and disarm:
+        if "\0" in (joined := "".join(cells)) and disarm:
             raise InputError(
                 f"Column {quoted(column.name)} holds a NUL character, which text cannot. "
                 "Write to a .parquet file."
             )
-        is_float = column.added is not None and column.added.dtype.kind in "fi"
-        if disarm and not is_float and FORMULA_START.search(joined):
+        is_numeric = column.added is not None and column.added.dtype.kind in "fi"
+        if disarm and not is_numeric and re.search("[=+@-]", joined):
             cells = [self._disarmed(cell, column.name) for cell in cells]
         special = re.compile(f'["\r\n{re.escape(self.separator)}]').search
         if special("".join(cells)):
@@ -98,6 +99,8 @@ class TextOutput(Output):
 
     def _put(self, lines: list[bytes]) -> None:
         data = self.newline.join([*lines, b""])
+        if self.newline == b"\r":  # which reading turned into \n within cells too
+            data = data.replace(b"\n", b"\r")
         self.text.write(data.decode()) if self.text else self.stream.write(data)
 
     def close(self, complete: bool) -> None:

@@ -6,6 +6,7 @@ import math
 import re
 import tempfile
 import zipfile
+import zlib
 from decimal import Decimal
 from functools import cache
 from typing import IO, Any
@@ -21,6 +22,7 @@ from nearkin.files.outputs import Output, Part
 from nearkin.files.rows import Origin, cell_text
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ElementTree.ParseError, KeyError
 _MAX_EMPTY_CELLS = 2_000_000  # calamine allocates the whole rectangle around a sheet's cells
 _FILLED_CELL = re.compile(rb'c (?=[^>]*?r="([A-Z]+)(\d+)")(?:(?=[^>]*?\bs="(\d+)"))?[^>]*+(?<!/)>')
 
@@ -53,16 +55,19 @@ def read_sheet(data: bytes, wanted: str | None, origin: Origin) -> tuple[bytes, 
             )
         sheet, percentages = load(names[0])
         top, left = sheet.start or (0, 0)
-        rows = [[] for _ in range(top)] + sheet.to_python(empty_as_none=True)
-    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
+        rows = [[] for _ in range(top)] + sheet.to_python(empty_as_none=True, preserve_errors=True)
+    except (calamine.CalamineError, *_DAMAGE) as error:
         raise InputError(
             f"{origin.source} is not a workbook that can be read ({error}). "
             "If it is a zip archive, unpack it first."
         ) from None
+    for cells in rows:
+        if calamine.CellError in set(map(type, cells)):
+            cells[:] = [getattr(cell, "value", cell) for cell in cells]  # such as #DIV/0!
     for (row, column), shown_as in percentages.items():
-        for cell in rows[row][column - left : column - left + 1] if top <= row < len(rows) else ():
-            if type(cell) in (int, float) and column >= left:
-                rows[row][column - left] = numbers.percentage(cell, shown_as)
+        is_inside = top <= row < len(rows) and 0 <= column - left < sheet.width
+        if is_inside and type(cell := rows[row][column - left]) in (int, float):
+            rows[row][column - left] = numbers.percentage(cell, shown_as)
     for (first, column), (last, _) in [] if is_ods else sheet.merged_cell_ranges:
         if top <= first < len(rows) and 0 <= column - left < sheet.width:
             for below in rows[first + 1 : last + 1]:
