@@ -88,7 +88,7 @@ def _visit_blocks(
     pooled: bool,
     n_jobs: int | None,
 ) -> list[tuple[list[Result], np.ndarray | None]]:
-    size = max(1, BLOCK_CELLS // max(_room(sites, k, pooled), found.shape[1]))
+    size = max(1, BLOCK_CELLS // max(_room(sites, k, found.shape[1], pooled), found.shape[1]))
     if len(queries) <= size + size // 2:
         return [_visit_block(visit, sites, queries, found, distances, groups, k, pooled)]
     blocks = {}
@@ -116,7 +116,7 @@ def _visit_block(
 ) -> tuple[list[Result], np.ndarray | None]:
     """The result for the finished queries, if any, and the queries that need a wider search."""
     ranks = np.empty((len(queries), k + 1), RANK)
-    entries = np.empty(len(queries) * _room(sites, k, pooled), ENTRY)
+    entries = np.empty(len(queries) * _room(sites, k, found.shape[1], pooled), ENTRY)
     if not collect(
         sites.ledger, found, distances, groups[queries], sites.slots, pooled, ranks, entries
     ):
@@ -126,6 +126,10 @@ def _visit_block(
     return [visit(ballots)] if done.any() else [], queries[~done]
 
 
-def _room(sites: Sites, k: int, pooled: bool) -> int:
+def _room(sites: Sites, k: int, width: int, pooled: bool) -> int:
     """The most entries that one query can need."""
-    return k + 2 * sites.slots if pooled else k * sites.most_classes
+    if not pooled:
+        return k * sites.most_classes
+    # With thousands of classes, the sites found hold only a few of them.
+    in_a_tie = sites.slots if sites.slots <= width else min(sites.slots, width * sites.most_classes)
+    return k + 2 * in_a_tie

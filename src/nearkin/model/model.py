@@ -71,7 +71,9 @@ class Model:
         if isinstance(self.predictor, Classic):
             self.predictor.scaling(extremes)
         else:
+            prior = self.predictor.calibration.prior
             require(finite([view.per_distance for view in self.predictor.views]), "views")
+            require(not self.decision or (prior.min() >= 0 and np.isclose(prior.sum(), 1)), "prior")
 
         if yardstick := self.yardstick:
             for known in filter(None, [yardstick.reach, yardstick.misses]):

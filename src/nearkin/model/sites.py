@@ -72,7 +72,7 @@ class Sites:
         spans = later.spans.copy()
         for field in spans.dtype.names or ():
             spans[field] += len(self.totals if field.endswith("total") else self.members)
-        return replace(
+        grown = replace(
             self,
             spans=appended(self.spans, spans),
             totals=appended(self.totals, later.totals),
@@ -80,6 +80,8 @@ class Sites:
             member_groups=appended(self.member_groups, later.member_groups),
             member_rows=appended(self.member_rows, later.member_rows + first_row),
         )
+        grown.most_classes = max(self.most_classes, later.most_classes)  # with no pass over all
+        return grown
 
     def __len__(self) -> int:
         return len(self.spans)
