@@ -383,3 +383,26 @@ def test_a_missing_number_is_read_as_its_column_is_and_rounds_no_other(column):
     assert column([1, 1000, 2.5], missing=["1,000"])[0].isna().tolist() == [False, True, False]
     ids = [1700000000123456789, 1700000000123456788]
     assert column([*ids, "0.0", "7.0"], missing=["0"])[0].dropna().tolist() == [*ids, 7]
+
+
+def test_thousands_and_millions_without_a_currency(column):
+    assert column(["1.5K", "2.5M", "300", "400K"])[0].tolist() == [1500, 2_500_000, 300, 400_000]
+    assert column(["1M", "3M", "6M", "1Y"] * 3)[1].kind == "category"
+
+
+def test_a_model_that_learned_a_multiple_as_its_unit_keeps_it(read):
+    expected = Expected({"v": "number"}, conventions={"unit": {"v": ["$", "K"]}})
+    assert read("v,x\n$76.5K,1\n", expected=expected).frame["v"][0] == 76.5
+
+
+@pytest.mark.parametrize(
+    ("bare", "is_refused"), [("0.15", True), ("1", True), ("1.5", False), ("0", False)]
+)
+def test_a_bare_number_among_percentages(read, bare, is_refused):
+    expected = Expected({"v": "number"}, conventions={"unit": {"v": ["", "%"]}})
+    for content, model in (f"v,x\n15%,1\n{bare},1\n", None), (f"v,x\n{bare},1\n", expected):
+        if is_refused:
+            with pytest.raises(InputError, match="a share or a percentage"):
+                read(content, expected=model)
+        else:
+            assert read(content, expected=model).frame["v"].iloc[-1] == float(bare)

@@ -14,7 +14,7 @@ import xlsxwriter
 
 from nearkin.errors import InputError
 from nearkin.files.delimited import Parser
-from nearkin.files.tables import Expected, read_chunks, read_table
+from nearkin.files.tables import Expected, ReadOptions, read_chunks, read_table
 
 ARFF = """\
 @relation r
@@ -207,3 +207,22 @@ def test_one_job_reads_on_one_thread(read, small_blocks, monkeypatch):
 def test_arff_cells_with_bare_spaces_stay_in_their_columns(read):
     header = "@relation r\n" + "".join(f"@attribute {name} string\n" for name in "abc")
     assert read(header + "@data\nNew York,,x\n").cells.iloc[0].tolist() == ["New York", "", "x"]
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_typed_number_does_not_depend_on_a_decimal_mark(read, sheet, decimal):
+    table = read('{"a": 1.234}\n{"a": "2,5"}\n{"a": "3,5"}\n', decimal=decimal)
+    assert table.frame["a"].tolist() == [1.234, 2.5, 3.5]
+    table = sheet(
+        lambda page, _: page.write_column(0, 0, ["a", 1.234, "2,5", 2.125]),
+        options=ReadOptions(decimal=decimal),
+    )
+    assert table.frame["a"].tolist() == [1.234, 2.5, 2.125]
+
+
+def test_libsvm_whose_pairs_look_like_times(read):
+    assert read("1 1:10 2:20\n0 1:11 2:21\n").frame.to_numpy().tolist() == [
+        [1, 10, 20],
+        [0, 11, 21],
+    ]
+    assert read("1 8:30 17:05\n0 9:15 18:45\n").frame["2"].tolist() == ["8:30", "9:15"]

@@ -377,3 +377,16 @@ def test_a_column_of_flags_does_not_make_a_row_a_total(read, flags):
 @pytest.mark.parametrize("content", ["PAR1,PAR2\n1,2\n3,4\n5,6\n", "a\tb\nc\ts\nc\tw\nc\ts\n"])
 def test_text_that_starts_like_another_format(read, content):
     assert read(content).frame.shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "rows"),
+    [
+        ("Al,10,20,30", 4),
+        ("id,1,2,3", 3),
+        ("land,2020-01,2020-02,2020-03", 3),
+        ("k,1/22/20,1/23/20,1/24/20", 3),
+    ],
+)
+def test_a_first_row_of_numbers_or_dates(read, first, rows):
+    assert len(read(first + "\nBo,14,51,6\nCy,7,8,19\nDi,30,3,1\n")) == rows

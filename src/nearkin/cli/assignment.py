@@ -71,6 +71,7 @@ class Assignment:
             target_array(values, classify),
             classify,
             _number_groups(table.frame[group].iloc[rows]) if group else None,
+            weights=None if table.weights is None else table.weights[rows],
         )
         class_weight = None
         if classify:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearkin.cli import terminal
 from nearkin.cli.assignment import Assignment
-from nearkin.cli.outputs import check_output
+from nearkin.cli.outputs import as_private_as_inputs, check_output
 from nearkin.cli.parameters import at_least
 from nearkin.cli.splits import Split, against_file, into_folds, into_folds_of_distinct_rows
 from nearkin.cli.terminal import Cell, Styled
@@ -62,7 +62,8 @@ def evaluate_assignment(
         terminal.note("The model does no better than a constant guess.")
 
     if report and findings:
-        _write_report(report, assignment, result, distinct, findings)
+        with as_private_as_inputs(assignment.data, test):
+            _write_report(report, assignment, result, distinct, findings)
     if as_json:
         beside = {"without_duplicates": _as_json(assignment, distinct, report)} if distinct else {}
         terminal.show_json(_as_json(assignment, result, report) | beside)

@@ -34,6 +34,8 @@ def impute_file(
         for name in counts.index[counts > 0]:  # a stray counts as missing, but is not overwritten
             gaps = table.gaps(name)
             filled[name], counts[name] = filled[name].where(gaps | known[name].notna()), gaps.sum()
+            if filled[name].dtype.kind == "M":  # rounding could carry 9999-12-31 past its year
+                filled[name] = filled[name].clip(known[name].min(), known[name].max())
         results.write(table, filled=filled)
 
     for name, count in report["centred"][report["centred"] > 0].items():

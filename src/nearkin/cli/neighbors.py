@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import nearkin
 from nearkin.cli import flags, terminal
@@ -13,6 +14,7 @@ from nearkin.cli.outputs import Results, is_same_file
 from nearkin.cli.parameters import at_least, classic_parameters
 from nearkin.errors import InputError
 from nearkin.files.labels import unused_name
+from nearkin.files.numbers import NO_UNIT
 from nearkin.files.source import STDIN
 from nearkin.files.tables import ReadOptions, Table, read_chunks, read_table
 from nearkin.report.text import counted
@@ -53,14 +55,14 @@ def list_neighbors(
 
     # With k and the weights given, fitting only scales the columns, and the target is never used.
     index = nearkin.KNNRegressor(1, weights="uniform", n_jobs=jobs, **parameters)
-    first = 0
+    first, shown = 0, table.frame if as_json and output is None else _own_cells(table)
     with terminal.working("Searching", hidden=results.on_screen) as advance, results.open(data):
         index.fit(table.frame[features], np.zeros(len(table)))
         for batch in _batches(table, features, queries, options, k):
             distances, rows = index.kneighbors(batch, k)
             for start in range(0, len(rows), step := LINES_AT_A_TIME // k + 1):
                 part = slice(start, start + step)
-                results.write(None, _lines(table, first + start, distances[part], rows[part]))
+                results.write(None, _lines(shown, first + start, distances[part], rows[part]))
             first += len(rows)
             advance(len(rows))
     results.finish({"queries": first, "k": k})
@@ -78,7 +80,19 @@ def _batches(
         yield chunk.frame
 
 
-def _lines(table: Table, first: int, distances: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+def _own_cells(table: Table) -> pd.DataFrame:
+    """The table's values, but its cells in a column where those say more, as $1.5M does."""
+    frame = table.frame.copy()
+    for at, column in enumerate(table.columns):
+        if column.unit != NO_UNIT or column.strays is not None:
+            own = table.rows.values(at) or table.cells[column.name].tolist()
+            frame[column.name] = pd.Series(own, dtype=object)
+    return frame
+
+
+def _lines(
+    frame: pd.DataFrame, first: int, distances: np.ndarray, rows: np.ndarray
+) -> dict[str, Any]:
     """A line for each query and neighbour, with that neighbour's cells."""
     queries, k = rows.shape
     lines = {
@@ -87,6 +101,6 @@ def _lines(table: Table, first: int, distances: np.ndarray, rows: np.ndarray) ->
         "row": rows.ravel() + 1,
         "distance": distances.ravel(),
     }
-    for name, values in table.frame.iloc[rows.ravel()].reset_index(drop=True).items():
+    for name, values in frame.iloc[rows.ravel()].reset_index(drop=True).items():
         lines[unused_name(name, lines)] = values
     return lines

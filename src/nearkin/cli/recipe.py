@@ -61,14 +61,14 @@ class Recipe:
             about["selection"] = steps = self.select(examples)
             examples = replace(examples, features=examples.features[steps["selected"]])
         estimator = self._estimator(examples, self.is_classic)
-        estimator.fit(examples.features, examples.target, groups=_groups(examples))
+        estimator.fit(examples.features, examples.target, **_fit_parameters(examples))
         estimator.model_.about.update(about)
         return estimator
 
     def select(self, examples: Examples) -> dict[str, list[Any]]:
         """The columns in the order of adding, the score after each, and those that are kept."""
         selector = nearkin.GreedySelector(self._estimator(examples, True), **self.selection or {})
-        selector.fit(examples.features, examples.target, groups=_groups(examples))
+        selector.fit(examples.features, examples.target, **_fit_parameters(examples))
         order = examples.features.columns[selector.order_].tolist()
         return {
             "order": order,
@@ -102,6 +102,7 @@ def _only(weights: Any, present: Any) -> Any:
     return {name: weight for name, weight in weights.items() if name in present} or None
 
 
-def _groups(examples: Examples) -> np.ndarray | None:
+def _fit_parameters(examples: Examples) -> dict[str, np.ndarray | None]:
     # A fold may be left with one group, which cannot be left out of itself.
-    return examples.groups if examples.groups is not None and examples.groups.any() else None
+    groups = examples.groups if examples.groups is not None and examples.groups.any() else None
+    return {"sample_weight": examples.weights, "groups": groups}

@@ -85,6 +85,7 @@ def against_file(assignment: Assignment, path: str) -> Split:
         features=pd.concat([train.features, table.frame[names].iloc[rows]], ignore_index=True),
         target=target_array(pd.concat(values), train.classify),
         groups=groups,
+        weights=None if train.weights is None else np.r_[train.weights, np.ones(len(rows))],
     )
     if train.classify:
         if both.target.dtype != train.target.dtype:

@@ -14,7 +14,9 @@ from nearkin.files.rows import FrameRows, Origin, Rows
 from nearkin.limits import check_sparse_size
 
 START = re.compile(r"(?:\s*+%.*+)*+\s*@relation\s", re.IGNORECASE)
-_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|%.*|[{},]|[^\s{},%]+""")
+_TOKEN = re.compile(
+    r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|%.*|[{},]|[^\s{},%]+(?:(?<=\d)%(?=[,}]|\s*$))?"""
+)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # Java's SimpleDateFormat, in which ARFF declares dates, and strptime.
 _DATE_FIELD = re.compile(r"'[^']*'|([A-Za-z])\1*")

@@ -14,7 +14,7 @@ from nearkin.files.cells import DistinctCells, is_word
 from nearkin.files.kinds import NUMBER_GAPS, SAMPLED, guess_kind
 from nearkin.files.labels import MISSING_WORDS, listed, quoted
 from nearkin.files.options import Expected, Kind, ReadOptions
-from nearkin.files.rows import Origin, Rows
+from nearkin.files.rows import Origin, Rows, cell_text
 
 _MANY_ROWS = 100_000
 _TOP_CODED = re.compile(r"\d+\+")  # as in an age of 90+
@@ -96,6 +96,9 @@ class TypeInferrer:
         kind, is_date = self.kinds.get(name), values.dtype.kind == "M"
         if kind not in (None, "ignored", "date" if is_date else "number"):
             return None
+        units = self.expected.conventions.get("unit", {}) if self.expected else {}
+        if tuple(units.get(name, ())) == numbers.PERCENT:
+            return None
         if kind is None and not is_date and dates.are_day_numbers(name, values):
             return None
         is_finite = values.dtype.kind != "f" or kind == "ignored" or not np.isinf(values).any()
@@ -121,12 +124,6 @@ class _ColumnReader:
             column.in_utc = self.position in self.rows.in_utc
         else:
             values = self._from_text(text)
-        is_bare = text is None and tuple(self._trained("unit") or ()) == numbers.PERCENT
-        if is_bare and self.origin.hides_percentages:
-            raise InputError(
-                f"{self.origin.source}: the model takes {quoted(self.name)} in percent, and this "
-                "kind of workbook does not tell 15% from 0.15. Save it as .xlsx or CSV."
-            )
         if column.kind == "number" and self.file.missing:
             values = self._without_missing_numbers(values)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -201,15 +198,26 @@ class _ColumnReader:
         cells.drop(NUMBER_GAPS.__contains__)
         texts = list(map(numbers.normalise, cells.texts))
         scale = self._find_unit(texts)
-        if column.unit != numbers.NO_UNIT:
+        if column.unit == numbers.PERCENT and scale == 1:
+            self._refuse_bare_shares(cells, texts)
+        if column.unit != numbers.NO_UNIT or not all(map(numbers.is_number, texts)):
             texts = numbers.without_unit(texts, column.unit)
+        if column.unit != numbers.NO_UNIT:
             unit = quoted("".join(column.unit).strip())
             self._note(f"Column {quoted(self.name)} is read as numbers, without its {unit}.")
         if not is_lenient and (top := next(filter(_TOP_CODED.fullmatch, texts), None)):
             texts = [text[:-1] if _TOP_CODED.fullmatch(text) else text for text in texts]
             self._note(f"In column {quoted(self.name)}, read {top!r} as {top[:-1]}.")
-        column.decimal = self._decimal(cells, texts)
+        # A number that the file holds as one is spelled with a point, whatever its text cells have.
+        own = self.rows.values(self.position) or ()
+        held = {cell_text(cell) for cell in own if type(cell) is not str}
+        is_held = cells.where(held.__contains__)
+        column.decimal = self._decimal(
+            cells, np.where(is_held, "", texts).tolist() if held else texts
+        )
         values = numbers.parse(texts, column.decimal or ".") / scale
+        if column.decimal == "," and held:
+            values[is_held] = numbers.parse(texts, ".")[is_held] / scale
         gaps = np.isnan(values)
         if (bad := gaps & np.array(list(map(bool, texts)), bool)).any():
             if not is_lenient or (bad.all() and not self.expected):
@@ -228,6 +236,16 @@ class _ColumnReader:
             return cells.spread(values, np.nan)
         whole, gaps = cells.spread(whole, 0), cells.spread(gaps, True)
         return numbers.with_gaps(whole, gaps) if gaps.any() else whole
+
+    def _refuse_bare_shares(self, cells: DistinctCells, texts: list[str]) -> None:
+        """Among percentages, numbers without the sign are in percent only if one is above 1."""
+        sizes = np.abs(np.fmin(numbers.parse(texts, "."), numbers.parse(texts, ",")))
+        if (sizes > 0).any() and not (sizes > 1).any():
+            row, cell = cells.first(sizes > 0)
+            raise InputError(
+                f"{self._place(row)}: {quoted(cell)} could be a share or a percentage. Give the "
+                "column's cells a percent sign, or a percent format in an .xlsx workbook."
+            )
 
     def _find_unit(self, texts: list[str]) -> float:
         """Settle the column's unit. Returns what its numbers must be divided by."""
@@ -298,6 +316,11 @@ class _ColumnReader:
         middle = self._trained("middle_year") or file.settled.get((self.name, "middle_year"))
         values, column.date_format = dates.parse(texts, bool(day_first), middle, declared)
         file.settled[self.name, "middle_year"] = middle or dates.middle_year(values)
+        if "%y" in column.date_format and not np.isnat(values).any():
+            first, last = (
+                moment.astype("datetime64[Y]") for moment in (values.min(), values.max())
+            )
+            self._note(f"The years in column {quoted(self.name)} are read as {first} to {last}.")
         column.in_utc = any(map(dates.has_zone, texts[:1]))
         if np.isnat(values).any():
             raise self._refusal(cells, np.isnat(values), "date")

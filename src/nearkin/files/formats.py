@@ -25,10 +25,11 @@ _SIGNATURES = {
     "report": rb"\s*<!doctype html>.{0,1000}?nearkin</title>",
     "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",
-    "JSON": _BOM + rb'\s*(?:\[\s*)?\{\s*"',
-    # Rows such as "1 12:30" hold times of day, and not pairs of an index and a value.
-    "LIBSVM": rb"(?!\S+(?: \d\d?:\d\d)+\s*\n\S+(?: \d\d?:\d\d)+\s*\n)(?:#[^\n]*\n|%s\s*\n)*+"
-    rb"%s(?:[ \t]+(?:qid|\d+):%s)++[ \t]*(?:[#\r\n]|[\d:]*\Z)" % (_NUMBER, _NUMBER, _NUMBER),
+    "JSON": _BOM + rb'\s*(?:\[\s*[\[{]|\{\s*")',
+    # Times of day, as in "1 09:30", are no pairs of an index and a value.
+    "LIBSVM": rb"(?!.*(?:\d:0\d|\s0\d:)|(?:\S+ \d\d?:\d\d\s+){2}(?:\S+ \d\d?:\d\d\s+)*+\S*\Z)"
+    rb"(?:#[^\n]*\n|%s\s*\n)*+%s(?:[ \t]+(?:qid|\d+):%s)++[ \t]*(?:[#\r\n]|[\d:]*\Z)"
+    % (_NUMBER, _NUMBER, _NUMBER),
     "SPSS": rb"\$FL[23]@",
     "SAS": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
     "R data": rb"RD[AX][23]\n|X\n\0\0\0",
@@ -81,7 +82,10 @@ def frame_chunks(
 
 
 def _stata(data: bytes) -> pd.DataFrame:
-    return pd.read_stata(io.BytesIO(data))
+    try:
+        return pd.read_stata(io.BytesIO(data))
+    except ValueError:  # two codes share a label, so they keep their numbers
+        return pd.read_stata(io.BytesIO(data), convert_categoricals=False)
 
 
 def _json(data: bytes) -> pd.DataFrame:
@@ -92,10 +96,10 @@ def _json(data: bytes) -> pd.DataFrame:
     except json.JSONDecodeError as error:
         at = next(n for n, line in enumerate(lines) if error.doc.strip().encode() in line)
         raise ValueError(f"{error.msg}, line {at + error.lineno}. {_RECORDS}") from None
-    records = records[0] if isinstance(records[0], list) else records
-    if not all(isinstance(record, dict) for record in records) or (
-        len(records) == 1 and all(isinstance(cell, list | dict) for cell in records[0].values())
-    ):
+    is_one = len(records) == 1 and isinstance(records[0], dict)
+    wraps_table = is_one and any(isinstance(cell, list | dict) for cell in records[0].values())
+    records = records[0] if isinstance(records[0], list) and len(records) == 1 else records
+    if wraps_table or not all(isinstance(record, dict) for record in records):
         raise ValueError(_RECORDS)
     if re.search(rb"\\u[dD]", data):  # half of an emoji is no text that a file can hold
         json.dumps(records, ensure_ascii=False, default=str).encode()

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nearkin.files import numbers
+from nearkin.files import dates, numbers
 from nearkin.files.cells import (
     Row,
     by_column,
@@ -158,8 +158,7 @@ class _Sample:
             return are_new and any(map(is_word, row))
         cells = {at: row[at] for at in self.valued if at < len(row) and row[at]}
         words = sum(
-            is_word(cell) or self._has_odd_unit(cell, self.columns[at])
-            for at, cell in cells.items()
+            is_word(cell) or self._is_odd(cell, self.columns[at]) for at, cell in cells.items()
         )
         if words and 2 * words >= len(cells):
             return words > 1 or are_new
@@ -167,8 +166,12 @@ class _Sample:
             return False
         if _is_series(row):
             # Among small whole numbers, a row of 1, 2, 3 is data like any other.
-            usual = [self._is_usual(at, cell) for at, cell in cells.items()]
-            is_data = all(usual) and (len(cells) < 4 or max(map(len, cells.values())) < 3)
+            if [*cells.values()][:2] in (["0", "1"], ["1", "2"]):
+                is_data = all(self.columns[at].count(cell) > 1 for at, cell in cells.items())
+            else:
+                usual = sum(self._is_usual(at, cell) for at, cell in cells.items())
+                are_years = len(cells) > 3 and min(map(len, cells.values())) == 4
+                is_data = 2 * usual > len(cells) and not are_years
             return not is_data and sum(map(_is_series, below[:5])) < min(len(below), 2)
         return bool(repeats) and (words > 0 or self._is_scale(cells))
 
@@ -183,12 +186,12 @@ class _Sample:
         return bool(len(values) and values.min() - margin <= value <= values.max() + margin)
 
     @staticmethod
-    def _has_odd_unit(cell: str, column: Row) -> bool:
-        """Whether the cell is a name such as 5m or 2nd, above plain numbers."""
-        return numbers.split_unit(cell)[1] not in (
-            numbers.NO_UNIT,
-            numbers.split_unit(column[-1])[1],
-        )
+    def _is_odd(cell: str, column: Row) -> bool:
+        """Whether the cell is a name such as 5m, 2nd or 2020-01, above plain numbers."""
+        if dates.is_date(cell):
+            return numbers.is_number(column[-1])
+        unit = numbers.split_unit(cell)[1]
+        return unit not in (numbers.NO_UNIT, numbers.split_unit(column[-1])[1])
 
     def _is_scale(self, cells: dict[int, str]) -> bool:
         """Whether the cells rise, as wavelengths do, and all lie above their columns' values."""

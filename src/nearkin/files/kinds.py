@@ -31,7 +31,9 @@ def guess_kind(cells: DistinctCells, name: str) -> tuple[Kind, str]:
     dated = np.array(list(map(dates.is_date, texts)), bool)
     if 2 * rows[dated].sum() > rows.sum() or dated.sum() > max(FEW_CODES, (~dated).sum()):
         return "category" if dates.are_times(list(compress(texts, dated))) else "date", ""
-    texts = numbers.without_unit(texts, numbers.shared_unit(texts))
+    unit = numbers.shared_unit(texts)
+    if unit != numbers.NO_UNIT or len(texts) > FEW_CODES or "." in "".join(texts):  # not 3M, 6M
+        texts = numbers.without_unit(texts, unit)
     found = [text for text in texts if numbers.is_number(text)]
     words = {t: n for t, n in zip(texts, rows, strict=True) if t and not numbers.is_number(t)}
     if not found:

@@ -36,7 +36,7 @@ _WITH_UNIT = re.compile(
 )
 _NO_VALUE = re.compile(r"0\d\d+$|.{400}|.*[eE][+-]?\d{4}")  # a code, or beyond any float
 _POWERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "mio": 6, "million": 6}
-_POWERS |= {"b": 9, "bn": 9, "billion": 9}
+_POWERS |= {"b": 9, "bn": 9, "billion": 9, "t": 12, "tn": 12, "trillion": 12}
 
 Unit = tuple[str, str]  # the text before and after a number
 NO_UNIT: Unit = ("", "")
@@ -99,7 +99,7 @@ def usual_decimal(cell: str, column: Sequence[str], separator: str | None) -> st
     if "." not in cell:
         return {",": ".", None: ".", ";": ","}.get(separator)
     # A program that writes 1.200 for a decimal would write 950.000 too, and not 950.
-    has_whole = any(len(text) > 1 and text.lstrip("+-").isdecimal() for text in column)
+    has_whole = any(text.lstrip("+-0").isdecimal() for text in column)
     has_zeros = separator == ";" and any(text.endswith("0") for text in column)
     return None if separator in (";", "\t", "|") and (has_whole or has_zeros) else "."
 
@@ -131,7 +131,8 @@ def shared_unit(cells: Sequence[str]) -> Unit:
     # A few values with letters stuck on are labels: 3G, 4G, 5G. A rare word is a stray.
     are_labels = unit[1][:1].isalpha() and count <= FEW_CODES and "." not in "".join(cells)
     is_rare = 2 * count <= len(cells) and is_word and count <= FEW_CODES
-    return NO_UNIT if are_labels or is_rare or 2 * count <= units.total() else unit
+    is_multiple = is_word and unit[1] in ("K", "k", "M") and count < len(cells)  # 1.5K beside 950
+    return NO_UNIT if are_labels or is_rare or is_multiple or 2 * count <= units.total() else unit
 
 
 def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
@@ -139,11 +140,14 @@ def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
     wanted = "".join(unit).replace(" ", "")
 
     def bare(cell: str) -> str:
-        number, found = split_unit(cell)
-        if "".join(found).replace(" ", "") == wanted:
-            return number
         rest = cell.removeprefix(unit[0].strip()).removesuffix(unit[1].strip()).strip()
-        return "" if rest in MISSING_WORDS or rest in MISSING_MARKS else cell
+        if rest in MISSING_WORDS or rest in MISSING_MARKS:
+            return ""
+        number, found = split_unit(cell)
+        if not wanted and found[1] in ("K", "k", "M") and not found[0]:
+            return f"{number}e{_POWERS[found[1].lower()]}"
+        is_own = "".join(found).replace(" ", "") == wanted
+        return number if is_own else rest if is_number(rest) and cell.endswith(unit[1]) else cell
 
     return list(map(bare, cells))
 

@@ -90,7 +90,7 @@ class OutputColumn:
                 cells = list(map(dates.if_exact, cells, objects(values)))
             elif column.kind == "number":
                 cells = [numbers.if_exact(cell, decimal, not one_type) for cell in cells]
-            elif not one_type:
+            elif not one_type and origin.format == "text":
                 cells = [_plain_value(cell, decimal, column.kind) for cell in cells]
         elif origin.format == "workbook":  # which has floats for all numbers
             cells = [int(c) if _is_whole(c) else c for c in cells]
@@ -98,7 +98,7 @@ class OutputColumn:
             for row in np.flatnonzero(table.gaps(column.name)):
                 if self.fills is None or row not in self.fills.index:
                     cells[row] = None
-        if one_type and {datetime.date, datetime.datetime} <= set(map(type, cells)):
+        if one_type and any(isinstance(cell, datetime.datetime) for cell in cells):
             cells = [
                 cell and pd.Timestamp(cell) if type(cell) is datetime.date else cell
                 for cell in cells
@@ -126,7 +126,10 @@ def _plain_value(cell: str, decimal: str, kind: str) -> Any:
     """A cell that was read as neither number nor date, as one if it would be shown the same."""
     if numbers.is_plain(cell, decimal) and not re.search("[+eE]", cell):  # as 4521e3 is an id
         value = numbers.if_exact(cell, decimal)
-        return value if kind == "ignored" or cell_text(value) == cell else cell
+        if cell_text(value).replace(".", decimal) == cell:
+            return value
+        if kind == "ignored" and isinstance(value, float) and not numbers.is_ambiguous(cell):
+            return numbers.Formatted.of(cell, value, "0." + "0" * len(cell.partition(decimal)[2]))
     if kind == "ignored" and dates.is_date(cell):
         with suppress(ValueError):
             return dates.if_exact(cell, datetime.datetime.fromisoformat(cell))

@@ -138,7 +138,7 @@ class ParquetOutput(Output):
 
 def _choices(column: OutputColumn) -> list[Any]:
     """The column as an array of each type that holds it whole, the best first."""
-    if column.added is not None:
+    if column.added is not None and column.added.dtype != object:
         values = column.added
         plain = values.astype(values.cat.categories.dtype) if values.dtype == "category" else values
         return [pa.array(plain, from_pandas=True)]

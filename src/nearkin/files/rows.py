@@ -26,7 +26,6 @@ class Origin:
     date_formats: dict[int, str] = field(default_factory=dict)  # by position, where known
     extras: str = ""  # what the file holds beside the table, which a rewrite would lose
     sheet: list[list[Any]] = field(default_factory=list)  # a workbook's cells, in their own types
-    hides_percentages: bool = False  # a workbook's 0.15 may be shown as 15%, and we cannot see it
     row_starts: NDArray[np.int64] | None = None  # for a sheet: each row's line in its CSV form
     # Of delimited text:
     separator: str | None = None

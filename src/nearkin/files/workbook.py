@@ -74,7 +74,6 @@ def read_sheet(data: bytes, wanted: str | None, origin: Origin) -> tuple[bytes, 
                 below[column - left] = rows[first][column - left]
     lines = [Dialect().join(list(map(_text, row))) for row in rows]
     origin.sheet, origin.extras = rows, "its formatting, formulas and other sheets"
-    origin.hides_percentages = b"xl/workbook.xml" not in data
     origin.row_starts = np.cumsum([1, *(len(line.encode().splitlines()) for line in lines)])
     notes = [f"Read sheet {quoted(names[0])}; --sheet picks another: {listed(names[1:])}."]
     return "".join(lines).encode(), notes if len(names) > 1 else []

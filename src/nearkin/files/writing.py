@@ -93,9 +93,8 @@ class TableWriter:
     def _open(self, rewritten: Origin | None) -> Output:
         """A file that is rewritten keeps its format. Any other gets the one that its name says."""
         name = self._path.name.lower() if self._path else ""
-        suffix = Path(name.removesuffix(".gz")).suffix
         found, gzipped = examine(self._path) if self._path else (None, False)
-        wanted = self._format = rewritten.format if rewritten else _FORMATS.get(suffix, "text")
+        wanted = self._format = rewritten.format if rewritten else _format_named(self._path)
         if found not in (None, "text", wanted):
             raise InputError(
                 f"The table would replace the {found} file {self._path}. Give it another name."
@@ -110,7 +109,10 @@ class TableWriter:
         if wanted == "workbook":
             return WorkbookOutput(stream)
         return TextOutput(
-            stream, "\t" if suffix in (".tsv", ".tab") else ",", rewritten, self.notes
+            stream,
+            "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ",",
+            rewritten,
+            self.notes,
         )
 
     def _name_added(self, origin: Origin | None, added: list[str]) -> None:
@@ -121,6 +123,14 @@ class TableWriter:
                 copy += 1
                 name = f"{wanted}_{copy}"
             self.added_names[wanted] = name
+
+
+def _format_named(path: Path | None) -> str:
+    name = path.name.lower() if path else ""
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix in _UNWRITABLE or (suffix in _FORMATS and name.endswith(".gz")):
+        raise InputError(f"Cannot write {path}. Use .csv, .tsv, .csv.gz, .xlsx or .parquet.")
+    return _FORMATS.get(suffix, "text")
 
 
 def _is_same_file(output: Path | None, source: Path) -> bool:
@@ -152,10 +162,8 @@ def open_writer(path: StrPath | None = None) -> Iterator[TableWriter]:
     """
     target = None if path is None or str(path) == STDIN else Path(path)
     if target:
-        name = target.name.lower()
-        is_gzipped_binary = name.endswith((".xlsx.gz", ".parquet.gz")) and not target.exists()
-        if Path(name.removesuffix(".gz")).suffix in _UNWRITABLE or is_gzipped_binary:
-            raise InputError(f"Cannot write {path}. Use .csv, .tsv, .csv.gz, .xlsx or .parquet.")
+        if not target.is_file():  # or else it may be the input, which keeps its format
+            _format_named(target)
         require_writable(target)
     with ExitStack() as stack:
         sys.stdout.flush()

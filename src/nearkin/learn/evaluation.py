@@ -23,6 +23,7 @@ class Examples:
     classify: bool
     groups: np.ndarray | None = None  # numbered from 0, with no number left out
     cost: dict[tuple[Any, Any], float] | None = None
+    weights: np.ndarray | None = None  # in training; every tested row counts once
 
     def __len__(self) -> int:
         return len(self.target)
@@ -62,8 +63,9 @@ class Examples:
         groups = None if self.groups is None else pd.factorize(self.groups[rows])[0]
         left = set(pd.unique(target).tolist()) if self.cost else set()
         cost = {pair: cost for pair, cost in (self.cost or {}).items() if left.issuperset(pair)}
-        return replace(
-            self, features=self.features.iloc[rows], target=target, groups=groups, cost=cost or None
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(
+            self.features.iloc[rows], target, self.classify, groups, cost or None, weights
         )
 
 
