@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from nearkin import AutoKNNClassifier, AutoKNNRegressor
+from nearkin import AutoKNNClassifier, AutoKNNRegressor, KNNRegressor
 
 COLUMNS = {
     "three continuous": lambda rng, count: rng.normal(size=(count, 3)),
@@ -130,3 +130,20 @@ def test_a_full_table_without_noise_is_learned_exactly(rng):
 
 def test_one_row_and_its_copies():
     assert AutoKNNRegressor().fit(np.ones((50, 2)), np.full(50, 3)).predict([[0, 1]]) == 3
+
+
+@pytest.mark.parametrize("copies", COPIES)
+@pytest.mark.parametrize("columns", COLUMNS)
+def test_classic_intervals_and_novelty_hold_for_fresh_rows(columns, copies, rng):
+    (rows, values), fresh = noisy(columns, rng, 300), noisy(columns, rng, 1000)
+    copied = np.repeat(np.arange(300), COPIES[copies])
+    model = KNNRegressor().fit(rows[copied], values[copied])
+    assert coverage(model, *fresh) == pytest.approx(0.9, abs=0.05)
+    assert model.novelty(fresh[0]).mean() < 0.6
+
+
+@pytest.mark.parametrize("copied", [100, 120])
+def test_classic_intervals_hold_with_a_few_copies(copied, rng):
+    (rows, values), fresh = (noisy("three continuous", rng, count) for count in (1000, 2000))
+    taken = np.r_[:1000, :copied]
+    assert coverage(KNNRegressor(1).fit(rows[taken], values[taken]), *fresh) > 0.85

@@ -86,3 +86,14 @@ def test_class_weight_may_name_an_absent_class_if_it_names_all_others(kind):
         cross_val_score(kind(class_weight=named | {"rare": 9}), ROWS, labels, cv=KFold(3)).min()
         > 0.7
     )
+
+
+@pytest.mark.parametrize("kind", [*CLASSIFIERS, *REGRESSORS])
+def test_the_weights_of_a_score(kind):
+    target = VALUES > 0 if kind in CLASSIFIERS else VALUES * 1e130
+    model = kind().fit(ROWS[:60], target[:60])
+    expected = model.score(ROWS, target, WEIGHTS)
+    assert model.score(ROWS, target, WEIGHTS * 1e100) == pytest.approx(expected)
+    for size in 1e-320, 1e308:
+        with pytest.raises(InputError, match="sample_weight is too"):
+            model.score(ROWS, target, WEIGHTS * size)

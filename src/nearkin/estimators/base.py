@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from nearkin.errors import InputError
 from nearkin.files.models import SavedModel
-from nearkin.learn.problem import Problem, Task
+from nearkin.learn.problem import Problem, Task, row_weights
 from nearkin.model.model import Model
 from nearkin.model.tuning import Tuning
 from nearkin.schema.schema import Schema
@@ -131,6 +132,10 @@ class Predictor(TableEstimator):
 
 
 class Classifier(ClassifierMixin, Predictor):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted, by weight."""
+        return super().score(X, y, row_weights(sample_weight, len(np.asarray(y))))
+
     def predict(self, X: Any) -> np.ndarray:
         """The class of least expected cost, or without costs the likeliest.
 
@@ -145,6 +150,12 @@ class Classifier(ClassifierMixin, Predictor):
 
 
 class Regressor(RegressorMixin, Predictor):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the target's weighted variance that the predictions explain."""
+        true = np.asarray(y, np.float64)
+        weights, unit = row_weights(sample_weight, len(true)), np.abs(true).max(initial=0) or 1.0
+        return r2_score(true / unit, self.predict(X) / unit, sample_weight=weights)
+
     def predict(self, X: Any) -> np.ndarray:
         """The predicted values.
 

@@ -1,7 +1,7 @@
 """Predicts rows with models that have never seen them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 

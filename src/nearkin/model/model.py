@@ -1,6 +1,6 @@
 """A fitted model: arrays and plain values, and everything that can be asked of them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 from nearkin.errors import InputError
 from nearkin.limits import check_result_size
 from nearkin.model.blend import Blend
+from nearkin.model.copies import Copies
 from nearkin.model.decision import Decision
 from nearkin.model.explanation import explanation
 from nearkin.model.poll import Poll
@@ -22,6 +23,8 @@ from nearkin.schema.schema import Schema
 from nearkin.search.searcher import without_own_rows
 from nearkin.search.threads import thread_count
 from nearkin.storage.records import finite, require, within
+
+HARMLESS_COPIES = 0.1  # this share of the rows lowers a coverage of 90% to 87.5% at worst
 
 
 @dataclass
@@ -165,6 +168,13 @@ class Model:
 
     def _measured(self) -> Yardstick:
         if self.yardstick is None:
-            rows, importance = self.training.sample(LEFT_OUT_ROWS)
-            self.yardstick = Yardstick.of(self.poll_left_out(rows), self.training, rows, importance)
+            copies, model = Copies.of(self.training), self
+            distinct = copies.distinct()
+            if len(distinct.voters) < (1 - HARMLESS_COPIES) * len(self.training.voters):
+                # A new row has no copy among the training rows, so each is left out with its own.
+                model = replace(self, training=copies.grouped())
+            else:
+                distinct = self.training
+            rows, importance = distinct.sample(LEFT_OUT_ROWS)
+            self.yardstick = Yardstick.of(model.poll_left_out(rows), distinct, rows, importance)
         return self.yardstick

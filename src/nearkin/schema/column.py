@@ -151,7 +151,8 @@ def _zone_name(zone: tzinfo | None) -> str | None:
     if zone is None:
         return None
     offset = zone.utcoffset(None)
-    return getattr(zone, "key", None) or ("UTC" if offset is None else str(timezone(offset)))
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo's, or pytz's
+    return name or ("UTC" if offset is None else str(timezone(offset)))
 
 
 def _factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
