@@ -12,7 +12,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
-from interfaces import COLUMNS, LARGE, MOST_QUERIES, draw
+from interfaces import COLUMNS, LARGE, MAX_QUERIES, draw
 from timing import timed
 
 READ = "import pandas as pd, pickle; X = pd.read_csv('{}.csv'); "
@@ -68,7 +68,7 @@ def write_tables(count: int) -> None:
     rows, values = draw(count, rng)
     table = pd.DataFrame(rows.round(4), columns=COLUMNS)
     table.assign(y=values > 0).to_csv("known.csv", index=False)
-    (table[:MOST_QUERIES] * 1.01).round(4).to_csv("new.csv", index=False)
+    (table[:MAX_QUERIES] * 1.01).round(4).to_csv("new.csv", index=False)
     table.iloc[rng.choice(count, min(count // 2, 200), replace=False), 3] = np.nan
     table.to_csv("holed.csv", index=False)
 

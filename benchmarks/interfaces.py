@@ -32,7 +32,7 @@ CONTAINERS = {
     "pandas": lambda rows: pd.DataFrame(rows, columns=COLUMNS),
     "polars": lambda rows: pl.DataFrame(rows, schema=COLUMNS, orient="row"),
 }
-MOST_QUERIES = 1000
+MAX_QUERIES = 1000
 K = 10
 LARGE = 100_000  # past this, a peer that takes minutes is not run
 Job = Callable[[], Any]
@@ -51,7 +51,7 @@ def jobs(
 ) -> Iterator[tuple[str, Job, Job | None]]:
     """(name, nearkin's job, the peer's). Fitted objects are made once, outside the timing."""
     rng = np.random.default_rng(count)
-    (rows, values), (new_rows, new_values) = draw(count, rng), draw(min(count, MOST_QUERIES), rng)
+    (rows, values), (new_rows, new_values) = draw(count, rng), draw(min(count, MAX_QUERIES), rng)
     table, new, labels, new_labels = wrap(rows), wrap(new_rows), values > 0, new_values > 0
     small = count <= LARGE
 

@@ -11,15 +11,17 @@ import numpy as np
 import rivals
 from tables import load_tables
 
-from nearkin.learn import auto, views
-from nearkin.learn.features import RECIPES
+from nearkin.auto import fit as auto
+from nearkin.auto import views
+from nearkin.auto.calibrate import uncalibrated
+from nearkin.auto.features import VIEW_SPECS
 
 
-def only_start(study, points, queries, start, *_, **__):
+def only_start(sample, points, queries, start, *_, **__):
     return start
 
 
-def geometric_vote(view, points, queries, ballots, masses, signals=None):
+def geometric_vote(view, points, queries, ranked, masses, signals=None):
     """In place of kriging: q ** rank, with a steeper q where the signal would be higher."""
     ratios = np.interp(
         [view.signal] if signals is None else signals, views.SIGNALS, [1, 0.95, 0.85, 0.7, 0.5]
@@ -28,21 +30,21 @@ def geometric_vote(view, points, queries, ballots, masses, signals=None):
 
 
 PARTS = {
-    "nothing": patch.object(auto, "RECIPES", RECIPES),
+    "nothing": patch.object(auto, "VIEW_SPECS", VIEW_SPECS),
     "learned feature weights": patch.object(views, "learn_weights", only_start),
     "kriging": patch.object(views.View, "weights", geometric_vote),
     "the additive model's features": patch.object(
         auto,
-        "RECIPES",
+        "VIEW_SPECS",
         [
-            recipe._replace(axes=False, columns="tamed", informed=False) if at else recipe
-            for at, recipe in enumerate(RECIPES)
+            spec._replace(axes=False, columns="tamed", informed=False) if at else spec
+            for at, spec in enumerate(VIEW_SPECS)
         ],
     ),
     "calibration": patch.object(
-        auto, "calibrate", lambda study, *_: replace(study.uncalibrated, shrink=0.002)
+        auto, "calibrate", lambda sample, *_: replace(uncalibrated(sample), shrink=0.002)
     ),
-    "all views but the second": patch.object(auto, "RECIPES", RECIPES[1:2]),
+    "all views but the second": patch.object(auto, "VIEW_SPECS", VIEW_SPECS[1:2]),
 }
 
 

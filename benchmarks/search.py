@@ -83,7 +83,7 @@ def run_jobs(words: list[str], avx2: bool) -> Iterator[dict]:
 def run(job: Job) -> dict:
     from search_peers import peers
 
-    from nearkin.search.index import NeighborIndex
+    from nearkin.estimators.index import NeighborIndex
 
     points, queries = job.data()
     own = queries is None

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 
 
 def data_folder() -> Path:
@@ -32,7 +32,7 @@ class Table:
         return list(splitter(5, shuffle=True, random_state=0).split(twins, self.target, twins))
 
 
-def load_tables(names: list[str] | None = None, most_rows: int | None = MOST_ROWS) -> list[Table]:
+def load_tables(names: list[str] | None = None, most_rows: int | None = MAX_ROWS) -> list[Table]:
     folder = data_folder() / "tables"
     tables = []
     for position, entry in enumerate(pd.read_csv(folder / "index.csv").itertuples()):

@@ -48,7 +48,7 @@ def test_predictions_of_frames_and_arrays(mixed, proba):
 @pytest.mark.parametrize("k", [1, 12, 299])
 def test_a_sharded_index_equals_one_index(rng, monkeypatch, metric, k):
     monkeypatch.setattr(nearkin.dask, "MERGED_CELLS", 0)
-    monkeypatch.setattr(nearkin.dask, "FEWEST_QUERIES", 70)
+    monkeypatch.setattr(nearkin.dask, "MIN_QUERIES", 70)
     points, queries = rng.integers(0, 4, (300, 3)), rng.integers(0, 5, (100, 3))
     sharded = ShardedIndex(da.from_array(points, ((140, 0, 3, 157), (2, 1))), metric)
     for asked in queries, None, queries[:0]:

@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nearkin.errors import InputError, ModelFileError
+from nearkin.utils.errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
     from nearkin.estimators.auto import AutoKNNClassifier, AutoKNNRegressor
     from nearkin.estimators.classic import KNNClassifier, KNNRegressor
     from nearkin.estimators.imputer import KNNImputer
+    from nearkin.estimators.index import NeighborIndex
     from nearkin.estimators.loading import load
     from nearkin.estimators.selector import GreedySelector
-    from nearkin.search.index import NeighborIndex
 
 # Imported on first use, so that the command line starts without scikit-learn or Numba.
 _HOMES = {
@@ -21,7 +21,7 @@ _HOMES = {
     "KNNClassifier": "estimators.classic",
     "KNNImputer": "estimators.imputer",
     "KNNRegressor": "estimators.classic",
-    "NeighborIndex": "search.index",
+    "NeighborIndex": "estimators.index",
     "load": "estimators.loading",
 }
 __all__ = [

@@ -4,6 +4,7 @@ Models and shards are results of tasks, never scattered data, so the scheduler c
 when a worker dies.
 """
 
+import copy
 import pickle
 import re
 from collections.abc import Sequence
@@ -13,18 +14,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.errors import InputError, import_extra
-from nearkin.estimators.base import Predictor
+from nearkin.classic import sharded_vote as shards
+from nearkin.classic.sharded import ShardPlan, ShardSummary
+from nearkin.estimators.base import SupervisedEstimator
 from nearkin.estimators.classic import ClassicEstimator
-from nearkin.kernels.copying import drop_own_rows
-from nearkin.learn.shards import Plan, Survey
-from nearkin.limits import check_result_size
-from nearkin.model import shards
-from nearkin.model.poll import Poll
-from nearkin.search.arrays import as_rows, column_names
-from nearkin.search.index import NeighborIndex
+from nearkin.estimators.index import NeighborIndex
+from nearkin.kernels.search.copying import drop_own_rows
+from nearkin.neighbors.prediction import RawPrediction
 from nearkin.search.metrics import check_metric
 from nearkin.search.searcher import check_algorithm
+from nearkin.table.arrays import as_rows, column_names
+from nearkin.utils.errors import InputError, import_extra
+from nearkin.utils.limits import check_result_size
 
 dask = import_extra("dask", "dask")
 da = import_extra("dask.array", "dask")
@@ -34,8 +35,8 @@ cloudpickle = import_extra("cloudpickle", "dask")
 __all__ = ["ShardedIndex", "ShardedModel", "predict"]
 
 MERGED_CELLS = 1 << 22  # neighbours that one task merges
-FEWEST_QUERIES = 1024  # in a batch
-FEWEST_BATCHES = 4  # so that no worker waits while another merges
+MIN_QUERIES = 1024  # in a batch
+MIN_BATCHES = 4  # so that no worker waits while another merges
 # Dask's names for the tasks that end a shuffle of a frame, as in a merge, sort or set_index.
 SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|hashjoin")
 
@@ -56,13 +57,13 @@ class _Shard:
         return self.nbytes
 
 
-def predict(model: Predictor, frame: Any, proba: bool = False) -> Any:
+def predict(model: SupervisedEstimator, frame: Any, proba: bool = False) -> Any:
     """A fitted estimator's predictions, lazily. Each worker gets the model once.
 
     A Dask frame gives a series named "prediction", or with `proba` a frame with a column for each
     class. A Dask array gives an array.
     """
-    if not isinstance(model, Predictor):
+    if not isinstance(model, SupervisedEstimator):
         raise InputError(f"The model must be a nearkin classifier or regressor, not {model!r}.")
     schema, decision = model._model.schema, model._model.decision
     if proba and not decision:
@@ -195,9 +196,15 @@ class ShardedModel:
     def __init__(self, model: ClassicEstimator, X: Any, y: Any, sample_weight: Any = None) -> None:
         if not isinstance(model, ClassicEstimator):
             raise InputError(f"The model must be a KNNClassifier or KNNRegressor, not {model!r}.")
+        model = copy.copy(model)  # another thread may be refitting it
         fitted, scale = model._model, model.get_params()["scale"]
-        plan = Plan(
-            fitted.schema, model._classic, scale, fitted.engine, model._task(), fitted.decision
+        plan = ShardPlan(
+            fitted.schema,
+            model._classic,
+            scale,
+            fitted.search_options,
+            model._task(),
+            fitted.decision,
         )
         sample = _shared(plan)
         parts = _aligned(_by_rows(X, "table"), y, sample_weight)
@@ -213,23 +220,23 @@ class ShardedModel:
 
     def predict(self, X: Any) -> np.ndarray:
         """The classes or values of a table that fits in this process's memory."""
-        poll = self._poll(X)
+        raw = self._predict_raw(X)
         if self._plan.decision:
-            return self._plan.decision.choose(poll.outputs, poll.nearest)
-        return poll.outputs[:, 0]
+            return self._plan.decision.choose(raw.outputs, raw.nearest)
+        return raw.outputs[:, 0]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         if not self._plan.decision:
             raise InputError("Probabilities are for classifiers, and this model predicts numbers.")
-        return self._poll(X).outputs
+        return self._predict_raw(X).outputs
 
-    def _poll(self, X: Any) -> Poll:
+    def _predict_raw(self, X: Any) -> RawPrediction:
         cells, vote = self._plan.schema.encode(_computed(X)), self._plan.classic.vote
         classes = len(self._plan.decision.classes) if self._plan.decision else 0
         check_result_size(len(cells), classes)
         if not len(cells):
-            return Poll.empty(0, classes or 1)
-        polls = [
+            return RawPrediction.empty(0, classes or 1)
+        raws = [
             dask.delayed(shards.count)(
                 [dask.delayed(_nominate)(shard, batch, vote.k) for shard in self._shards],
                 dask.delayed(vote, traverse=False),
@@ -237,23 +244,23 @@ class ShardedModel:
             )
             for batch in _batches(cells, _batch_size(vote.k, len(self._shards)))
         ]
-        return Poll(*map(np.concatenate, zip(*dask.compute(*polls), strict=True)))
+        return RawPrediction(*map(np.concatenate, zip(*dask.compute(*raws), strict=True)))
 
 
-def _survey(plan: Plan, part: Part) -> Survey | None:
+def _survey(plan: ShardPlan, part: Part) -> ShardSummary | None:
     return plan.survey(*part)
 
 
-def _voting_block(plan: Plan, part: Part) -> _Shard:
+def _voting_block(plan: ShardPlan, part: Part) -> _Shard:
     if not (built := plan.shard(*part)):
         return _Shard(None, 0, 0)
     cells = built[1].cells
     return _Shard(built, len(cells), 3 * cells.nbytes + 100 * len(cells))
 
 
-def _nominate(shard: _Shard, cells: np.ndarray, k: int) -> shards.Nominees:
-    space, training = shard.content
-    return shards.nominate(space, training, cells, k)
+def _nominate(shard: _Shard, cells: np.ndarray, k: int) -> shards.ShardCandidates:
+    index, training = shard.content
+    return shards.nominate(index, training, cells, k)
 
 
 def _shared(value: Any) -> Any:
@@ -354,10 +361,10 @@ def _computed(queries: Any) -> Any:
 
 
 def _batch_size(k: int, shard_count: int) -> int:
-    return max(FEWEST_QUERIES, MERGED_CELLS // (k * shard_count))
+    return max(MIN_QUERIES, MERGED_CELLS // (k * shard_count))
 
 
 def _batches(rows: np.ndarray, step: int) -> list[Any]:
-    step = min(step, max(FEWEST_QUERIES, -(-len(rows) // FEWEST_BATCHES)))
+    step = min(step, max(MIN_QUERIES, -(-len(rows) // MIN_BATCHES)))
     starts = range(0, max(len(rows), 1), step)
     return [dask.delayed(rows[start : start + step], traverse=False) for start in starts]

@@ -13,9 +13,10 @@ from unittest.mock import Mock
 import pytest
 from commands import attempt, loans, nearkin, refusal
 
-from nearkin import cli, progress
+from nearkin import cli
 from nearkin.cli import terminal
 from nearkin.cli.app import app
+from nearkin.utils import progress
 
 COMMAND = [sys.executable, "-m", "nearkin"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")

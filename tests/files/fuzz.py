@@ -20,8 +20,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from nearkin.errors import InputError
 from nearkin.files.tables import Expected, ReadOptions, open_writer, read_chunks, read_table
+from nearkin.utils.errors import InputError
 
 COLUMNS = [
     lambda r: str(r.randrange(1000)),

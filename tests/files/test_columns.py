@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nearkin.errors import InputError
 from nearkin.files.tables import Expected
+from nearkin.utils.errors import InputError
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
-from nearkin.errors import InputError
 from nearkin.files.delimited import Parser
 from nearkin.files.tables import Expected, ReadOptions, read_chunks, read_table
+from nearkin.utils.errors import InputError
 
 ARFF = """\
 @relation r
@@ -196,7 +196,7 @@ def test_one_job_reads_on_one_thread(read, small_blocks, monkeypatch):
     monkeypatch.setattr(
         Parser, "read", lambda *a, **k: threads.add(threading.get_ident()) or parse(*a, **k)
     )
-    monkeypatch.setattr("nearkin.search.threads.WORTH_A_THREAD", 1)
+    monkeypatch.setattr("nearkin.utils.threads.WORTH_A_THREAD", 1)
     content = "x,y\n" + "1.5,2\n" * 8000
     read(content, jobs=1)
     assert threads == {threading.get_ident()}

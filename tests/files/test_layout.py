@@ -10,8 +10,8 @@ import random
 import pandas as pd
 import pytest
 
-from nearkin.errors import InputError
 from nearkin.files.tables import Expected, read_chunks, read_table
+from nearkin.utils.errors import InputError
 
 HEADER = ["size", "price", "town", "sold"]
 ROWS = [

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from nearkin.errors import InputError
 from nearkin.files.tables import Expected, ReadOptions, read_chunks, read_table
+from nearkin.utils.errors import InputError
 
 TRAINING = """\
 Code;Day;Amount;Colour;Label

@@ -6,8 +6,8 @@ import pytest
 import xlsxwriter
 from python_calamine import CalamineWorkbook
 
-from nearkin.errors import InputError
 from nearkin.files.tables import Expected, ReadOptions, open_writer, read_chunks, read_table
+from nearkin.utils.errors import InputError
 
 TYPED = "code;amount;day;word\n007;1,50;31/01/2024;=1+1\n012;n/a;;<r>x</r>\n"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nearkin.kernels import target
+from nearkin.kernels.jit import target
 
 TESTS = Path(__file__).parents[1]
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt"}
@@ -43,7 +43,7 @@ def test_every_method(settings):
 def test_the_portable_code_that_arm_gets():
     program = (
         "import platform, sys, numba, pytest; platform.machine = lambda: 'aarch64'\n"
-        "from nearkin.kernels.grid import PANEL; assert PANEL == 16\n"
+        "from nearkin.kernels.search.quantize import PANEL; assert PANEL == 16\n"
         "sys.exit(pytest.main(sys.argv[1:]))"
     )
     chosen = [str(TESTS / "search" / "test_methods.py"), "-k", "random_shapes or toward"]
@@ -53,7 +53,7 @@ def test_the_portable_code_that_arm_gets():
 
 def test_bounds_checks_catch_a_stray_access():
     program = (
-        "import numpy as np; from nearkin.kernels.copying import count_found\n"
+        "import numpy as np; from nearkin.kernels.search.copying import count_found\n"
         "count_found(np.zeros(5, np.int64), 3, np.empty(2, np.int64))"
     )
     assert "IndexError" in run_with({"NUMBA_BOUNDSCHECK": "1"}, "-c", program).stderr

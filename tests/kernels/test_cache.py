@@ -13,8 +13,8 @@ import nearkin
 # Uses one small kernel, and prints what had to be compiled and then its result.
 PROGRAM = """
 import numpy as np
-from nearkin import progress
-from nearkin.kernels.copying import scatter
+from nearkin.utils import progress
+from nearkin.kernels.search.copying import scatter
 
 class Printer(progress.Listener):
     def compiling(self, kernel):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nearkin.kernels.kriging import Scratch, krige
+from nearkin.kernels.learn.kriging import KrigingScratch, krige
 
 
 def naive_weights(offsets, masses, smooth, signal):
@@ -31,7 +31,16 @@ def test_weights_solve_the_kriging_system(count, k, features, smooth, rng):
     masses, scales = rng.uniform(0.5, 3, (count, k)), rng.uniform(2, 4, count)
     signals, weights = np.array([0.1, 20]), np.empty((2, count, k))
     krige(
-        points, queries, found, masses, scales, k, smooth, signals, Scratch.of(k, features), weights
+        points,
+        queries,
+        found,
+        masses,
+        scales,
+        k,
+        smooth,
+        signals,
+        KrigingScratch.of(k, features),
+        weights,
     )
     offsets = (points[found] - queries[:, None]) / scales[:, None, None]
     expected = [

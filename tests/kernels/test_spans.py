@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from nearkin import AutoKNNRegressor, KNNImputer, KNNRegressor, NeighborIndex
-from nearkin.kernels.compile import TypedKernel
-from nearkin.kernels.copying import copy_finite, count_found, scatter
-from nearkin.kernels.spans import Doubles
+from nearkin.kernels.jit.compile import TypedKernel
+from nearkin.kernels.jit.spans import Doubles
+from nearkin.kernels.search.copying import copy_finite, count_found, scatter
 
 
 def read_only(array):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from awkward_points import KINDS, points_and_queries
 
-from nearkin.kernels.collect import Batch
+from nearkin.kernels.search.collect import Batch
 from nearkin.search import scan
 from nearkin.search.method import EveryRow
 from nearkin.search.metrics import NOTHING, Geometry

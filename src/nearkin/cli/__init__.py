@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nearkin.errors import InputError
+from nearkin.utils.errors import InputError
 
 PATIENCE = 1.0  # seconds that a stopped command waits for its threads
 

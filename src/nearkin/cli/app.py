@@ -17,10 +17,10 @@ from cyclopts import (
 )
 
 import nearkin
-from nearkin import progress
 from nearkin.cli import flags, terminal
 from nearkin.cli.numbers import whole_number
-from nearkin.errors import InputError, MissingExtraError
+from nearkin.utils import progress
+from nearkin.utils.errors import InputError, MissingExtraError
 
 USER_ERROR = 2
 # Messages from the estimators name their parameters, which are flags here.
@@ -130,10 +130,10 @@ def fit(
     output: Annotated[str | None, Parameter(alias="-o", metavar="MODEL")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
-    goal: flags.Goal = flags.NO_GOAL,
-    method: flags.Method = flags.NO_METHOD,
-    classic: flags.Classic = flags.NO_CLASSIC,
-    reading: flags.Reading = flags.NO_READING,
+    goal: flags.GoalFlags = flags.NO_GOAL,
+    method: flags.MethodFlags = flags.NO_METHOD,
+    classic: flags.ClassicFlags = flags.NO_CLASSIC,
+    reading: flags.ReadingFlags = flags.NO_READING,
 ) -> None:
     """Learn a model from a table, and save it.
 
@@ -142,11 +142,11 @@ def fit(
     output
         The model file. By default the table's name with .nkn, in the current folder.
     """
-    from nearkin.cli.assignment import Assignment
     from nearkin.cli.fit import fit_model, model_path
+    from nearkin.cli.training_job import TrainingJob
 
     path = model_path(data, output)
-    fit_model(Assignment.read(data, target, reading, goal, method, classic, jobs), path, json)
+    fit_model(TrainingJob.read(data, target, reading, goal, method, classic, jobs), path, json)
 
 
 @app.command(sort_key=2)
@@ -161,7 +161,7 @@ def predict(
     novelty: bool = False,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
-    spelling: flags.Spelling = flags.NO_SPELLING,
+    spelling: flags.SpellingFlags = flags.NO_SPELLING,
 ) -> None:
     """Add a prediction to each row of a table.
 
@@ -192,10 +192,10 @@ def evaluate(
     report: Annotated[str | None, Parameter(metavar="PAGE.html")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
-    goal: flags.Goal = flags.NO_GOAL,
-    method: flags.Method = flags.NO_METHOD,
-    classic: flags.Classic = flags.NO_CLASSIC,
-    reading: flags.Reading = flags.NO_READING,
+    goal: flags.GoalFlags = flags.NO_GOAL,
+    method: flags.MethodFlags = flags.NO_METHOD,
+    classic: flags.ClassicFlags = flags.NO_CLASSIC,
+    reading: flags.ReadingFlags = flags.NO_READING,
 ) -> None:
     """Score a model on rows that it has never seen.
 
@@ -210,12 +210,12 @@ def evaluate(
     report
         Write a page of plots and worst mistakes. It shows rows of the data.
     """
-    from nearkin.cli.assignment import Assignment
-    from nearkin.cli.evaluate import check_request, evaluate_assignment
+    from nearkin.cli.evaluate import check_request, evaluate_job
+    from nearkin.cli.training_job import TrainingJob
 
     check_request(data, test, folds, report)
-    assignment = Assignment.read(data, target, reading, goal, method, classic, jobs, time)
-    evaluate_assignment(assignment, test, folds, report, json)
+    job = TrainingJob.read(data, target, reading, goal, method, classic, jobs, time)
+    evaluate_job(job, test, folds, report, json)
 
 
 @app.command(sort_key=4)
@@ -228,7 +228,7 @@ def explain(
     top: Annotated[int, Parameter(metavar="N")] = 5,
     columns: Annotated[int, Parameter(metavar="N")] = 20,
     json: flags.Json = False,
-    spelling: flags.Spelling = flags.NO_SPELLING,
+    spelling: flags.SpellingFlags = flags.NO_SPELLING,
 ) -> None:
     """Show the training rows behind one prediction.
 
@@ -256,9 +256,9 @@ def select(
     max_features: Annotated[int | None, Parameter(metavar="N")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
-    goal: flags.Goal = flags.NO_GOAL,
-    classic: flags.Classic = flags.NO_CLASSIC,
-    reading: flags.Reading = flags.NO_READING,
+    goal: flags.GoalFlags = flags.NO_GOAL,
+    classic: flags.ClassicFlags = flags.NO_CLASSIC,
+    reading: flags.ReadingFlags = flags.NO_READING,
 ) -> None:
     """Add features one by one, and show the score after each.
 
@@ -269,13 +269,13 @@ def select(
     max_features
         Select at most this many features.
     """
-    from nearkin.cli.assignment import Assignment
     from nearkin.cli.fit import select_features
+    from nearkin.cli.training_job import TrainingJob
 
-    method = flags.Method(
+    method = flags.MethodFlags(
         method="classic", select=True, patience=patience, max_features=max_features
     )
-    select_features(Assignment.read(data, target, reading, goal, method, classic, jobs), json)
+    select_features(TrainingJob.read(data, target, reading, goal, method, classic, jobs), json)
 
 
 @app.command(sort_key=6)
@@ -289,7 +289,7 @@ def impute(
     scale: Annotated[str | None, Parameter(metavar="NAME")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
-    reading: flags.Reading = flags.NO_READING,
+    reading: flags.ReadingFlags = flags.NO_READING,
 ) -> None:
     """Fill missing cells from the most similar rows.
 
@@ -304,7 +304,7 @@ def impute(
     """
     from nearkin.cli.impute import impute_file
 
-    settings = flags.Classic(n_neighbors=n_neighbors, weights=weights, scale=scale)
+    settings = flags.ClassicFlags(n_neighbors=n_neighbors, weights=weights, scale=scale)
     impute_file(data, reading.options, settings, output, jobs, json)
 
 
@@ -318,8 +318,8 @@ def neighbors(
     output: flags.TableOutput = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
-    distance: flags.Distance = flags.NO_DISTANCE,
-    reading: flags.Reading = flags.NO_READING,
+    distance: flags.DistanceFlags = flags.NO_DISTANCE,
+    reading: flags.ReadingFlags = flags.NO_READING,
 ) -> None:
     """List the nearest rows of each row.
 
@@ -341,7 +341,7 @@ def inspect(
     /,
     *,
     json: flags.Json = False,
-    reading: flags.Reading = flags.NO_READING,
+    reading: flags.ReadingFlags = flags.NO_READING,
 ) -> None:
     """Show how a table is read, or what a model holds.
 

@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
 from nearkin.cli import terminal
-from nearkin.errors import InputError
 from nearkin.report.text import percent
+from nearkin.utils.errors import InputError
 
 NEW_ROWS = [13, 19, 40, 49, 99]  # set aside as the patients to predict
 

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli import terminal
-from nearkin.cli.assignment import Assignment
-from nearkin.cli.outputs import as_private_as_inputs, check_output
 from nearkin.cli.parameters import at_least
+from nearkin.cli.results import as_private_as_inputs, check_output
 from nearkin.cli.splits import Split, against_file, into_folds, into_folds_of_distinct_rows
 from nearkin.cli.terminal import Cell, Styled
-from nearkin.errors import InputError
+from nearkin.cli.training_job import TrainingJob
+from nearkin.evaluation.cross_validate import HeldOut, hold_out
+from nearkin.evaluation.leakage import is_duplicate
+from nearkin.evaluation.metrics import Score, confusion, recall, scores
 from nearkin.files.labels import quoted
 from nearkin.files.source import STDIN
-from nearkin.learn.evaluation import HeldOut, hold_out
-from nearkin.learn.leaks import is_duplicate
-from nearkin.learn.scores import Score, confusion, recall, scores
-from nearkin.limits import MOST_LISTED_CLASSES
 from nearkin.report.findings import Findings
 from nearkin.report.text import SCORE_NAMES, cell_text, counted, percent, score_text
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import MAX_LISTED_CLASSES
 
-MOST_SHOWN_CLASSES = 30  # in a confusion matrix on the terminal
+MAX_SHOWN_CLASSES = 30  # in a confusion matrix on the terminal
 
 
 @dataclass(frozen=True)
@@ -48,27 +48,27 @@ def check_request(data: str, test: str | None, folds: int | None, report: str | 
         check_output(report, "report")
 
 
-def evaluate_assignment(
-    assignment: Assignment, test: str | None, folds: int | None, report: str | None, as_json: bool
+def evaluate_job(
+    job: TrainingJob, test: str | None, folds: int | None, report: str | None, as_json: bool
 ) -> None:
-    split = into_folds(assignment, folds) if test is None else against_file(assignment, test)
-    _check_k(assignment, split)
-    assignment.note_suspect_columns()
+    split = into_folds(job, folds) if test is None else against_file(job, test)
+    _check_k(job, split)
+    job.note_suspect_columns()
     findings = Findings(split.row_numbers, len(split.folds)) if report else None
-    result = _run_folds(assignment, split, "Evaluating folds", findings)
-    distinct = _without_duplicates(assignment, result, is_shuffled=not (test or assignment.time))
+    result = _run_folds(job, split, "Evaluating folds", findings)
+    distinct = _without_duplicates(job, result, is_shuffled=not (test or job.time))
     main = next(iter(result.scores.values()))
     if main.value >= main.constant:
         terminal.note("The model does no better than a constant guess.")
 
     if report and findings:
-        with as_private_as_inputs(assignment.data, test):
-            _write_report(report, assignment, result, distinct, findings)
+        with as_private_as_inputs(job.data, test):
+            _write_report(report, job, result, distinct, findings)
     if as_json:
-        beside = {"without_duplicates": _as_json(assignment, distinct, report)} if distinct else {}
-        terminal.show_json(_as_json(assignment, result, report) | beside)
+        beside = {"without_duplicates": _as_json(job, distinct, report)} if distinct else {}
+        terminal.show_json(_as_json(job, result, report) | beside)
         return
-    terminal.show(f"{assignment.recipe.method.title()} method, on {_tested(result)}.")
+    terminal.show(f"{job.config.method.title()} method, on {_tested(result)}.")
     _show_scores(result)
     if split.examples.classify:
         _show_classes(result.held)
@@ -85,21 +85,22 @@ def evaluate_assignment(
 
 
 def _run_folds(
-    assignment: Assignment, split: Split, title: str, findings: Findings | None = None
+    job: TrainingJob, split: Split, title: str, findings: Findings | None = None
 ) -> Result:
     parts, selected = [], Counter[str]()
-    trials = hold_out(lambda rows: assignment.recipe.fit(rows).model_, split.examples, split.folds)
+    trials = hold_out(lambda rows: job.config.fit(rows).model_, split.examples, split.folds)
     with terminal.working(title, len(split.folds)) as advance:
         for fold, (model, part) in zip(split.folds, trials, strict=True):
             parts.append(part)
-            selected.update(model.about.get("selection", {}).get("selected", ()))
+            if selection := model.provenance.selection:
+                selected.update(selection.selected)
             if findings:
                 findings.add(model, fold.train, part)
             advance(1)
     return Result(split, HeldOut.join(parts), selected)
 
 
-def _without_duplicates(assignment: Assignment, result: Result, is_shuffled: bool) -> Result | None:
+def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> Result | None:
     """The result on rows that equal no training row, if any tested row does equal one."""
     split = result.split
     repeated = is_duplicate(split.examples, split.folds)
@@ -109,9 +110,9 @@ def _without_duplicates(assignment: Assignment, result: Result, is_shuffled: boo
     fact = f"There is an exact twin in training for {repeated.sum():,} of {tested}"
     try:
         if is_shuffled:  # with enough copies every row has one in training, so split anew
-            split = into_folds_of_distinct_rows(assignment, len(split.folds))
-            _check_k(assignment, split)
-            distinct = _run_folds(assignment, split, "Evaluating without duplicates")
+            split = into_folds_of_distinct_rows(job, len(split.folds))
+            _check_k(job, split)
+            distinct = _run_folds(job, split, "Evaluating without duplicates")
         elif repeated.all():
             raise InputError("No other row is left to test.")
         else:
@@ -127,36 +128,36 @@ def _tested(result: Result) -> str:
     return f"{counted(len(result.held.rows), 'held-out row')} ({result.split.protocol})"
 
 
-def _check_k(assignment: Assignment, split: Split) -> None:
-    k = assignment.recipe.classic.get("n_neighbors", "auto")
+def _check_k(job: TrainingJob, split: Split) -> None:
+    k = job.config.classic.get("n_neighbors", "auto")
     fewest = min(len(fold.train) for fold in split.folds)
     if k != "auto" and np.max(k) > fewest:
         raise InputError(f"-k {np.max(k)} is more than the {fewest} rows that train a fold.")
 
 
 def _write_report(
-    path: str, assignment: Assignment, result: Result, distinct: Result | None, findings: Findings
+    path: str, job: TrainingJob, result: Result, distinct: Result | None, findings: Findings
 ) -> None:
     from nearkin.report.page import Heading, write_page
 
     with terminal.working("Drawing the report"):
-        grid = assignment.recipe.over_k_and_q().fit(assignment.examples).loo_results_
+        grid = job.config.over_k_and_q().fit(job.examples).loo_results_
         heading = Heading(
-            assignment.target,
-            Path(assignment.table.source).name,
-            assignment.recipe.method,
+            job.target,
+            Path(job.table.source).name,
+            job.config.method,
             result.split.protocol,
             terminal.notes(),
         )
         write_page(path, heading, result.held, findings, grid, distinct.held if distinct else None)
 
 
-def _as_json(assignment: Assignment, result: Result, report: str | None) -> dict[str, Any]:
+def _as_json(job: TrainingJob, result: Result, report: str | None) -> dict[str, Any]:
     split, held, found = result.split, result.held, result.scores
     fields = {
-        "task": assignment.task,
-        "target": assignment.target,
-        "method": assignment.recipe.method,
+        "task": job.task,
+        "target": job.target,
+        "method": job.config.method,
         "protocol": split.protocol,
         "folds": len(split.folds),
         "rows": split.size,
@@ -170,7 +171,7 @@ def _as_json(assignment: Assignment, result: Result, report: str | None) -> dict
     if split.examples.classify:
         classes = split.examples.classes.tolist()
         fields |= {"classes": classes, "recall": dict(zip(classes, recall(held)[1], strict=True))}
-        if len(classes) <= MOST_LISTED_CLASSES:
+        if len(classes) <= MAX_LISTED_CLASSES:
             fields["confusion"] = confusion(held.true, held.predicted, len(classes))
     if result.selected:
         fields["selected"] = dict(result.selected.most_common())
@@ -201,8 +202,8 @@ def _show_classes(held: HeldOut) -> None:
         for label, size, share in zip(labels, sizes, recalls, strict=True)
     ]
     header = ["True class", "Rows", "Recall"]
-    if len(labels) > MOST_SHOWN_CLASSES:
-        worst = np.argsort(-sizes * (1 - recalls), kind="stable")[:MOST_SHOWN_CLASSES]
+    if len(labels) > MAX_SHOWN_CLASSES:
+        worst = np.argsort(-sizes * (1 - recalls), kind="stable")[:MAX_SHOWN_CLASSES]
         terminal.show_table(header, [lines[i] for i in worst])
         terminal.show(f"These are the most mistaken of {len(labels):,} classes. --json has all.")
         return

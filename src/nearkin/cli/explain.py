@@ -8,11 +8,11 @@ from nearkin.cli import terminal
 from nearkin.cli.parameters import at_least
 from nearkin.cli.saved import open_model, read_for, training_rows
 from nearkin.cli.terminal import Cell, Styled
-from nearkin.errors import InputError
 from nearkin.files.tables import ReadOptions
-from nearkin.model.model import Model
+from nearkin.neighbors.model import Model
 from nearkin.report.cases import Case
 from nearkin.report.text import cell_text, counted, figure, percent
+from nearkin.utils.errors import InputError
 
 
 def explain_row(
@@ -35,7 +35,7 @@ def explain_row(
     if as_json:
         terminal.show_json({"row": row or 1, "novel": case.is_novel} | asdict(case))
     else:
-        _show(case, row or 1, model.about.get("target", "target"), columns)
+        _show(case, row or 1, model.provenance.target or "target", columns)
 
 
 def _find_row(model: Model, data: str, options: ReadOptions, row: int | None) -> pd.DataFrame:

@@ -1,11 +1,12 @@
 """`nearkin fit` and `nearkin select`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from nearkin.cli import terminal
-from nearkin.cli.assignment import Assignment
 from nearkin.cli.inspect import describe_model, show_settings
-from nearkin.cli.outputs import as_private_as_inputs, check_output
+from nearkin.cli.results import as_private_as_inputs, check_output
+from nearkin.cli.training_job import TrainingJob
 from nearkin.files.labels import listed
 from nearkin.files.source import STDIN
 from nearkin.report.text import counted, figure
@@ -21,11 +22,11 @@ def model_path(data: str, output: str | None) -> str:
     return output
 
 
-def fit_model(assignment: Assignment, path: str, as_json: bool) -> None:
-    assignment.note_suspect_columns()
-    with terminal.working("Fitting"), as_private_as_inputs(assignment.data):
-        estimator = assignment.recipe.fit(assignment.examples)
-        estimator.model_.about.update(assignment.about())
+def fit_model(job: TrainingJob, path: str, as_json: bool) -> None:
+    job.note_suspect_columns()
+    with terminal.working("Fitting"), as_private_as_inputs(job.data):
+        estimator = job.config.fit(job.examples)
+        estimator.model_ = job.with_provenance(estimator.model_)
         estimator.save(path)
     facts = describe_model(estimator.model_)
     if as_json:
@@ -36,38 +37,36 @@ def fit_model(assignment: Assignment, path: str, as_json: bool) -> None:
     terminal.show("To see how well it predicts, run nearkin evaluate with the same flags.")
 
 
-def select_features(assignment: Assignment, as_json: bool) -> None:
-    assignment.note_suspect_columns()
+def select_features(job: TrainingJob, as_json: bool) -> None:
+    job.note_suspect_columns()
     with terminal.working("Selecting"):
-        steps = assignment.recipe.select(assignment.examples)
+        steps = job.config.select(job.examples)
     terminal.note(
         "These scores chose the features, so they are optimistic. For a held-out score, run "
         "nearkin evaluate --select."
     )
-    criterion = _criterion(assignment)
+    criterion = _criterion(job)
     if as_json:
-        about = {"task": assignment.task, "target": assignment.target, "criterion": criterion}
-        terminal.show_json(about | steps)
+        about = {"task": job.task, "target": job.target, "criterion": criterion}
+        terminal.show_json(about | asdict(steps))
         return
-    kept = steps["selected"]
+    kept = steps.selected
     terminal.show(f"Leave-one-out {criterion} after each step; lower is better.")
     terminal.show_table(
         ["Step", "Added", "Score", ""],
         (
             [str(step), name, figure(score, 4), "kept" if step <= len(kept) else ""]
-            for step, (name, score) in enumerate(
-                zip(steps["order"], steps["scores"], strict=True), 1
-            )
+            for step, (name, score) in enumerate(zip(steps.order, steps.scores, strict=True), 1)
         ),
         left=(1, 3),
     )
     terminal.show()
-    features = counted(assignment.examples.features.shape[1], "feature")
+    features = counted(job.examples.features.shape[1], "feature")
     terminal.show(f"Selected {len(kept)} of {features}: {listed(kept, len(kept))}", "bold")
 
 
-def _criterion(assignment: Assignment) -> str:
-    name = assignment.recipe.classic.get("criterion", "squared")
-    if name == "squared" and assignment.examples.classify:
+def _criterion(job: TrainingJob) -> str:
+    name = job.config.classic.get("criterion", "squared")
+    if name == "squared" and job.examples.classify:
         return "Brier score"
-    return "mean cost" if name == "error" and assignment.examples.cost else CRITERIA[name]
+    return "mean cost" if name == "error" and job.examples.cost else CRITERIA[name]

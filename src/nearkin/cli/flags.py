@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-from nearkin.errors import InputError
 from nearkin.files.options import ReadOptions
+from nearkin.utils.errors import InputError
 
 OPTIONS = Group("Options", sort_key=1)
 LEARNING = Group("Learning", sort_key=2)
 CLASSIC = Group("Classic method", sort_key=3)
-READING = Group("Reading", sort_key=4)
+READING = Group("ReadingFlags", sort_key=4)
 
 
 def _not_a_flag(_: object, path: str | None) -> None:
@@ -49,7 +49,7 @@ Words = Annotated[list[str], Parameter(allow_leading_hyphen=True)]
 
 @Parameter(name="*", group=READING)
 @dataclass(frozen=True, kw_only=True)
-class Spelling:
+class SpellingFlags:
     """How a file is written.
 
     Parameters
@@ -94,7 +94,7 @@ class Spelling:
 
 @Parameter(name="*", group=READING)
 @dataclass(frozen=True, kw_only=True)
-class Reading(Spelling):
+class ReadingFlags(SpellingFlags):
     """How a file is written, and what its columns hold.
 
     Parameters
@@ -114,7 +114,7 @@ class Reading(Spelling):
 
 @Parameter(name="*", group=LEARNING)
 @dataclass(frozen=True, kw_only=True)
-class Goal:
+class GoalFlags:
     """What is to be learned.
 
     Parameters
@@ -137,7 +137,7 @@ class Goal:
 
 @Parameter(name="*", group=LEARNING)
 @dataclass(frozen=True, kw_only=True)
-class Method:
+class MethodFlags:
     """How it is to be learned.
 
     Parameters
@@ -163,7 +163,7 @@ class Method:
 
 @Parameter(name="*", group=CLASSIC)
 @dataclass(frozen=True, kw_only=True)
-class Distance:
+class DistanceFlags:
     """How the classic method measures rows.
 
     Parameters
@@ -189,7 +189,7 @@ class Distance:
 
 @Parameter(name="*", group=CLASSIC)
 @dataclass(frozen=True, kw_only=True)
-class Classic(Distance):
+class ClassicFlags(DistanceFlags):
     """The parameters of the classic estimators.
 
     Parameters
@@ -214,5 +214,10 @@ class Classic(Distance):
     decision: Annotated[str | None, Parameter(metavar="NAME")] = None
 
 
-NO_SPELLING, NO_READING = Spelling(), Reading()
-NO_GOAL, NO_METHOD, NO_DISTANCE, NO_CLASSIC = Goal(), Method(), Distance(), Classic()
+NO_SPELLING, NO_READING = SpellingFlags(), ReadingFlags()
+NO_GOAL, NO_METHOD, NO_DISTANCE, NO_CLASSIC = (
+    GoalFlags(),
+    MethodFlags(),
+    DistanceFlags(),
+    ClassicFlags(),
+)

@@ -6,9 +6,9 @@ import pandas as pd
 
 import nearkin
 from nearkin.cli import flags, terminal
-from nearkin.cli.assignment import require_features
-from nearkin.cli.outputs import Results
 from nearkin.cli.parameters import classic_parameters
+from nearkin.cli.results import Results
+from nearkin.cli.training_job import require_features
 from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import ReadOptions, read_table
 from nearkin.report.text import counted
@@ -17,7 +17,7 @@ from nearkin.report.text import counted
 def impute_file(
     data: str,
     options: ReadOptions,
-    settings: flags.Classic,
+    settings: flags.ClassicFlags,
     output: str | None,
     jobs: int | None,
     as_json: bool,

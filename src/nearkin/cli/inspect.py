@@ -1,18 +1,19 @@
 """`nearkin inspect`."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from nearkin.cli import terminal
 from nearkin.files.labels import listed, quoted
 from nearkin.files.options import WHITESPACE
 from nearkin.files.tables import Column, ReadOptions, Table, read_table
-from nearkin.limits import MOST_LISTED_CLASSES
+from nearkin.persistence.archive import is_archive, read_archive
 from nearkin.report.text import cell_text, counted, figure, percent
-from nearkin.storage.archive import is_archive, read_archive
+from nearkin.utils.limits import MAX_LISTED_CLASSES
 
 if TYPE_CHECKING:
-    from nearkin.model.decision import Decision
-    from nearkin.model.model import Model
+    from nearkin.neighbors.decision import Decision
+    from nearkin.neighbors.model import Model
 
 
 def inspect_file(path: str, options: ReadOptions, as_json: bool) -> None:
@@ -77,22 +78,20 @@ def _contents(column: dict[str, Any]) -> str:
 
 
 def _describe_archive(path: str) -> dict[str, Any]:
-    from nearkin.files.models import SavedModel
+    from nearkin.persistence.models import SavedModel
 
-    with read_archive(path) as (kind, state):
-        if kind != "NeighborIndex":
-            return {"kind": kind} | describe_model(SavedModel.restore(kind, state).model)
-        return {"kind": kind}
+    with read_archive(path) as archive:
+        if archive.kind == "NeighborIndex":
+            return {"kind": archive.kind}
+        return {"kind": archive.kind} | describe_model(SavedModel.restore(archive).model)
 
 
 def describe_model(model: "Model") -> dict[str, Any]:
-    from nearkin.model.vote import Classic
-
     facts: dict[str, Any] = {
-        "method": "classic" if model.is_classic else "auto",
+        "method": model.predictor.method,
         "task": "classification" if model.decision else "regression",
-        "target": model.about.get("target"),
-        "source": model.about.get("source"),
+        "target": model.provenance.target,
+        "source": model.provenance.source,
         "rows": len(model.training.cells),
         "columns": [
             {"name": column.name, "kind": column.kind, "importance": importance}
@@ -102,12 +101,9 @@ def describe_model(model: "Model") -> dict[str, Any]:
     if decision := model.decision:
         facts |= {"classes": decision.classes, "class_sizes": decision.sizes}
         facts |= _describe_costs(decision)
-    if isinstance(classic := model.predictor, Classic):
-        vote = classic.vote
-        q = vote.q if vote.weighting == "geometric" else None
-        facts |= {"n_neighbors": vote.k, "weights": vote.weighting, "q": q}
-        facts |= {"metric": classic.metric, "p": classic.p}
-    return facts | {name: model.about[name] for name in ["selection"] if name in model.about}
+    if selection := model.provenance.selection:
+        facts["selection"] = asdict(selection)
+    return facts | model.predictor.tuned_parameters()
 
 
 def _describe_costs(decision: "Decision") -> dict[str, Any]:
@@ -117,7 +113,7 @@ def _describe_costs(decision: "Decision") -> dict[str, Any]:
     if cost is None:
         return {"cost": None, "costs": None}
     every = np.arange(len(labels))
-    matrix = cost[every[:, None], every] if len(labels) <= MOST_LISTED_CLASSES else None
+    matrix = cost[every[:, None], every] if len(labels) <= MAX_LISTED_CLASSES else None
     lines = [{"true": labels[i], "predicted": labels[j], "cost": c} for i, j, c in cost.unusual()]
     return {"cost": matrix, "costs": lines}
 

@@ -9,15 +9,15 @@ import pandas as pd
 
 import nearkin
 from nearkin.cli import flags, terminal
-from nearkin.cli.assignment import expected_like, require_features
-from nearkin.cli.outputs import Results, is_same_file
 from nearkin.cli.parameters import at_least, classic_parameters
-from nearkin.errors import InputError
+from nearkin.cli.results import Results, is_same_file
+from nearkin.cli.training_job import expected_like, require_features
 from nearkin.files.labels import unused_name
 from nearkin.files.numbers import NO_UNIT
 from nearkin.files.source import STDIN
 from nearkin.files.tables import ReadOptions, Table, read_chunks, read_table
 from nearkin.report.text import counted
+from nearkin.utils.errors import InputError
 
 DEFAULT_K = 5
 LINES_AT_A_TIME = 100_000
@@ -28,7 +28,7 @@ def list_neighbors(
     queries: str | None,
     options: ReadOptions,
     k: int | None,
-    distance: flags.Distance,
+    distance: flags.DistanceFlags,
     output: str | None,
     jobs: int | None,
     as_json: bool,

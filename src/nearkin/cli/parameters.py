@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.cli.flags import Distance
+from nearkin.cli.flags import DistanceFlags
 from nearkin.cli.numbers import whole_number
-from nearkin.errors import InputError
 from nearkin.files.labels import find_name, fold_code, listed, quoted, speller, tidy
+from nearkin.utils.errors import InputError
 
 TASKS = {"classification": True, "classify": True, "regression": False, "regress": False}
 
 
-def classic_parameters(flags: Distance, features: list[str]) -> dict[str, Any]:
+def classic_parameters(flags: DistanceFlags, features: list[str]) -> dict[str, Any]:
     """The parameters that the user has set."""
     readers: dict[str, Callable[[Any], Any]] = {
         "n_neighbors": lambda text: _candidates(text, whole_number, "-k takes whole numbers"),
@@ -30,7 +30,7 @@ def classic_parameters(flags: Distance, features: list[str]) -> dict[str, Any]:
     return {"metric": "minkowski"} | found if "p" in found else found
 
 
-def given(flags: Distance) -> dict[str, Any]:
+def given(flags: DistanceFlags) -> dict[str, Any]:
     return {name: value for name, value in asdict(flags).items() if value not in (None, [])}
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli import terminal
-from nearkin.cli.outputs import Results
+from nearkin.cli.results import Results
 from nearkin.cli.saved import note_unseen, open_model, read_for
-from nearkin.errors import InputError
 from nearkin.files.tables import ReadOptions
-from nearkin.model.model import Model
+from nearkin.neighbors.model import Model
+from nearkin.utils.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Extras:
             )
 
     def columns(self, model: Model, cells: np.ndarray) -> dict[str, Any]:
-        poll = model.poll(cells)
-        columns = {"prediction": model.conclude(poll)}
+        raw = model.predict_raw(cells)
+        columns = {"prediction": model.decide(raw)}
         if self.proba and model.decision:
-            for label, shares in zip(model.decision.classes, poll.outputs.T, strict=True):
+            for label, shares in zip(model.decision.classes, raw.outputs.T, strict=True):
                 columns[f"probability_{label}"] = shares
         if self.interval is not None:
-            columns["lower"], columns["upper"] = model.interval(poll, self.interval).T
+            columns["lower"], columns["upper"] = model.interval(raw, self.interval).T
         if self.novelty:
-            columns["novelty"] = model.novelty(poll)
+            columns["novelty"] = model.novelty(raw)
         return columns
 
 

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli import terminal
-from nearkin.errors import InputError
 from nearkin.files import dates
 from nearkin.files.labels import listed, quoted
-from nearkin.files.models import SavedModel
 from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
-from nearkin.model.model import Model
-from nearkin.schema.column import UNSEEN, level_text
-from nearkin.search.threads import thread_count
-from nearkin.storage.archive import is_archive
+from nearkin.neighbors.model import Model
+from nearkin.persistence.archive import is_archive
+from nearkin.persistence.models import SavedModel
+from nearkin.table.category import UNSEEN, CategoryColumn, level_text
+from nearkin.table.date import DateColumn
+from nearkin.utils.errors import InputError
+from nearkin.utils.threads import thread_count
 
 OUTPUT_CELLS = 2_000_000  # probabilities held at a time
 
@@ -28,24 +29,24 @@ def open_model(path: str, data: str, jobs: int | None = None) -> Model:
         raise InputError(f"{path} does not exist. Make a model with: nearkin fit")
     thread_count(jobs)
     model = SavedModel.read(path).model
-    model.engine = replace(model.engine, n_jobs=jobs)  # the threads of this run, not of the fit
-    return model
+    # The threads are those of this run, and not of the fit.
+    return replace(model, search_options=replace(model.search_options, n_jobs=jobs))
 
 
 def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     columns = model.schema.columns
     expected = Expected(
         {column.name: column.kind for column in columns},
-        {c.name: list(map(level_text, c.levels)) for c in columns if c.kind == "category"},
-        _ranges(model) | model.about.get("conventions", {}),
-        model.about.get("target"),
+        {c.name: list(map(level_text, c.levels)) for c in columns if isinstance(c, CategoryColumn)},
+        _ranges(model) | model.provenance.conventions,
+        model.provenance.target,
         by_position=not model.schema.named,
     )
-    rows = min(50_000, OUTPUT_CELLS // model.training.slots)
+    rows = min(50_000, OUTPUT_CELLS // model.training.n_outputs)
     for chunk in read_chunks(data, options, expected=expected, rows=rows):
         terminal.note(*chunk.notes)
         for column in columns:  # or the model would take these for its own zone's clock
-            if column.zone and chunk.column(column.name).in_utc:
+            if isinstance(column, DateColumn) and column.zone and chunk.column(column.name).in_utc:
                 moments = chunk.frame[column.name].dt.tz_localize("UTC")
                 chunk.frame[column.name] = moments.dt.tz_convert(column.zone)
         yield chunk
@@ -53,8 +54,7 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
 
 def _ranges(model: Model) -> dict[str, dict[str, Any]]:
     """What the training rows themselves say of a percent sign, or of a year without its century."""
-    cells = model.training.cells
-    ends = np.array([np.fmin.reduce(cells), np.fmax.reduce(cells)]).T
+    ends = model.training.extremes()[:2, model.schema.own].T
     largest, middle_year = {}, {}
     for column, own in zip(model.schema.columns, ends, strict=True):
         if column.kind == "number" and not np.isnan(own).any():
@@ -67,7 +67,7 @@ def _ranges(model: Model) -> dict[str, dict[str, Any]]:
 def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -> None:
     """Name the labels that training never saw, once for each column that is not in `said`."""
     for j in np.flatnonzero(model.schema.is_category):
-        name = model.schema.names[j]
+        name = model.schema.names[model.schema.owners[j]]
         if name not in said and (unseen := cells[:, j] == UNSEEN).any():
             said.add(name)
             labels = listed(table.frame[name][unseen].unique().tolist(), 3)
@@ -76,5 +76,5 @@ def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -
 
 def training_rows(model: Model) -> np.ndarray:
     """Each training row's number in its file, which may have had rows without a target."""
-    left_out = model.about.get("left_out", [])
+    left_out = model.provenance.left_out
     return np.delete(np.arange(len(model.training.cells) + len(left_out)), left_out) + 1

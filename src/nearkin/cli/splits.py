@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from nearkin.cli import terminal
-from nearkin.cli.assignment import Assignment, expected_like, known_rows, target_array
-from nearkin.errors import InputError
+from nearkin.cli.training_job import TrainingJob, expected_like, known_rows, target_array
+from nearkin.evaluation.cross_validate import Examples
+from nearkin.evaluation.leakage import distinct_rows
+from nearkin.evaluation.splits import Fold, forward_folds, shuffled_folds
 from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import Table, read_table
-from nearkin.learn.evaluation import Examples
-from nearkin.learn.folds import Fold, forward_folds, shuffled_folds
-from nearkin.learn.leaks import distinct_rows
-from nearkin.model.training import strata_of
+from nearkin.neighbors.training import strata_of
 from nearkin.report.text import counted
+from nearkin.utils.errors import InputError
 
 DEFAULT_FOLDS = 5
 
@@ -28,58 +28,56 @@ class Split:
     size: int  # how many rows of the training file take part
 
 
-def into_folds(assignment: Assignment, count: int | None) -> Split:
-    return _split_rows(assignment, assignment.examples, count)
+def into_folds(job: TrainingJob, count: int | None) -> Split:
+    return _split_rows(job, job.examples, count)
 
 
-def into_folds_of_distinct_rows(assignment: Assignment, count: int) -> Split:
+def into_folds_of_distinct_rows(job: TrainingJob, count: int) -> Split:
     """The folds that the table would get if no two of its rows were equal in every feature."""
-    rows = distinct_rows(assignment.examples, assignment.recipe.seed)
-    distinct = assignment.examples.take(rows)
+    rows = distinct_rows(job.examples, job.config.seed)
+    distinct = job.examples.take(rows)
     units = int(distinct.units.max()) + 1
     if units < 2:
         raise InputError("Nothing would be left to train on.")
-    split = _split_rows(assignment, distinct, min(count, units))
+    split = _split_rows(job, distinct, min(count, units))
     folds = [Fold(rows[fold.train], rows[fold.test]) for fold in split.folds]
-    return replace(split, examples=assignment.examples, folds=folds)
+    return replace(split, examples=job.examples, folds=folds)
 
 
-def _split_rows(assignment: Assignment, examples: Examples, count: int | None) -> Split:
-    seed, units = assignment.recipe.seed, int(examples.units.max()) + 1
-    if assignment.time:
-        times = _times(assignment.table, assignment.time)[assignment.rows]
+def _split_rows(job: TrainingJob, examples: Examples, count: int | None) -> Split:
+    seed, units = job.config.seed, int(examples.units.max()) + 1
+    if job.time:
+        times = _times(job.table, job.time)[job.rows]
         folds = forward_folds(times, examples.units, min(count or DEFAULT_FOLDS, len(times)), seed)
-        protocol = (
-            f"{counted(len(folds), 'fold')}, each trained on earlier {quoted(assignment.time)}"
-        )
+        protocol = f"{counted(len(folds), 'fold')}, each trained on earlier {quoted(job.time)}"
     else:
         if units < (count or 2):
-            what = counted(units, "group" if assignment.group else "row")
+            what = counted(units, "group" if job.group else "row")
             raise InputError(f"{count or 2} folds need more than {what}. Use fewer, or --test.")
         strata = strata_of(examples.truth, examples.classify)
         folds = shuffled_folds(strata, examples.units, count or min(DEFAULT_FOLDS, units), seed)
         protocol = f"{len(folds)} stratified folds"
-    if assignment.group:
-        protocol += f", with no {quoted(assignment.group)} on both sides"
-    return Split(examples, folds, assignment.rows + 1, protocol, len(examples))
+    if job.group:
+        protocol += f", with no {quoted(job.group)} on both sides"
+    return Split(examples, folds, job.rows + 1, protocol, len(examples))
 
 
-def against_file(assignment: Assignment, path: str) -> Split:
+def against_file(job: TrainingJob, path: str) -> Split:
     """One fold: the training file's examples, followed by those of the test file."""
-    train, names = assignment.examples, list(assignment.examples.features)
-    expected = expected_like(assignment.table, [*names, assignment.target], assignment.target)
-    table = read_table(path, assignment.options, expected=expected)
+    train, names = job.examples, list(job.examples.features)
+    expected = expected_like(job.table, [*names, job.target], job.target)
+    table = read_table(path, job.options, expected=expected)
     terminal.note(*table.notes)
-    rows = known_rows(table, assignment.target)
+    rows = known_rows(table, job.target)
     values = (
-        assignment.table.frame[assignment.target].iloc[assignment.rows],
-        table.frame[assignment.target].iloc[rows],
+        job.table.frame[job.target].iloc[job.rows],
+        table.frame[job.target].iloc[rows],
     )
     groups = None
     if train.groups is not None:
-        groups = np.r_[train.groups, train.groups.max() + 1 + _test_groups(assignment, table, rows)]
-    if assignment.time in names:
-        _note_overlap_in_time(assignment, table)
+        groups = np.r_[train.groups, train.groups.max() + 1 + _test_groups(job, table, rows)]
+    if job.time in names:
+        _note_overlap_in_time(job, table)
     both = replace(
         train,
         features=pd.concat([train.features, table.frame[names].iloc[rows]], ignore_index=True),
@@ -97,7 +95,7 @@ def against_file(assignment: Assignment, path: str) -> Split:
             )
     fold = Fold(np.arange(len(train)), np.arange(len(train), len(both)))
     protocol = f"trained on {counted(len(train), 'row')}, tested on {table.source}"
-    return Split(both, [fold], np.r_[assignment.rows, rows] + 1, protocol, len(train))
+    return Split(both, [fold], np.r_[job.rows, rows] + 1, protocol, len(train))
 
 
 def _times(table: Table, name: str) -> np.ndarray:
@@ -110,22 +108,22 @@ def _times(table: Table, name: str) -> np.ndarray:
     return times.to_numpy()
 
 
-def _test_groups(assignment: Assignment, table: Table, rows: np.ndarray) -> np.ndarray:
-    if assignment.group is None or assignment.group not in table.frame:
+def _test_groups(job: TrainingJob, table: Table, rows: np.ndarray) -> np.ndarray:
+    if job.group is None or job.group not in table.frame:
         return np.arange(len(rows))
-    names = table.cells[assignment.group].iloc[rows].str.strip()
-    if shared := names.isin(set(assignment.table.cells[assignment.group].str.strip()) - {""}).sum():
+    names = table.cells[job.group].iloc[rows].str.strip()
+    if shared := names.isin(set(job.table.cells[job.group].str.strip()) - {""}).sum():
         terminal.note(
-            f"{counted(shared, 'test row')} of {len(rows):,} share a {quoted(assignment.group)} "
+            f"{counted(shared, 'test row')} of {len(rows):,} share a {quoted(job.group)} "
             "with the training rows, so the score is too good for new groups."
         )
     return pd.factorize(names)[0]
 
 
-def _note_overlap_in_time(assignment: Assignment, table: Table) -> None:
-    assert assignment.time
-    last = _times(assignment.table, assignment.time)[assignment.rows].max()
-    if early := np.count_nonzero(_times(table, assignment.time) < last):
+def _note_overlap_in_time(job: TrainingJob, table: Table) -> None:
+    assert job.time
+    last = _times(job.table, job.time)[job.rows].max()
+    if early := np.count_nonzero(_times(table, job.time) < last):
         terminal.note(
             f"{counted(early, 'test row')} of {len(table):,} come before the last training row, "
             "so this is no test on the future."

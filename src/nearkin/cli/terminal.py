@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from nearkin.progress import Listener
 from nearkin.report.text import printable, shortened
+from nearkin.utils.progress import Listener
 
 LONGEST_CELL = 40
 GAP = 2

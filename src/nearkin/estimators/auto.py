@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from nearkin.errors import InputError
-from nearkin.estimators.base import Classifier, Predictor, Regressor
-from nearkin.learn.auto import fit_auto
-from nearkin.learn.problem import Task
-from nearkin.learn.settings import checked_engine
+from nearkin.auto.fit import fit_auto
+from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
+from nearkin.neighbors.problem import Task
+from nearkin.neighbors.settings import checked_search_options
+from nearkin.utils.errors import InputError
 
 
-class AutoEstimator(Predictor):
+class AutoEstimator(SupervisedEstimator):
     random_state: Any
     n_jobs: int | None
 
@@ -22,8 +22,10 @@ class AutoEstimator(Predictor):
 
         Rows that share a value of `groups` are left out together.
         """
-        engine = checked_engine("auto", self.n_jobs)
-        return self._adopt(fit_auto(self._pose(X, y, sample_weight, groups), self._seed(), engine))
+        search_options = checked_search_options("auto", self.n_jobs)
+        return self._set_model(
+            fit_auto(self._validate(X, y, sample_weight, groups), self._seed(), search_options)
+        )
 
     def _seed(self) -> int:
         state = self.random_state

@@ -11,15 +11,15 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from nearkin.errors import InputError
-from nearkin.files.models import SavedModel
-from nearkin.learn.problem import Problem, Task, row_weights
-from nearkin.model.model import Model
-from nearkin.model.tuning import Tuning
-from nearkin.schema.schema import Schema
-from nearkin.schema.source import Source
-from nearkin.storage.atomic import StrPath
-from nearkin.storage.locks import write_lock
+from nearkin.classic.tuning import Tuning
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import Problem, Task, row_weights
+from nearkin.persistence.models import SavedModel
+from nearkin.table.adapter import TableAdapter
+from nearkin.table.schema import Schema
+from nearkin.utils.atomic import StrPath
+from nearkin.utils.errors import InputError
+from nearkin.utils.locks import write_lock
 
 
 class TableEstimator(BaseEstimator):
@@ -38,7 +38,7 @@ class TableEstimator(BaseEstimator):
 
     def _check_names(self, X: Any, schema: Schema) -> None:
         """Warn as scikit-learn does if only one of X and the schema has column names."""
-        names = None if isinstance(X, np.ndarray | list | tuple) else Source(X).names
+        names = None if isinstance(X, np.ndarray | list | tuple) else TableAdapter(X).names
         if schema.named == (names is not None):
             return
         # A frame's integer labels are not feature names.
@@ -61,7 +61,7 @@ class TableEstimator(BaseEstimator):
             ) from None
 
 
-class Predictor(TableEstimator):
+class SupervisedEstimator(TableEstimator):
     """Another thread may replace the model at any time, so each method reads it only once."""
 
     categorical: Any
@@ -81,7 +81,7 @@ class Predictor(TableEstimator):
     def novelty(self, X: Any) -> np.ndarray:
         """For each query, the share of training rows whose neighbours are closer than its own."""
         model = self._model
-        return model.novelty(model.poll(self._cells(model, X)))
+        return model.novelty(model.predict_raw(self._cells(model, X)))
 
     def save(self, path: StrPath) -> None:
         """Write a model file for `nearkin.load`. It holds every training row."""
@@ -100,15 +100,15 @@ class Predictor(TableEstimator):
     def _task(self) -> Task:
         raise NotImplementedError
 
-    def _pose(
+    def _validate(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, classes: Any = None
     ) -> Problem:
         schema, cells = Schema.fit(X, self.categorical)
-        return Problem.pose(
+        return Problem.validate(
             self._task(), schema, cells, flat_target(y), sample_weight, groups, classes
         )
 
-    def _adopt(self, model: Model, tuning: Tuning | None = None) -> Self:
+    def _set_model(self, model: Model, tuning: Tuning | None = None) -> Self:
         """Replace every fitted attribute in one step."""
         with write_lock(self):
             fitted = copy.copy(self)
@@ -131,7 +131,7 @@ class Predictor(TableEstimator):
         return model.predict(self._cells_or_none(model, X))
 
 
-class Classifier(ClassifierMixin, Predictor):
+class Classifier(ClassifierMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted, by weight."""
         return super().score(X, y, row_weights(sample_weight, len(np.asarray(y))))
@@ -146,10 +146,10 @@ class Classifier(ClassifierMixin, Predictor):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         model = self._model
-        return model.poll(self._cells_or_none(model, X)).outputs
+        return model.predict_raw(self._cells_or_none(model, X)).outputs
 
 
-class Regressor(RegressorMixin, Predictor):
+class Regressor(RegressorMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the target's weighted variance that the predictions explain."""
         true = np.asarray(y, np.float64)
@@ -169,7 +169,7 @@ class Regressor(RegressorMixin, Predictor):
         They are wider where the neighbours disagree.
         """
         model = self._model
-        return model.interval(model.poll(self._cells_or_none(model, X)), coverage)
+        return model.interval(model.predict_raw(self._cells_or_none(model, X)), coverage)
 
     def _task(self) -> Task:
         return Task(classify=False)

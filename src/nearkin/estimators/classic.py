@@ -1,32 +1,32 @@
 """The classic weighted method, with every choice visible."""
 
 from numbers import Integral
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
-from nearkin.errors import InputError
-from nearkin.estimators.base import Classifier, Predictor, Regressor, flat_target
-from nearkin.learn.append import append_rows
-from nearkin.learn.classic import fit_classic, score_classic
-from nearkin.learn.problem import Task
-from nearkin.learn.settings import Settings, one_of
-from nearkin.model.model import Model
-from nearkin.model.tuning import Tuning
-from nearkin.model.vote import Classic
-from nearkin.storage.locks import write_lock
+from nearkin.classic.fit import fit_classic, score_classic
+from nearkin.classic.partial_fit import append_rows
+from nearkin.classic.predictor import ClassicPredictor
+from nearkin.classic.tuning import Tuning
+from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, flat_target
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import Task
+from nearkin.neighbors.settings import Settings, one_of
+from nearkin.utils.errors import InputError
+from nearkin.utils.locks import write_lock
 
 
-class ClassicEstimator(Predictor):
+class ClassicEstimator(SupervisedEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn the scales, and choose among the candidates by leave-one-out.
 
         Rows that share a value of `groups` are left out together.
         """
         settings = self._settings()
-        return self._adopt(*fit_classic(self._pose(X, y, sample_weight, groups), settings))
+        return self._set_model(*fit_classic(self._validate(X, y, sample_weight, groups), settings))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -69,7 +69,11 @@ class ClassicEstimator(Predictor):
 
     @property
     def feature_weights_(self) -> np.ndarray:
-        return self._classic.scaling.weights.copy()
+        model = self._model
+        return (
+            model.predictor.scaling.weights[model.schema.own]
+            / model.schema.weights[model.schema.own]
+        )
 
     @property
     def n_samples_fit_(self) -> int:
@@ -90,11 +94,13 @@ class ClassicEstimator(Predictor):
         )
 
     @property
-    def _classic(self) -> Classic:
-        return cast(Classic, self._model.predictor)
+    def _classic(self) -> ClassicPredictor:
+        return self._model.predictor
 
-    def _neighbors(self, model: Model, X: Any, k: int | None) -> tuple[np.ndarray, np.ndarray]:
-        k = cast(Classic, model.predictor).vote.k if k is None else k
+    def _neighbors(
+        self, model: Model[ClassicPredictor], X: Any, k: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        k = model.predictor.vote.k if k is None else k
         if not isinstance(k, Integral) or k < 1:
             raise InputError(f"`n_neighbors` must be a whole number from 1, not {k!r}.")
         return model.neighbors(self._cells_or_none(model, X), int(k))
@@ -113,13 +119,15 @@ class ClassicEstimator(Predictor):
         with write_lock(self):
             if "model_" not in vars(self):
                 settings = self._settings()
-                problem = self._pose(X, y, sample_weight, None, classes)
-                return self._adopt(*fit_classic(problem, settings))
+                problem = self._validate(X, y, sample_weight, None, classes)
+                return self._set_model(*fit_classic(problem, settings))
             model = self._model
             self._check_names(X, model.schema)
             schema, cells = model.schema.extend(X, type(self).__name__)
             batch = schema, cells, flat_target(y), sample_weight, classes
-            return self._adopt(append_rows(model, self._task(), self.get_params()["scale"], *batch))
+            return self._set_model(
+                append_rows(model, self._task(), self.get_params()["scale"], *batch)
+            )
 
 
 class KNNClassifier(Classifier, ClassicEstimator):

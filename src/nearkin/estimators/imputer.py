@@ -9,15 +9,15 @@ from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from nearkin.errors import InputError
 from nearkin.estimators.base import TableEstimator
-from nearkin.learn.imputation import fit_imputation
-from nearkin.learn.settings import Settings
-from nearkin.model.imputation import Imputation
-from nearkin.schema.containers import take_columns, with_changes
-from nearkin.schema.schema import Schema
-from nearkin.schema.source import Source
-from nearkin.schema.spelling import Spelling
+from nearkin.impute.fit import fit_imputation
+from nearkin.impute.predictor import ImputationModel
+from nearkin.neighbors.settings import Settings
+from nearkin.table.adapter import TableAdapter
+from nearkin.table.containers import take_columns, with_changes
+from nearkin.table.decoding import ValueDecoder
+from nearkin.table.schema import Schema
+from nearkin.utils.errors import InputError
 
 FIXED = {
     "metric": "euclidean",
@@ -82,21 +82,19 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         guided = self_tuning if self.guided == "auto" else bool(self.guided)
         schema, cells = Schema.fit(X, self.categorical)
         imputation = self._imputation = fit_imputation(schema, cells, settings, guided)
-        source = Source(X)
-        self._spellings = [
-            Spelling.of(column, source, j, cells[:, j], kind)
+        source = TableAdapter(X)
+        self._decoders = [
+            ValueDecoder.of(column, source, j, cells[:, schema.own[j]], kind)
             for j, (column, kind) in enumerate(
                 zip(schema.columns, source.number_kinds(), strict=True)
             )
         ]
         self._note_columns(schema)
-        self.n_neighbors_ = np.zeros(len(schema.columns), np.int64)
-        self.guided_share_ = np.zeros(len(schema.columns))
-        for j, recipe in zip(imputation.pool.scaling.sources, imputation.recipes, strict=True):
-            self.n_neighbors_[j], self.guided_share_[j] = recipe.k, recipe.share
-        self.empty_columns_ = [
-            schema.names[j] for j in np.flatnonzero(np.isnan(imputation.centres))
-        ]
+        ks, shares = np.zeros(schema.width, np.int64), np.zeros(schema.width)
+        for j, votes in zip(imputation.pool.scaling.sources, imputation.column_votes, strict=True):
+            ks[j], shares[j] = votes.k, votes.share
+        self.n_neighbors_, self.guided_share_ = ks[schema.own], shares[schema.own]
+        self.empty_columns_ = [column.name for column in schema.columns if column.empty]
         return self
 
     def transform(self, X: Any) -> Any:
@@ -117,7 +115,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         if (chosen or get_config()["transform_output"]) == "default":
             return table
         # scikit-learn is about to label the columns with the fitted names, by position.
-        source = Source(table)
+        source = TableAdapter(table)
         return take_columns(source, self._imputation.pool.schema.locate(source))
 
     def fill(self, X: Any) -> tuple[Any, pd.DataFrame]:
@@ -128,24 +126,25 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         """
         table, (missing, filled, centred) = self._fill(X)
         counts = {"missing": missing, "filled": filled, "centred": centred}
-        facts = {"n_neighbors": self.n_neighbors_, "empty": np.isnan(self._imputation.centres)}
-        names = pd.Index(self._imputation.pool.schema.names, name="column")
+        schema = self._imputation.pool.schema
+        facts = {"n_neighbors": self.n_neighbors_, "empty": [c.empty for c in schema.columns]}
+        names = pd.Index(schema.names, name="column")
         return table, pd.DataFrame(counts | facts, names)
 
     def _fill(self, X: Any) -> tuple[Any, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        imputation: Imputation = self._fitted("_imputation")
-        schema, source = imputation.pool.schema, Source(X)
+        imputation: ImputationModel = self._fitted("_imputation")
+        schema, source = imputation.pool.schema, TableAdapter(X)
         self._check_names(X, schema)
         cells = schema.encode(X, type(self).__name__)
         complete, centred = imputation.fill(cells)
-        gaps = np.isnan(cells)
+        gaps, centred = np.isnan(cells)[:, schema.own], centred[schema.own]
         missing = gaps.sum(axis=0)
-        filled = missing * ~np.isnan(imputation.centres)
+        filled = missing * ~np.isnan(imputation.centres[schema.own])
         changes = {}
         for j, position in enumerate(schema.locate(source)):
             if filled[j]:
                 rows = np.flatnonzero(gaps[:, j])
-                changes[position] = rows, self._spellings[j].values(complete[rows, j])
+                changes[position] = rows, self._decoders[j].values(complete[rows, schema.own[j]])
         return with_changes(source, changes), (missing, filled, centred)
 
     def __sklearn_tags__(self) -> Tags:

@@ -3,10 +3,10 @@
 from typing import Any
 
 import nearkin
-from nearkin.files.models import SavedModel
-from nearkin.search.index import NeighborIndex
-from nearkin.storage.archive import read_archive
-from nearkin.storage.atomic import StrPath
+from nearkin.estimators.index import NeighborIndex
+from nearkin.persistence.archive import read_archive
+from nearkin.persistence.models import SavedModel
+from nearkin.utils.atomic import StrPath
 
 
 def load(path: StrPath) -> Any:
@@ -14,8 +14,9 @@ def load(path: StrPath) -> Any:
 
     Raises `ModelFileError` if the file is damaged, foreign, or from a newer release.
     """
-    with read_archive(path) as (kind, state):
-        if kind == "NeighborIndex":
-            return NeighborIndex.from_state(state)
-        saved = SavedModel.restore(kind, state)
-        return getattr(nearkin, kind)(**saved.parameters)._adopt(saved.model, saved.tuning)
+    with read_archive(path) as archive:
+        if archive.kind == "NeighborIndex":
+            return NeighborIndex.from_state(archive.state)
+        saved = SavedModel.restore(archive)
+        estimator = getattr(nearkin, archive.kind)(**saved.parameters)
+        return estimator._set_model(saved.model, saved.tuning)

@@ -8,14 +8,14 @@ import pandas as pd
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 
-from nearkin.errors import InputError
 from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
-from nearkin.learn.selection import select_columns
-from nearkin.schema.containers import take_columns
-from nearkin.schema.source import Source, numpy_backed
+from nearkin.select.forward import select_columns
+from nearkin.table.adapter import TableAdapter, numpy_backed
+from nearkin.table.containers import take_columns
+from nearkin.utils.errors import InputError
 
-MOST_NUMBERED_CLASSES = 10
+MAX_NUMBERED_CLASSES = 10
 
 
 class GreedySelector(SelectorMixin, TableEstimator):
@@ -66,7 +66,7 @@ class GreedySelector(SelectorMixin, TableEstimator):
                 f"`estimator` must be nearkin's KNNClassifier or KNNRegressor, not {estimator!r}."
             )
         settings = estimator._settings()
-        problem = estimator._pose(X, y, groups=groups, **fit_params)
+        problem = estimator._validate(X, y, groups=groups, **fit_params)
         self._steps, self.n_features_ = select_columns(
             problem, settings, self.patience, self.max_features
         )
@@ -78,7 +78,7 @@ class GreedySelector(SelectorMixin, TableEstimator):
 
     def transform(self, X: Any) -> Any:
         """The kept columns as they are, in their fitted order. Frames in both give a frame."""
-        kept, source = self.get_support(indices=True), Source(X)
+        kept, source = self.get_support(indices=True), TableAdapter(X)
         self._check_names(X, self._schema)
         if self._schema.named and source.names is not None:
             return take_columns(source, source.positions([self._schema.names[j] for j in kept]))
@@ -132,5 +132,5 @@ def _estimator_for(y: Any) -> ClassicEstimator:
     values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
     if values.dtype.kind not in "fiu" or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
         return KNNClassifier()
-    numbered = values.nunique() <= MOST_NUMBERED_CLASSES and (values % 1 == 0).all()
+    numbered = values.nunique() <= MAX_NUMBERED_CLASSES and (values % 1 == 0).all()
     return KNNClassifier() if numbered else KNNRegressor()

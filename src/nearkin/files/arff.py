@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from nearkin.errors import InputError
 from nearkin.files import numbers
 from nearkin.files.labels import distinct_names, quoted
 from nearkin.files.rows import FrameRows, Origin, Rows
-from nearkin.limits import check_sparse_size
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_sparse_size
 
 START = re.compile(r"(?:\s*+%.*+)*+\s*@relation\s", re.IGNORECASE)
 _TOKEN = re.compile(

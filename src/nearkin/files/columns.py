@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.errors import InputError
 from nearkin.files import dates, identifiers, labels, numbers
 from nearkin.files.cells import DistinctCells, is_word
 from nearkin.files.kinds import NUMBER_GAPS, SAMPLED, guess_kind
 from nearkin.files.labels import MISSING_WORDS, listed, quoted
 from nearkin.files.options import Expected, Kind, ReadOptions
 from nearkin.files.rows import Origin, Rows, cell_text
+from nearkin.utils.errors import InputError
 
 _MANY_ROWS = 100_000
 _TOP_CODED = re.compile(r"\d+\+")  # as in an age of 90+

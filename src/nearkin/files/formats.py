@@ -10,12 +10,12 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
-from nearkin.errors import InputError
 from nearkin.files import numbers
 from nearkin.files.labels import distinct_names
 from nearkin.files.options import Expected
 from nearkin.files.rows import FrameRows, Origin, Rows
-from nearkin.limits import check_columns, check_sparse_size
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_columns, check_sparse_size
 
 SIGNATURE_BYTES = 1 << 16
 _BOM, _NUMBER = rb"(?:\xef\xbb\xbf)?", rb"[-+.\d][-+.\deE]*"

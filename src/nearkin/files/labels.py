@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import chain, count
 
-from nearkin.errors import InputError
+from nearkin.utils.errors import InputError
 
 MISSING_WORDS = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT"}

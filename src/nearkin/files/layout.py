@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nearkin.errors import InputError
 from nearkin.files import dates
 from nearkin.files.cells import Row, by_column, is_value, is_word, used_width
 from nearkin.files.header import MAX_TITLE_LINES, fit_header, locate
 from nearkin.files.labels import MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
 from nearkin.files.rows import Origin
-from nearkin.limits import check_columns
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_columns
 
 # A copy of the csv module's core, so that lifting its limit on a cell changes no other program's.
 _spec: Any = importlib.util.find_spec("_csv")

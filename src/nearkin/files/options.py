@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nearkin.errors import InputError
+from nearkin.utils.errors import InputError
 
 Kind = Literal["number", "category", "date", "ignored"]
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.errors import InputError, import_extra
 from nearkin.files import numbers
 from nearkin.files.labels import distinct_names, quoted
 from nearkin.files.outputs import Output, OutputColumn, Part
 from nearkin.files.rows import Origin, Rows, cell_text, objects
+from nearkin.utils.errors import InputError, import_extra
 
 pa, pq = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.errors import InputError
 from nearkin.files import arff, dates, formats, labels, numbers, workbook
 from nearkin.files.blocks import cut
 from nearkin.files.columns import Column, TypeInferrer
@@ -24,8 +23,9 @@ from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows
 from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
-from nearkin.limits import check_columns
-from nearkin.storage.atomic import StrPath
+from nearkin.utils.atomic import StrPath
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_columns
 
 CHUNK_ROWS = 50_000
 _HEAD = 1 << 16  # characters that show the layout, unless that is too few lines

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
 
-from nearkin.errors import InputError
 from nearkin.files.blocks import TextBlock
 from nearkin.files.cells import Row, filled, holds, is_value, is_word, used_width, value_columns
 from nearkin.files.labels import fold_name, quoted
 from nearkin.files.layout import Layout, csv
+from nearkin.utils.errors import InputError
 
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|totale?|totaal|suma|итого|всего|合计|合計)[:. ]*", re.I

@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import charset_normalizer
 
-from nearkin.errors import InputError
 from nearkin.files.formats import SIGNATURE_BYTES, format_of
+from nearkin.utils.errors import InputError
 
 STDIN = "-"
 _LOOK = 1 << 22  # bytes that show the encoding

@@ -9,7 +9,6 @@ from typing import IO, Any
 
 import pandas as pd
 
-from nearkin.errors import InputError
 from nearkin.files.labels import fold_name
 from nearkin.files.outputs import Output, OutputColumn, Part
 from nearkin.files.rows import Origin
@@ -17,7 +16,8 @@ from nearkin.files.source import STDIN, examine
 from nearkin.files.table import Table
 from nearkin.files.text_output import TextOutput
 from nearkin.files.workbook import WorkbookOutput
-from nearkin.storage.atomic import StrPath, atomic_write, check_writable
+from nearkin.utils.atomic import StrPath, atomic_write, check_writable
+from nearkin.utils.errors import InputError
 
 _FORMATS = {".xlsx": "workbook", ".parquet": "Parquet", ".pq": "Parquet"}
 _UNWRITABLE = {".xls", ".xlsm", ".xlsb", ".ods", ".arff", ".json", ".jsonl", ".dta", ".sav"}

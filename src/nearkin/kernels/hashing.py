@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.compile import TypedKernel, inline, kernel
-from nearkin.kernels.spans import Out, Reals, Singles
+from nearkin.kernels.jit.compile import TypedKernel, inline, kernel
+from nearkin.kernels.jit.spans import Out, Reals, Singles
 
 
 def scramble(bits: Any) -> Any:
@@ -45,7 +45,7 @@ def hash_rows(cells: np.ndarray, columns: np.ndarray, hashes: np.ndarray) -> Non
 
 
 @TypedKernel
-def draw_lots(cells: Reals, columns: int, salt: int, size: float, points: Out[Singles]) -> None:
+def add_jitter(cells: Reals, columns: int, salt: int, size: float, points: Out[Singles]) -> None:
     """Set each point's last coordinate to a number below `size`, by a hash of its cells."""
     rows = len(cells) // columns
     for row in range(rows):
@@ -56,14 +56,14 @@ def draw_lots(cells: Reals, columns: int, salt: int, size: float, points: Out[Si
 
 
 @kernel
-def number_sites(cells: np.ndarray, columns: np.ndarray, site_of: np.ndarray) -> int:
+def factorize_rows(cells: np.ndarray, columns: np.ndarray, unique_of: np.ndarray) -> int:
     """Give identical rows one number, counting up in order of first appearance."""
     size = 16
     while size < 2 * len(cells):
         size *= 2
     first_rows = np.empty(size, np.int64)
     first_rows[:] = -1
-    sites = 0
+    uniques = 0
     for row in range(len(cells)):
         bits = np.uint64(0)
         for j in columns:
@@ -73,11 +73,11 @@ def number_sites(cells: np.ndarray, columns: np.ndarray, site_of: np.ndarray) ->
             at = (at + 1) & (size - 1)
         if first_rows[at] < 0:
             first_rows[at] = row
-            site_of[row] = sites
-            sites += 1
+            unique_of[row] = uniques
+            uniques += 1
         else:
-            site_of[row] = site_of[first_rows[at]]
-    return sites
+            unique_of[row] = unique_of[first_rows[at]]
+    return uniques
 
 
 @inline

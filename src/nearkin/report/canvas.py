@@ -19,7 +19,7 @@ from nearkin.report.text import cell_text, shortened
 
 BLUE, ORANGE, GREY, MUTED, INK = "#2563a8", "#e0662b", "#aab2bd", "#5b6675", "#1c2430"
 SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-MOST_LEVELS = 12  # along an axis
+MAX_LEVELS = 12  # along an axis
 PAGE_STYLE = {
     "font.size": 9,
     "text.color": INK,
@@ -81,9 +81,9 @@ def place(along: Axis, values: pd.Series) -> np.ndarray:
         numbers = values.to_numpy(float, na_value=np.nan)
         steps = np.diff(np.unique(numbers[~np.isnan(numbers)]))
         # Rows on a few exact values would hide each other.
-        return numbers + noise * steps.min() if 0 < len(steps) < 2 * MOST_LEVELS else numbers
+        return numbers + noise * steps.min() if 0 < len(steps) < 2 * MAX_LEVELS else numbers
     texts = values.astype(object).map(cell_text)
-    levels = texts.value_counts().index[:MOST_LEVELS].sort_values()
+    levels = texts.value_counts().index[:MAX_LEVELS].sort_values()
     codes = levels.get_indexer(texts)
     names = [label(level, 16) for level in levels] + ["(others)"] * int(codes.min() < 0)
     is_crowded = along.axis_name == "x" and len(names) * max(map(len, names)) > 80  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.model.model import Model
+from nearkin.neighbors.model import Model
 from nearkin.report.text import cell_text, counted, figure, percent
 
 NOVEL = 0.99  # of training rows have closer neighbours
@@ -39,7 +39,7 @@ class Case:
     def of(cls, model: Model, query: pd.DataFrame, row_numbers: np.ndarray, top: int) -> "Case":
         """Explain a frame of one row. `row_numbers` are what to call the training rows."""
         cells = model.schema.encode(query)
-        poll = model.poll(cells)
+        raw = model.predict_raw(cells)
         lines = model.explain(cells)
         is_row = (lines["row"] >= 0).to_numpy()
         voters = lines[is_row].sort_values("weight", key=np.abs, ascending=False, kind="stable")
@@ -48,7 +48,9 @@ class Case:
         names = [model.schema.names[j] for j in np.argsort(-model.importances(), kind="stable")]
         rows = shown["row"].to_numpy()
         values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))[names]
-        differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
+        differs = pd.DataFrame(
+            _differences(model, cells[0], rows)[:, model.schema.own], columns=model.schema.names
+        )
         neighbors = [
             Neighbor(int(row_numbers[row]), weight, distance, target, own, _named(unlike))
             for (row, weight, distance, target), own, unlike in zip(
@@ -61,15 +63,15 @@ class Case:
         probabilities = interval = None
         measurable = model.training.can_leave_out
         if model.decision:
-            shares = zip(model.decision.classes.tolist(), poll.outputs[0].tolist(), strict=True)
+            shares = zip(model.decision.classes.tolist(), raw.outputs[0].tolist(), strict=True)
             probabilities = dict(sorted(shares, key=lambda pair: -pair[1]))
         elif measurable:
-            interval = model.interval(poll, 0.9)[0].tolist()
+            interval = model.interval(raw, 0.9)[0].tolist()
         return cls(
-            prediction=model.conclude(poll).tolist()[0],
+            prediction=model.decide(raw).tolist()[0],
             probabilities=probabilities,
             interval=interval,
-            novelty=float(model.novelty(poll)[0]) if measurable else None,
+            novelty=float(model.novelty(raw)[0]) if measurable else None,
             values=query[names].to_dict("records")[0],
             neighbors=neighbors,
             other_rows=len(others),

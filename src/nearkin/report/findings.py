@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.learn.evaluation import HeldOut
-from nearkin.model.model import Model
+from nearkin.evaluation.cross_validate import HeldOut
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.provenance import Selection
 from nearkin.report.cases import Case
 
 MISTAKES, NEIGHBORS = 5, 4
 COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)
 SHUFFLED_QUERIES = 40_000  # over all folds and columns
-MOST_SHUFFLED_COLUMNS = 200
+MAX_SHUFFLED_COLUMNS = 200
 COVERED_ROWS = 5_000  # of a fold
 
 
@@ -29,7 +30,7 @@ class Findings:
     row_numbers: np.ndarray  # what to call each example
     folds: int
     mistakes: list[Mistake] = field(default_factory=list)
-    selections: list[dict[str, Any]] = field(default_factory=list)
+    selections: list[Selection] = field(default_factory=list)
     shuffled: bool = False  # whether the importances come from shuffling, and not from weights
     _importances: list[pd.Series] = field(default_factory=list)
     _covered: list[np.ndarray] = field(default_factory=list)
@@ -38,12 +39,12 @@ class Findings:
         """Take in one fold: its model, the examples that trained it, and its predictions."""
         self._add_mistakes(model, train, held)
         self._add_importances(model, held)
-        if "selection" in model.about:
-            self.selections.append(model.about["selection"])
+        if selection := model.provenance.selection:
+            self.selections.append(selection)
         if not model.decision and model.training.can_leave_out:
             rows, cells = _sample(model, held, COVERED_ROWS)
-            poll, true = model.poll(cells), held.examples.truth[rows]
-            bounds = (model.interval(poll, coverage).T for coverage in COVERAGES)
+            raw, true = model.predict_raw(cells), held.examples.truth[rows]
+            bounds = (model.interval(raw, coverage).T for coverage in COVERAGES)
             self._covered.append(np.array([(low <= true) & (true <= high) for low, high in bounds]))
 
     @property
@@ -74,7 +75,7 @@ class Findings:
         weights = model.importances()
         if not self._importances:
             # Weights say less: a classic model's are all equal, however useless a column is.
-            self.shuffled = len(weights) <= MOST_SHUFFLED_COLUMNS
+            self.shuffled = len(weights) <= MAX_SHUFFLED_COLUMNS
         if self.shuffled:
             size = max(SHUFFLED_QUERIES // (self.folds * len(weights)), 10)
             weights = _harm_of_shuffling(model, held, size)
@@ -95,5 +96,5 @@ def _harm_of_shuffling(model: Model, held: HeldOut, size: int) -> np.ndarray:
     def error(changed: np.ndarray) -> float:
         return HeldOut.predict(model, held.examples, rows, changed).squared_errors.mean()
 
-    columns = np.arange(cells.shape[1])
-    return np.array([error(np.where(columns == j, donors, cells)) for j in columns]) - error(cells)
+    owners, columns = model.schema.owners, range(len(model.schema.columns))
+    return np.array([error(np.where(owners == j, donors, cells)) for j in columns]) - error(cells)

@@ -9,11 +9,11 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from nearkin.learn.evaluation import HeldOut
-from nearkin.learn.scores import scores
+from nearkin.evaluation.cross_validate import HeldOut
+from nearkin.evaluation.metrics import scores
 from nearkin.report import canvas, plots, text
 from nearkin.report.findings import COVERAGES, Findings
-from nearkin.storage.atomic import StrPath, atomic_write
+from nearkin.utils.atomic import StrPath, atomic_write
 
 HALF, WHOLE = (4.9, 3.3), (10.3, 4.2)  # inches
 
@@ -85,8 +85,8 @@ def _class_panels(held: HeldOut) -> Iterator[Panel]:
     caption = "Held-out rows by class. Blue is right and orange is wrong."
     if cost is not None:
         caption += " × gives the cost of each such mistake."
-    if len(classes) > plots.MOST_CLASSES:
-        caption += f" These are the {plots.MOST_CLASSES} most confused of {len(classes):,} classes."
+    if len(classes) > plots.MAX_CLASSES:
+        caption += f" These are the {plots.MAX_CLASSES} most confused of {len(classes):,} classes."
     yield Panel(
         "confusion",
         "Confusion matrix",
@@ -94,7 +94,7 @@ def _class_panels(held: HeldOut) -> Iterator[Panel]:
         lambda ax: plots.confusion(
             classes[held.true], classes[held.predicted], classes=classes, cost=cost, ax=ax
         ),
-        HALF if len(classes) <= 8 else (WHOLE[0], 2 + 0.17 * min(len(classes), plots.MOST_CLASSES)),
+        HALF if len(classes) <= 8 else (WHOLE[0], 2 + 0.17 * min(len(classes), plots.MAX_CLASSES)),
     )
     if len((known := held.of_known_classes()).rows):
         yield _calibration_panel(known)
@@ -149,13 +149,13 @@ def _feature_panels(findings: Findings) -> Iterator[Panel]:
         lambda ax: plots.importances(shares, shares.index, ax=ax),
     )
     if selections := findings.selections:
-        names = selections[0]["order"] if len(selections) == 1 else None
+        names = selections[0].order if len(selections) == 1 else None
         yield Panel(
             "selection",
             "Selection curve",
             "A line for each fold, with a dot on the last feature kept. These scores chose the "
             "features, so they are optimistic.",
-            lambda ax: [plots.selection_curve(s["scores"], names, ax=ax) for s in selections],
+            lambda ax: [plots.selection_curve(s.scores, names, ax=ax) for s in selections],
         )
 
 

@@ -11,14 +11,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from nearkin.errors import InputError
-from nearkin.learn import scores
-from nearkin.model.costs import Costs
+from nearkin.evaluation import metrics as scores
+from nearkin.neighbors.costs import Costs
 from nearkin.report import canvas
 from nearkin.report.canvas import BLUE, GREY, ORANGE, label
+from nearkin.utils.errors import InputError
 
-MOST_CLASSES = 30
-MOST_POINTS = 5_000
+MAX_CLASSES = 30
+MAX_POINTS = 5_000
 RIGHT = LinearSegmentedColormap.from_list("right", ["white", BLUE])
 WRONG = LinearSegmentedColormap.from_list("wrong", ["white", ORANGE])
 VALUES = "viridis"
@@ -43,7 +43,7 @@ def confusion(
         raise InputError("A true or predicted label is not among `classes`.")
     charges = cost if isinstance(cost, Costs | None) else np.asarray(cost)
     involved = np.bincount(np.r_[rows, columns][np.tile(rows != columns, 2)], minlength=len(names))
-    shown = np.sort(np.argsort(-involved, kind="stable")[:MOST_CLASSES])
+    shown = np.sort(np.argsort(-involved, kind="stable")[:MAX_CLASSES])
     place = np.full(len(names), len(shown))  # the classes that are not shown share a last place
     place[shown] = np.arange(len(shown))
     counts = scores.confusion(place[rows], place[columns], len(shown) + 1)[:-1]
@@ -177,7 +177,7 @@ def true_and_predicted(
     Among classes, only mistakes have a ring.
     """
     ax = canvas.axis(ax)
-    rows = _some(len(frame := pd.DataFrame(features)), MOST_POINTS if classify else 1_500)
+    rows = _some(len(frame := pd.DataFrame(features)), MAX_POINTS if classify else 1_500)
     frame, true, predicted = frame.iloc[rows], np.asarray(true)[rows], np.asarray(predicted)[rows]
     x = canvas.place(ax.xaxis, frame.iloc[:, 0])
     y = canvas.place(
@@ -196,7 +196,7 @@ def true_and_predicted(
     canvas.dots(ax, x[wrong], y[wrong], len(x), 5, c=rings[wrong])
     canvas.dots(ax, x[wrong], y[wrong], len(x), 2.2, color="white")
     canvas.dots(ax, x[wrong], y[wrong], len(x), 1.3, c=fills[wrong])
-    if len(classes) <= MOST_CLASSES:
+    if len(classes) <= MAX_CLASSES:
         ax.legend(
             [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette],
             [label(name, 18) for name in classes],
@@ -210,7 +210,7 @@ def true_and_predicted(
     return ax
 
 
-def _some(rows: int, most: int = MOST_POINTS) -> np.ndarray:
+def _some(rows: int, most: int = MAX_POINTS) -> np.ndarray:
     """At most this many rows, in an order that paints no class over another."""
     return np.random.default_rng(0).permutation(rows)[:most]
 

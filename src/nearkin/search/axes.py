@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.distances import EUCLIDEAN
-from nearkin.kernels.grid import EIGHT, PANEL, TILE, Grid
-from nearkin.kernels.projection import orthonormalise, project
-from nearkin.kernels.sweep import Log, Panels, form_of, sweep
-from nearkin.kernels.target import REGISTER_BYTES
+from nearkin.kernels.jit.target import REGISTER_BYTES
+from nearkin.kernels.search.distances import EUCLIDEAN
+from nearkin.kernels.search.projection import orthonormalise, project
+from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Quantizer
+from nearkin.kernels.search.sweep import Log, Panels, form_of, sweep
 from nearkin.search.method import aligned_empty
-from nearkin.search.threads import run_chunks
+from nearkin.utils.threads import run_chunks
 
 # In steps. The product of the two leaves room within 32 bits for the rounding of an axis.
 AXIS_LENGTH, LONGEST_ROW = 16_384, 125_000
@@ -34,17 +34,19 @@ class Axes:
         self._panels = Panels(words, np.zeros(len(steps), np.int32), np.empty(0, np.int32))
         self._steps, self._n_jobs = steps[:count, :columns], n_jobs
 
-    def project(self, table: np.ndarray, grid: Grid) -> np.ndarray:
+    def project(self, table: np.ndarray, quantizer: Quantizer) -> np.ndarray:
         """The product of each row, rounded onto the grid, with each axis."""
-        width, address = len(self._panels.bases), sweep.address(form_of(grid))
+        width, address = len(self._panels.bases), sweep.address(form_of(quantizer))
         products = np.empty((len(table), width), np.float32)
 
         def work(start: int, stop: int) -> None:
-            tile = np.empty((grid.words + 1) * EIGHT, np.int32)
+            tile = np.empty((quantizer.words + 1) * EIGHT, np.int32)
             log = Log(np.empty(TILE * width, np.int32), np.empty(TILE * width // PANEL, np.int32))
-            project(grid, self._panels, address, table[start:stop], products[start:stop], tile, log)
+            project(
+                quantizer, self._panels, address, table[start:stop], products[start:stop], tile, log
+            )
 
-        run_chunks(work, len(table), projecting_cost(grid.columns, width), self._n_jobs)
+        run_chunks(work, len(table), projecting_cost(quantizer.columns, width), self._n_jobs)
         return products[:, : len(self._steps)]
 
     def gain(self, chosen: slice) -> float:
@@ -55,12 +57,14 @@ class Axes:
         return math.sqrt(np.abs(gram).sum(axis=1, dtype=np.float64).max(initial=1) * (1 + 1e-6))
 
 
-def fine_grid(centre: np.ndarray, half_width: float) -> Grid:
+def fine_grid(centre: np.ndarray, half_width: float) -> Quantizer:
     """The finest grid over a box on which no row is longer than LONGEST_ROW."""
     columns = len(centre)
     levels, words = float(min(32_767, LONGEST_ROW // math.sqrt(columns))), -(-columns // 2)
     numbers, scale = np.arange(columns, dtype=np.int32), levels / half_width
-    return Grid(EUCLIDEAN, 2, columns, numbers, numbers[:0], centre, scale, levels, words, words)
+    return Quantizer(
+        EUCLIDEAN, 2, columns, numbers, numbers[:0], centre, scale, levels, words, words
+    )
 
 
 def projecting_cost(columns: int, count: int) -> float:
@@ -75,8 +79,8 @@ def principal_axes(sample: np.ndarray, count: int, guides: int, n_jobs: int | No
     """
 
     def mixed(directions: np.ndarray, table: np.ndarray) -> np.ndarray:
-        grid = fine_grid(np.zeros(table.shape[1]), float(max(table.max(), -table.min())) or 1)
-        return Axes(directions, n_jobs).project(table, grid).T
+        quantizer = fine_grid(np.zeros(table.shape[1]), float(max(table.max(), -table.min())) or 1)
+        return Axes(directions, n_jobs).project(table, quantizer).T
 
     turned, by_column = count - guides, sample.T.copy()
     axes = _orthonormal(sample[:turned])

@@ -6,22 +6,22 @@ columns that they share, which trees and integer scans can search. Rare patterns
 
 import numpy as np
 
-from nearkin.kernels.distances import MANHATTAN
-from nearkin.kernels.hashing import number_sites
+from nearkin.kernels.hashing import factorize_rows
+from nearkin.kernels.search.distances import MANHATTAN
 from nearkin.search.metrics import Geometry
 from nearkin.search.segment import Segment
 
-MOST_PATTERNS = 16
-FEWEST_ROWS = 256  # with one pattern, for it to be searched apart
-FEWEST_QUERIES = 64
+MAX_PATTERNS = 16
+MIN_ROWS = 256  # with one pattern, for it to be searched apart
+MIN_QUERIES = 64
 
 
 def common_gaps(table: np.ndarray, fewest: int) -> tuple[list[np.ndarray], np.ndarray]:
     """The rows of each pattern of NaN that `fewest` or more have, commonest first; the rest."""
     gaps, pattern_of = np.isnan(table), np.empty(len(table), np.int64)
-    number_sites(gaps.astype(np.float32), np.flatnonzero(gaps.any(axis=0)), pattern_of)
+    factorize_rows(gaps.astype(np.float32), np.flatnonzero(gaps.any(axis=0)), pattern_of)
     sizes = np.bincount(pattern_of)
-    common = np.argsort(-sizes, kind="stable")[:MOST_PATTERNS]
+    common = np.argsort(-sizes, kind="stable")[:MAX_PATTERNS]
     common = common[sizes[common] >= fewest]
     rest = np.flatnonzero(~np.isin(pattern_of, common))
     return [np.flatnonzero(pattern_of == pattern) for pattern in common], rest
@@ -30,7 +30,7 @@ def common_gaps(table: np.ndarray, fewest: int) -> tuple[list[np.ndarray], np.nd
 class GowerSegment(Segment):
     def __init__(self, geometry: Geometry, algorithm: str, n_jobs: int | None) -> None:
         super().__init__(geometry, algorithm, n_jobs)
-        common, rest = common_gaps(geometry.points, FEWEST_ROWS)
+        common, rest = common_gaps(geometry.points, MIN_ROWS)
         # Each serves the queries that have every column which its rows have.
         self._parts = [(rows, self._part(rows, geometry.points[rows[0]])) for rows in common]
         if common and len(rest):
@@ -42,7 +42,7 @@ class GowerSegment(Segment):
     ) -> None:
         if len(radii) or not self._parts:
             return super().search(queries, radii, distances, rows)
-        common, rest = common_gaps(queries, FEWEST_QUERIES)
+        common, rest = common_gaps(queries, MIN_QUERIES)
         has_gaps = np.isnan(queries[rest]).any(axis=1)
         for which in filter(len, [*common, rest[~has_gaps]]):
             distances[which], rows[which] = self._search_parts(queries[which], rows.shape[1])

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearkin.kernels.collect import BLOCK, Batch, Found, search_every_row
-from nearkin.kernels.copying import merge_results
-from nearkin.kernels.ranking import RUN, SPARE_LANES
+from nearkin.kernels.search.collect import BLOCK, Batch, Found, search_every_row
+from nearkin.kernels.search.copying import merge_results
+from nearkin.kernels.search.top_k import RUN, SPARE_LANES
 from nearkin.search.metrics import Geometry
-from nearkin.search.threads import WORTH_A_THREAD, run_chunks
+from nearkin.utils.threads import WORTH_A_THREAD, run_chunks
 
 Memory = TypeVar("Memory")
 CACHE_BYTES = 16_000_000

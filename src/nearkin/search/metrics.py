@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.errors import InputError
-from nearkin.kernels import distances
-from nearkin.kernels.copying import scatter
-from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, Space
-from nearkin.search.threads import run_chunks
+from nearkin.kernels.search import distances
+from nearkin.kernels.search.copying import scatter
+from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, MetricSpace
+from nearkin.utils.errors import InputError
+from nearkin.utils.threads import run_chunks
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine")
 _NAMED_POWERS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
@@ -70,7 +70,7 @@ class Geometry:
         self.points, self.embedded = self.prepare(points)
 
         code = getattr(distances, self.metric.upper())
-        self.space = Space(
+        self.space = MetricSpace(
             self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
         )
         self.norm, self.stretch, self.slack = EUCLIDEAN, 1.0, 0.0

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.collect import Batch
-from nearkin.kernels.distances import MASKED
+from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.distances import MASKED
 from nearkin.search.method import EveryRow, Method
 from nearkin.search.metrics import Geometry
 from nearkin.search.projection import GUIDES, ProjectedScan, axis_count

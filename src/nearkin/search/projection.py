@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.collect import Batch
-from nearkin.kernels.distances import EUCLIDEAN
+from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.distances import EUCLIDEAN
 from nearkin.search.axes import fine_grid, principal_axes, projecting_cost
 from nearkin.search.method import Method
 from nearkin.search.metrics import Geometry
+from nearkin.search.packed_rows import SAMPLE, choose_grid
 from nearkin.search.scan import Scan
-from nearkin.search.screen import SAMPLE, choose_grid
 from nearkin.search.tree import spatial_order
 
-FEWEST_COLUMNS = 256
+MIN_COLUMNS = 256
 ROWS_PER_AXIS = 16  # in the sample that the axes come from
 GUIDES = 8  # the strongest axes, by which rows and queries are put in order
 
@@ -21,7 +21,7 @@ GUIDES = 8  # the strongest axes, by which rows and queries are put in order
 def axis_count(geometry: Geometry) -> int:
     """How many axes to project on, or 0 if there is no sign of a few strong ones."""
     columns = geometry.embedded.shape[1]
-    if columns < FEWEST_COLUMNS or geometry.norm != EUCLIDEAN or len(geometry.mismatch):
+    if columns < MIN_COLUMNS or geometry.norm != EUCLIDEAN or len(geometry.mismatch):
         return 0
     # Two rows that spread evenly over r dimensions have a squared cosine of 1/r, on average.
     sample = _directions(geometry, SAMPLE // 2)

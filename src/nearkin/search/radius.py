@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.copying import copy_runs, count_found
-from nearkin.limits import check_result_size
+from nearkin.kernels.search.copying import copy_runs, count_found
 from nearkin.search.metrics import scattered
-from nearkin.search.threads import run_chunks
+from nearkin.utils.limits import check_result_size
+from nearkin.utils.threads import run_chunks
 
 BLOCK_CELLS = 2_000_000
 # (queries, k, radii) -> distances and rows, each (queries, k)

@@ -5,12 +5,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from nearkin.kernels.collect import Batch
-from nearkin.kernels.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
-from nearkin.kernels.grid import EIGHT, PANEL, TILE
-from nearkin.kernels.scan import GAVE_UP, GUESSED_SHORT, Group, Stages, scan
-from nearkin.kernels.sweep import Log
-from nearkin.kernels.target import REGISTER_BYTES, VNNI
+from nearkin.kernels.jit.target import REGISTER_BYTES, VNNI
+from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
+from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE
+from nearkin.kernels.search.scan import GAVE_UP, GUESSED_SHORT, Group, Stages, scan
+from nearkin.kernels.search.sweep import Log
 from nearkin.search.method import (
     EveryRow,
     Method,
@@ -22,8 +22,8 @@ from nearkin.search.method import (
     per_thread,
 )
 from nearkin.search.metrics import Geometry
-from nearkin.search.screen import build_screen, stage_ends, word_counts
-from nearkin.search.threads import run_chunks
+from nearkin.search.packed_rows import build_screen, stage_ends, word_counts
+from nearkin.utils.threads import run_chunks
 
 BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
 LONGEST_BLOCK = 128  # panels
@@ -88,7 +88,7 @@ class Scan(Method):
         self, batch: Batch, queries: np.ndarray, cost: float, risk: float
     ) -> tuple[int, int]:
         space, screen, k = self.geometry.space, self._screen, batch.k
-        length, words = list_length(k, self.geometry.count), screen.grid.words
+        length, words = list_length(k, self.geometry.count), screen.quantizer.words
         stages = _stages(self.geometry.count, words, k, risk, self._parts > 1)
         size = min(LARGEST_GROUP, len(queries) + TILE - 1, TILE + 200_000 // length) // TILE * TILE
         room, counts = min(4 * k + 1024, length - PANEL), []

@@ -5,17 +5,17 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from nearkin.errors import InputError
-from nearkin.kernels.copying import drop_own_rows, merge_results
+from nearkin.kernels.search.copying import drop_own_rows, merge_results
 from nearkin.search.gower import GowerSegment
 from nearkin.search.metrics import NOTHING, Geometry
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
-from nearkin.storage.growth import appended
+from nearkin.utils.errors import InputError
+from nearkin.utils.growth import appended
 
 Algorithm = Literal["auto", "brute", "kd_tree"]
 ALGORITHMS = get_args(Algorithm)
-MOST_ROWS = 2_000_000_000  # kernels number rows in 32 bits
+MAX_ROWS = 2_000_000_000  # kernels number rows in 32 bits
 SLAB_CELLS = 250_000
 
 
@@ -134,5 +134,5 @@ class Searcher:
 
 
 def _check_rows(count: int) -> None:
-    if count > MOST_ROWS:
-        raise InputError(f"There are {count:,} rows to search, and the limit is {MOST_ROWS:,}.")
+    if count > MAX_ROWS:
+        raise InputError(f"There are {count:,} rows to search, and the limit is {MAX_ROWS:,}.")

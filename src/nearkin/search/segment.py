@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.collect import Batch
-from nearkin.kernels.twins import add_twins, link_twins
+from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.duplicates import add_duplicates, link_duplicates
 from nearkin.search.method import EveryRow, found_lists, list_length, per_thread
 from nearkin.search.metrics import NOTHING, Geometry, scattered
 from nearkin.search.planner import PROBES, Plan, Planner
 from nearkin.search.scan import Scan
-from nearkin.search.threads import run_chunks
+from nearkin.utils.threads import run_chunks
 
-MANY_TWINS = 8  # for the average row, from which on it pays to search only distinct rows
+MANY_DUPLICATES = 8  # for the average row, from which on it pays to search only distinct rows
 
 
 class Segment:
@@ -46,7 +46,7 @@ class Segment:
             self._plans[size] = plan, 4 * self.expected
         plan.method.search(batch, np.arange(count, dtype=np.int32), plan.cost)
         if plan.method.geometry.count < self.geometry.count:
-            self._add_twins(batch)
+            self._add_duplicates(batch)
 
     def _plan(self, batch: Batch) -> Plan:
         geometry = self.geometry
@@ -55,7 +55,7 @@ class Segment:
             cheap = self.expected * cost < 2 * Scan.building_cost(geometry)
             if cheap and self._algorithm != "kd_tree":
                 return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
-            self._searched = self._distinct() if self._has_many_twins() else geometry
+            self._searched = self._distinct() if self._has_many_duplicates() else geometry
         built = {plan.name: plan.method for plan, _ in list(self._plans.values())}
         planner = Planner(self._searched, self._probes(batch), self.expected, self._n_jobs, built)
         return planner.plan(self._algorithm)
@@ -72,22 +72,22 @@ class Segment:
         results = np.empty(shape), np.empty(shape, np.int64)
         return Batch(queries[chosen], embedded[chosen], radii, batch.k, *results)
 
-    def _has_many_twins(self) -> bool:
+    def _has_many_duplicates(self) -> bool:
         points = self.geometry.points
         size = min(len(points), 4 * math.isqrt(len(points)))
         _, following = _link(points[scattered(len(points), size)])
         repeats = int(np.count_nonzero(following >= 0))
-        return 2 * repeats * len(points) >= MANY_TWINS * size**2
+        return 2 * repeats * len(points) >= MANY_DUPLICATES * size**2
 
     def _distinct(self) -> Geometry:
         slots, self._following = _link(self.geometry.points)
         return self.geometry.only(np.sort(slots[slots >= 0]))
 
-    def _add_twins(self, batch: Batch) -> None:
+    def _add_duplicates(self, batch: Batch) -> None:
         following, length = self._following, list_length(batch.k, self.geometry.count)
 
         def work(start: int, stop: int) -> None:
-            add_twins(following, batch, start, stop, per_thread(found_lists, 0, length, 1))
+            add_duplicates(following, batch, start, stop, per_thread(found_lists, 0, length, 1))
 
         run_chunks(work, len(batch.rows), 40 + 10 * batch.k, self._n_jobs)
 
@@ -97,5 +97,5 @@ def _link(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     slots, following = np.full(2 * count, -1, np.int32), np.empty(count, np.int32)
     step = 1 + 10_000_000 // (columns + 10)  # short calls let Ctrl-C through
     for stop in range(count, 0, -step):
-        link_twins(points, columns, slots, following, max(0, stop - step), stop)
+        link_duplicates(points, columns, slots, following, max(0, stop - step), stop)
     return slots, following

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.collect import Batch
-from nearkin.kernels.distances import EUCLIDEAN
-from nearkin.kernels.tree_build import (
+from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.distances import EUCLIDEAN
+from nearkin.kernels.search.tree_build import (
     FAN,
     LANES,
     LEAF,
@@ -16,7 +16,7 @@ from nearkin.kernels.tree_build import (
     split_nodes,
     transpose,
 )
-from nearkin.kernels.tree_search import Scoring, Trail, locate, search_tree, sort_by_home
+from nearkin.kernels.search.tree_search import Scoring, Trail, locate, search_tree, sort_by_home
 from nearkin.search.method import (
     CACHE_BYTES,
     Method,
@@ -28,7 +28,7 @@ from nearkin.search.method import (
     per_thread,
 )
 from nearkin.search.metrics import Geometry
-from nearkin.search.threads import run_chunks
+from nearkin.utils.threads import run_chunks
 
 FREE_LEVELS = 24  # below these, rows are halved as they lie
 DEEPEST = FREE_LEVELS + 32

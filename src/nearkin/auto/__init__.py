@@ -1,0 +1,1 @@
+"""The Auto estimators: learned metrics, local kriging and calibration."""

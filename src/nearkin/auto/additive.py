@@ -1,0 +1,158 @@
+"""An additive model of the target, whose curves give the views their supervised axes.
+
+It makes no prediction itself. What it learns from a row is taken out again when that row is asked
+about, so that the target cannot leak into the tuning.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.auto.basis import FITTED_LEVELS, ColumnBasis
+from nearkin.auto.curves import CurveBlock, Curves, Knots
+from nearkin.auto.ridge import Ridge
+from nearkin.metric_learning.sample import LooSample
+
+MAX_COEFFICIENTS = 600  # columns get fewer ramps to stay near this
+MAX_SPLINES = 8
+MAX_AXES = 8
+SPLINE_PRIOR = 0.5
+LONE_EVIDENCE, JOINT_EVIDENCE = 9.0, 6.0  # squared z-scores that noise seldom reaches
+LEVEL_PENALTIES = (np.inf, *2.0 ** np.arange(7, -3, -1))  # the first of equals adds nothing
+
+
+@dataclass(frozen=True)
+class AdditiveModel:
+    tables: list[np.ndarray]  # for each shape, its curve: (knots + 1, axes)
+    loo_correction: (
+        np.ndarray
+    )  # (queries, shapes, axes): what a query's own group adds to its curves
+    spreads: np.ndarray  # of each curve
+    spread: float  # of their sum
+    idle: np.ndarray  # columns that show nothing, alone or beside the others
+
+
+@dataclass(frozen=True)
+class _Records:
+    """The rows, merged where they share both site and group."""
+
+    cells: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray
+    asked: np.ndarray  # the record of each query
+
+    @classmethod
+    def of(cls, sample: LooSample) -> "_Records":
+        uniques = sample.uniques
+        starts = np.r_[True, uniques.member_groups[1:] != uniques.member_groups[:-1]]
+        starts[uniques.spans["first"]] = True
+        firsts, masses = np.flatnonzero(starts), uniques.members["mass"] / sample.unit_mass
+        weights = np.add.reduceat(masses, firsts)
+        sums = np.add.reduceat(sample.targets(uniques.member_rows) * masses[:, None], firsts)
+        record_of = np.empty(len(sample.training.cells), np.int64)
+        record_of[uniques.member_rows] = np.cumsum(starts) - 1
+        groups = np.unique(uniques.member_groups[firsts], return_inverse=True)[1]
+        cells = sample.training.cells[uniques.member_rows[firsts]]
+        return cls(
+            cells, sums / weights[:, None], weights / weights.mean(), groups, record_of[sample.rows]
+        )
+
+
+def fit_additive(
+    sample: LooSample, whole: LooSample, knots: Knots, shapes: list[ColumnBasis]
+) -> AdditiveModel:
+    """Fit on the study's rows, and the levels of large categories on the whole table's."""
+    records = _Records.of(sample)
+    splines = min(MAX_SPLINES, min(MAX_COEFFICIENTS, 2 * len(records.cells)) // len(shapes) - 2)
+    parts = [
+        part
+        for shape in shapes
+        for part in (_straight(shape, splines >= 0), SPLINE_PRIOR**0.5 * shape.splines(splines))
+    ]
+    bases = [np.hstack(parts[at : at + 2]) for at in range(0, len(parts), 2)]
+    widths = [basis.shape[1] for basis in bases]
+    firsts = np.cumsum(widths) - widths
+    blocks = map(CurveBlock, (shape.column for shape in shapes), firsts, bases)
+    design = Curves.of(knots, list(blocks))(records.cells, sample.n_jobs).astype(np.float64)
+
+    ridge = Ridge(design, records.targets, records.weights)
+    if records.groups.max() + 1 == len(design):
+        part_of = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
+        coefficients, loo_correction = ridge.fit_rows(part_of, records.asked, firsts)
+    else:
+        coefficients, loo_correction = ridge.fit_groups(records.groups, records.asked, firsts)
+    energies, axes = np.linalg.eigh(coefficients.T @ ridge.gram @ coefficients)
+    axes = axes[:, energies >= 1e-3 * energies[-1]][:, ::-1][:, :MAX_AXES]
+    tables = [
+        basis @ coefficients[first : first + width] @ axes
+        for basis, first, width in zip(bases, firsts, widths, strict=True)
+    ]
+    loo_corrections = loo_correction(axes)
+    _add_target_encodings(tables, loo_corrections, whole, knots, shapes, axes)
+    spreads = [shape.spread(table) for shape, table in zip(shapes, tables, strict=True)]
+    variances = _sum_of(tables, knots, shapes)(sample.query_cells).var(axis=0)
+    alone = np.maximum.reduceat(ridge.lone_evidence(), firsts)
+    beside = np.square(spreads) * len(design) / ridge.noise(coefficients)
+    idle = (alone < 1 + LONE_EVIDENCE / len(axes) ** 0.5) & (beside < JOINT_EVIDENCE)
+    return AdditiveModel(
+        tables, loo_corrections, np.array(spreads), float(np.sqrt(variances.sum())), idle
+    )
+
+
+def _sum_of(tables: list[np.ndarray], knots: Knots, shapes: list[ColumnBasis]) -> Curves:
+    return Curves.of(
+        knots, [CurveBlock(s.column, 0, t) for s, t in zip(shapes, tables, strict=True)]
+    )
+
+
+def _straight(shape: ColumnBasis, roomy: bool) -> np.ndarray:
+    """The part of a column's basis without ramps, which is never empty."""
+    lines = (
+        0.7 * np.hstack([shape.z, shape.tamed]) if roomy and len(shape.knots) > 2 else shape.tamed
+    )
+    basis = np.hstack([lines, shape.marks])
+    return basis if basis.size else np.zeros((len(basis), 1))
+
+
+def _add_target_encodings(
+    tables: list[np.ndarray],
+    loo_correction: np.ndarray,
+    sample: LooSample,
+    knots: Knots,
+    shapes: list[ColumnBasis],
+    axes: np.ndarray,
+) -> None:
+    """Give each level of a large category the shrunken mean of what is left to explain."""
+    large = [j for j, s in enumerate(shapes) if s.has_more_levels(FITTED_LEVELS)]
+    if not large:
+        return
+    training, asked = sample.training, sample.rows
+    weights = training.weights / sample.unit_mass
+    left = sample.targets(slice(None), axes) - _sum_of(tables, knots, shapes)(
+        training.cells, sample.n_jobs
+    )
+    for j in large:
+        lines = shapes[j].lines(training.cells[:, shapes[j].column])
+        own = np.unique(training.groups * len(shapes[j].shares) + lines, return_inverse=True)[1]
+        moments = np.column_stack([weights, weights[:, None] * left])
+        totals = _sums(lines, moments, len(shapes[j].shares))
+        others = totals[lines[asked]] - _sums(own, moments, 0)[own[asked]]
+        wanted = left[asked] + loo_correction.sum(axis=1)
+        errors = [
+            sample.importance @ ((wanted - _shrunken(others, penalty)) ** 2).sum(axis=1)
+            for penalty in LEVEL_PENALTIES
+        ]
+        penalty = LEVEL_PENALTIES[np.argmin(errors)]
+        effects = _shrunken(totals, penalty)
+        tables[j] += effects
+        loo_correction[:, j] += effects[lines[asked]] - _shrunken(others, penalty)
+        left -= effects[lines]
+
+
+def _sums(keys: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
+    return np.column_stack([np.bincount(keys, column, length) for column in values.T])
+
+
+def _shrunken(moments: np.ndarray, penalty: float) -> np.ndarray:
+    return moments[:, 1:] / (moments[:, :1] + penalty)

@@ -1,0 +1,104 @@
+"""The Auto estimators' way from cells to points: each coordinate a sum of curves of the columns.
+
+A curve is linear between a column's knots, and flat beyond them. A category has a knot a level.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.hashing import add_jitter
+from nearkin.kernels.learn.embed import trace_curves
+from nearkin.utils.threads import run_chunks
+from nearkin.utils.validation import Float32Array, Float64Array, Int64Array, finite, require, within
+
+JITTER_SIZE = 1e-4
+
+
+class CurveBlock(NamedTuple):
+    """What one column adds to some adjacent features."""
+
+    column: int
+    first: int
+    table: np.ndarray  # (knots + 1, features); the last line is for a missing cell
+
+
+@dataclass(frozen=True)
+class Knots:
+    positions: Float64Array  # one column's after another's
+    starts: Int64Array  # (columns + 1,)
+
+    def __post_init__(self) -> None:
+        require(self.positions.ndim == self.starts.ndim == 1 and finite(self.positions), "knots")
+        require(self.starts[0] == 0 and self.starts[-1] == len(self.positions), "knots")
+        require(
+            within(self.starts, len(self.positions) + 1) and (np.diff(self.starts) > 0).all(),
+            "knots",
+        )
+
+    @classmethod
+    def of(cls, columns: Sequence[np.ndarray]) -> "Knots":
+        return cls(np.concatenate(columns), np.cumsum([0, *map(len, columns)], dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def overshoot(self, cells: np.ndarray) -> np.ndarray:
+        """How far each row lies outside the knots, in widths of the worst column."""
+        low, high = self.positions[self.starts[:-1]], self.positions[self.starts[1:] - 1]
+        with np.errstate(over="ignore"):
+            beyond = np.maximum(low - cells, cells - high) / np.where(
+                high > low, high - low, np.inf
+            )
+        return np.fmax.reduce(beyond, axis=1, initial=0)
+
+
+@dataclass(frozen=True)
+class Curves:
+    knots: Knots
+    blocks: Int64Array  # (blocks, 3): column, first feature, features
+    values: Float32Array  # the blocks' tables, one after another
+    # Unless 0, it draws a last, tiny coordinate from each row's cells. That breaks a large tie at
+    # random, where the order of rows would pick those of one class from a sorted table.
+    salt: int = 0
+
+    mismatch = None
+
+    def __post_init__(self) -> None:
+        column, first, width = self.blocks.T
+        require(self.blocks.ndim == 2 and self.values.ndim == 1 and finite(self.values), "curves")
+        require(within(column, len(self.knots)) and 0 <= self.salt < 2**32, "curves")
+        require(within(first, len(self.values)) and within(width - 1, len(self.values)), "curves")
+        require((np.diff(self.knots.starts)[column] + 1) @ width == len(self.values), "curves")
+
+    @classmethod
+    def of(cls, knots: Knots, blocks: Sequence[CurveBlock]) -> "Curves":
+        blocks = sorted(blocks, key=lambda block: block.column)
+        layout = np.array([(b.column, b.first, b.table.shape[1]) for b in blocks], np.int64)
+        tables = [block.table.ravel() for block in blocks]
+        return cls(knots, layout.reshape(-1, 3), np.concatenate([[], *tables], dtype=np.float32))
+
+    @cached_property
+    def features(self) -> int:
+        return int(self.blocks[:, 1:].sum(axis=1).max(initial=1)) + bool(self.salt)
+
+    @property
+    def sources(self) -> np.ndarray:
+        return self.blocks[:, 0]
+
+    def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
+        points = np.zeros((len(cells), self.features), np.float32)
+        curves = self.knots.positions, self.knots.starts, self.blocks, self.values
+
+        def work(start: int, stop: int) -> None:
+            trace_curves(cells[start:stop], cells.shape[1], *curves, points[start:stop])
+            if self.salt:
+                add_jitter(
+                    cells[start:stop], cells.shape[1], self.salt, JITTER_SIZE, points[start:stop]
+                )
+
+        run_chunks(work, len(cells), 10 * len(self.blocks), n_jobs)
+        return points

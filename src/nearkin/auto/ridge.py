@@ -1,0 +1,110 @@
+"""Ridge regression that picks its own penalties, and knows what each row taught it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, lapack
+
+PENALTIES = 0.3 * 10.0 ** np.arange(6)
+RELEVANCE_ROUNDS = 2
+RELEVANCE_CAUTION = 0.5  # pulls each part's penalty toward the common one
+GROUP_FOLDS = 8
+
+# Given axes of the targets: how far each asked row's own group moves each span of its prediction.
+LooCorrection = Callable[[np.ndarray], np.ndarray]
+
+
+class Ridge:
+    """Both fits take the rows that are `asked` about, and the `firsts` of the design's spans."""
+
+    def __init__(self, design: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        """Takes over `design`. The targets are centred."""
+        design -= weights @ design / weights.sum()
+        self.design, self.targets, self.weights = design, targets, weights
+        self.gram, self.moments = self._sums(slice(None))
+        self._energy = weights @ (targets**2).sum(axis=1)
+
+    def fit_rows(
+        self, part_of: np.ndarray, asked: np.ndarray, firsts: np.ndarray
+    ) -> tuple[np.ndarray, LooCorrection]:
+        """For independent rows: each part's penalty by the evidence, and exact leave-one-out."""
+        common = min(PENALTIES, key=self._surprise)
+        penalties = np.full(len(self.gram), common)
+        for turn in range(RELEVANCE_ROUNDS + 1):
+            lower = lapack.dpotri(_factor(self.gram, penalties), lower=True)[0]
+            inverse = lower + np.tril(lower, -1).T
+            coefficients = inverse @ self.moments
+            if turn < RELEVANCE_ROUNDS:
+                used = np.bincount(part_of, 1 - penalties * inverse.diagonal()) + RELEVANCE_CAUTION
+                size = (
+                    np.bincount(part_of, (coefficients**2).sum(axis=1))
+                    * common
+                    / self.noise(coefficients)
+                )
+                penalties = np.maximum(common * used / (size + RELEVANCE_CAUTION), 1e-3)[part_of]
+
+        own, weights = self.design[asked], self.weights[asked]
+        leverage = np.add.reduceat(own @ inverse * own, firsts, axis=1) * weights[:, None]
+        left_out = (self.targets[asked] - own @ coefficients) / np.maximum(
+            1 - leverage.sum(axis=1, keepdims=True), 1e-6
+        )
+        return coefficients, lambda axes: (
+            leverage[:, :, None] * (left_out @ axes)[:, None]
+        ).astype(np.float32)
+
+    def fit_groups(
+        self, groups: np.ndarray, asked: np.ndarray, firsts: np.ndarray
+    ) -> tuple[np.ndarray, LooCorrection]:
+        """For rows in groups, where the evidence would count each group many times: by folds."""
+        folds = groups % GROUP_FOLDS
+        errors, fits = np.zeros(len(PENALTIES)), []
+        for fold in range(folds.max() + 1):
+            gram, moments = self._sums(folds == fold)
+            fits.append([_solve(self.gram - gram, self.moments - moments, p) for p in PENALTIES])
+            errors += [np.vdot(fit, gram @ fit - 2 * moments) for fit in fits[-1]]
+        best = int(errors.argmin())
+        coefficients = _solve(self.gram, self.moments, PENALTIES[best])
+
+        def loo_correction(axes: np.ndarray) -> np.ndarray:
+            changes = np.array([(coefficients - fit[best]) @ axes for fit in fits])
+            own = self.design[asked]
+            moves = [
+                np.add.reduceat(own * changes[folds[asked], :, axis], firsts, axis=1)
+                for axis in range(axes.shape[1])
+            ]
+            return np.stack(moves, axis=2, dtype=np.float32)
+
+        return coefficients, loo_correction
+
+    def lone_evidence(self) -> np.ndarray:
+        """The squared z-score of each of the design's columns, were it the only one."""
+        return (self.moments**2).sum(axis=1) / (self.gram.diagonal() + 1e-9)
+
+    def noise(self, coefficients: np.ndarray) -> float:
+        """The variance that the coefficients leave unexplained."""
+        return (self._energy - np.vdot(coefficients, self.moments) + 1e-9) / len(self.design)
+
+    def _sums(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        roots = np.sqrt(self.weights[rows])[:, None]
+        design = self.design[rows] * roots
+        return design.T @ design, design.T @ (self.targets[rows] * roots)
+
+    def _surprise(self, penalty: float) -> float:
+        """Minus twice the log evidence for one common penalty."""
+        rows, width = self.design.shape
+        factor = _factor(self.gram, penalty)
+        explained = np.vdot(
+            cho_solve((factor, True), self.moments, check_finite=False), self.moments
+        )
+        volume = 2 * np.log(factor.diagonal()).sum() - width * np.log(penalty)
+        return rows * np.log(self._energy - explained + 1e-9) + volume
+
+
+def _factor(gram: np.ndarray, penalties: np.ndarray | float) -> np.ndarray:
+    system = gram.copy()
+    system.flat[:: len(gram) + 1] += penalties
+    return cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _solve(gram: np.ndarray, moments: np.ndarray, penalty: float) -> np.ndarray:
+    return cho_solve((_factor(gram, penalty), True), moments, check_finite=False)

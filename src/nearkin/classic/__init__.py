@@ -1,0 +1,1 @@
+"""The classic weighted vote, tuned by leave-one-out."""

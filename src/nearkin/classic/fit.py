@@ -1,0 +1,96 @@
+"""Fits a classic model: scales, feature weights, and the vote that leave-one-out prefers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin.classic.feature_weights import learn_column_weights
+from nearkin.classic.predictor import ClassicPredictor
+from nearkin.classic.tuning import Tuning
+from nearkin.neighbors.index import EmbeddedIndex, Metric
+from nearkin.neighbors.loo import LooScorer, ScoreGrid
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import Problem
+from nearkin.neighbors.settings import Settings
+from nearkin.neighbors.training import Training
+from nearkin.neighbors.vote import Vote
+from nearkin.table.scaling import Scaling
+from nearkin.table.schema import Schema
+from nearkin.utils.errors import InputError
+
+
+def fit_classic(
+    problem: Problem, settings: Settings
+) -> tuple[Model[ClassicPredictor], Tuning | None]:
+    """The model, and the scores behind it if there was anything to choose."""
+    schema, training = problem.schema, problem.training
+    voters = len(training.voters)
+    if settings.ks and settings.ks[-1] > voters:
+        raise InputError(
+            f"n_neighbors = {settings.ks[-1]} is more than the {voters} rows that can vote "
+            f"(n_samples = {voters})."
+        )
+
+    def model_of(scaling: Scaling, metric: Metric, vote: Vote) -> Model[ClassicPredictor]:
+        predictor = ClassicPredictor(
+            scaling, metric, settings.p if metric == "minkowski" else None, vote
+        )
+        return Model(schema, training, predictor, problem.decision, settings.search_options)
+
+    if not settings.leaves_a_choice or not training.can_leave_out:
+        metric = settings.metrics[0]
+        vote = Vote(settings.ks[0] if settings.ks else 1, *settings.weightings[0])
+        return model_of(fit_scaling(problem, settings, metric), metric, vote), None
+
+    scorer = LooScorer.of(problem, settings)
+    grids, models, scores = [], [], []
+    for metric in settings.metrics:
+        scaling = fit_scaling(problem, settings, metric)
+        index = EmbeddedIndex.classic(
+            training, scaling, metric, settings.p, settings.search_options
+        )
+        grids.append(scorer.grid(scorer.sweep_of(index)))
+        vote, score = scorer.best_vote(grids[-1])
+        models.append(model_of(scaling, metric, vote))
+        scores.append(score)
+    best = scorer.best(np.array(scores))
+    if best == len(models) - 1:
+        models[best] = replace(models[best], prebuilt=[index])
+    return models[best], _tuning(scores[best], settings, grids)
+
+
+def score_classic(model: Model[ClassicPredictor], settings: Settings) -> Tuning:
+    """The leave-one-out score of a model as it stands."""
+    metric, vote = model.predictor.metric, model.predictor.vote
+    settings = replace(
+        settings, ks=[vote.k], weightings=[(vote.weighting, vote.q)], metrics=[metric]
+    )
+    model.require_other_rows()
+    scorer = LooScorer.of(Problem(model.schema, model.training, model.decision), settings)
+    grid = scorer.grid(scorer.sweep_of(model.indexes[0]))
+    return _tuning(float(grid.scores[0, 0]), settings, [grid])
+
+
+def plain_scaling(schema: Schema, training: Training, scale: str | None, metric: Metric) -> Scaling:
+    return Scaling.fit(schema, training.voting_cells, "minmax" if metric == "gower" else scale)
+
+
+def fit_scaling(problem: Problem, settings: Settings, metric: Metric) -> Scaling:
+    scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
+    if settings.learns_weights:
+        return scaling.weighted(
+            learn_column_weights(problem, scaling, metric, settings.p, settings.search_options)
+        )
+    return scaling.weighted(
+        settings.given_weights(problem.schema)[problem.schema.owners] * problem.schema.weights
+    )
+
+
+def _tuning(score: float, settings: Settings, grids: list[ScoreGrid]) -> Tuning:
+    names = np.array([getattr(w, "__name__", str(w)) for w, _ in settings.weightings])
+    qs = np.array([q if w == "geometric" else np.nan for w, q in settings.weightings])
+    parts = []
+    for metric, grid in zip(settings.metrics, grids, strict=True):
+        w, at = np.nonzero(~np.isnan(grid.scores))
+        parts.append((np.full(len(w), metric), names[w], qs[w], grid.ks[at], grid.scores[w, at]))
+    return Tuning(score, *map(np.concatenate, zip(*parts, strict=True)))

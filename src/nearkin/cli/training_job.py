@@ -1,0 +1,203 @@
+"""A training file with its target, groups and times, and the recipe to learn it by."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from nearkin.cli import flags, parameters, terminal
+from nearkin.cli.estimator_config import EstimatorConfig
+from nearkin.evaluation import leakage as leaks
+from nearkin.evaluation.cross_validate import Examples
+from nearkin.files.identifiers import names_someone
+from nearkin.files.labels import fold_name, listed, quoted
+from nearkin.files.tables import Expected, ReadOptions, Table, read_table
+from nearkin.neighbors.model import Model
+from nearkin.report.text import counted
+from nearkin.utils.errors import InputError
+
+MAX_CODES = 10  # distinct whole numbers that are taken for classes
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    data: str  # the file, as the user named it
+    table: Table
+    options: ReadOptions
+    target: str
+    group: str | None
+    time: str | None
+    rows: np.ndarray  # each example's position in the table
+    examples: Examples
+    config: EstimatorConfig
+
+    @classmethod
+    def read(
+        cls,
+        data: str,
+        target: str,
+        reading: flags.ReadingFlags,
+        goal: flags.GoalFlags,
+        method: flags.MethodFlags,
+        classic: flags.ClassicFlags,
+        jobs: int | None,
+        time: str | None = None,
+    ) -> "TrainingJob":
+        EstimatorConfig.check(method, classic)
+        classify = parameters.wants_classes(goal.task)
+        if goal.cost or goal.class_weight:
+            if classify is False:
+                raise InputError("--cost and --class-weight are for classes, not for a regression.")
+            classify = True
+        options = replace(reading.options, jobs=jobs)
+        # The time stays a feature, as it would be in `fit`, unless it is ignored.
+        ignored = {fold_name(part) for text in options.ignore for part in (text, *text.split(","))}
+        ignored_time = time if time and fold_name(time) in ignored else None
+        numeric = [target] if classify is False else []
+        table = read_table(data, options, keep=[target, goal.group, ignored_time], numeric=numeric)
+        terminal.note(*table.notes)
+
+        target = table.column(target).name
+        group, time = (name and table.column(name).name for name in (goal.group, time))
+        if target in (group, time):
+            raise InputError(f"{quoted(target)} is the target, so it cannot split the rows too.")
+        features = require_features(table, target, group, ignored_time)
+        rows = known_rows(table, target, time)
+        values = table.frame[target].iloc[rows]
+        classify = _choose_task(table, values, classify)
+        frame = table.frame[features]
+        examples = Examples(
+            frame if len(rows) == len(table) else frame.iloc[rows],
+            target_array(values, classify),
+            classify,
+            _number_groups(table.frame[group].iloc[rows]) if group else None,
+            weights=None if table.weights is None else table.weights[rows],
+        )
+        class_weight = None
+        if classify:
+            if len(examples.classes) < 2:
+                only = quoted(str(examples.classes[0]))
+                raise InputError(f"The target has one class, {only}, so there is nothing to learn.")
+            cost = parameters.costs(goal.cost, examples.classes)
+            class_weight = parameters.class_weights(goal.class_weight, examples.classes)
+            examples = replace(examples, cost=cost or None)
+        config = EstimatorConfig.of(method, classic, class_weight, examples, jobs)
+        return cls(data, table, options, target, group, time, rows, examples, config)
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.examples.classify else "regression"
+
+    def with_provenance(self, model: Model) -> Model:
+        """The model with what it needs to know of its training file."""
+        return model.with_provenance(
+            source=self.table.source,
+            target=self.target,
+            conventions=self.table.conventions,
+            left_out=np.setdiff1d(np.arange(len(self.table)), self.rows, True).tolist(),
+        )
+
+    def note_suspect_columns(self) -> None:
+        repeated = leaks.repeated_identifiers(self.examples, names_someone)
+        if repeated and not self.group:
+            terminal.note(
+                f"{_each(repeated)} looks like a repeated identifier. If new rows will be about "
+                f"new people or things, give --group {quoted(repeated[0])}: without it, scores "
+                "are too good."
+            )
+        if telling := leaks.giveaways(self.examples):
+            terminal.note(
+                f"{_each(telling)} alone gives the target away. If it is not known at the time "
+                f"of predicting, give --ignore {quoted(telling[0])}."
+            )
+
+
+def _each(names: list[str]) -> str:
+    return f"Each of {listed(names)}" if len(names) > 1 else listed(names)
+
+
+def require_features(table: Table, *others: str | None) -> list[str]:
+    if features := table.features(*others):
+        return features
+    raise InputError(
+        f"{table.source} has no column left to use as a feature. "
+        "See how it was read with: nearkin inspect"
+    )
+
+
+def expected_like(table: Table, names: list[str], target: str | None = None) -> Expected:
+    """What it takes to read these columns of another file as they were read in this one."""
+    kinds = {name: table.column(name).kind for name in names}
+    levels = {
+        name: table.frame[name].cat.categories.tolist()
+        for name in names
+        if kinds[name] == "category"
+    }
+    reason = f"which {table.source} has. Add what is lacking, or leave a feature out with --ignore"
+    return Expected(kinds, levels, table.conventions, target, reason=reason)
+
+
+def known_rows(table: Table, *needed: str | None) -> np.ndarray:
+    """The positions of the rows that have these cells, with a note on the others."""
+    known = np.ones(len(table), bool)
+    for name in filter(None, needed):
+        gaps = table.frame[name].isna().to_numpy() & known
+        known &= ~gaps
+        if not known.any():
+            raise InputError(f"No row of {table.source} has a value for {quoted(name)}.")
+        if gaps.any():
+            terminal.note(
+                f"Left out {counted(gaps.sum(), 'row')} of {table.source} with {quoted(name)} "
+                f"missing, starting at row {gaps.argmax() + 1}."
+            )
+    return np.flatnonzero(known)
+
+
+def target_array(values: pd.Series, classify: bool) -> np.ndarray:
+    """Numbers to regress on, or labels: whole numbers where all are such, and otherwise text."""
+    if not classify:
+        return values.to_numpy(np.float64)
+    if values.dtype.kind not in "fiu":
+        return values.astype(str).to_numpy(object)
+    if _is_whole(values):
+        return values.to_numpy(np.int64)
+    return np.array([repr(value).removesuffix(".0") for value in values.tolist()], object)
+
+
+def _is_whole(values: pd.Series) -> bool:
+    return bool(((values % 1 == 0) & (values.abs() < 2**63)).all())
+
+
+def _choose_task(table: Table, values: pd.Series, classify: bool | None) -> bool:
+    """Whether to classify, which is printed with its reason."""
+    kind, name, distinct = table.column(values.name).kind, quoted(values.name), values.nunique()
+    if kind == "date" and not classify:
+        raise InputError(
+            f"The target {name} holds dates. Predict a number, such as days since a start, or "
+            "give --task classification."
+        )
+    hint = ""
+    if classify is None:
+        classify = kind != "number" or (distinct <= MAX_CODES and _is_whole(values))
+        if kind == "number" and _is_whole(values):
+            hint = f" --task {'regression' if classify else 'classification'} changes that."
+    if classify:
+        classes = counted(distinct, "class", "classes")
+        terminal.tell(f"Task: classification of {name}, with {classes}.{hint}")
+        if distinct > max(len(values) / 2, 20):
+            terminal.note(f"Most classes of {name} have just one row. Is it the right target?")
+    else:
+        terminal.tell(f"Task: regression on {name}, with {counted(distinct, 'value')}.{hint}")
+    return classify
+
+
+def _number_groups(values: pd.Series) -> np.ndarray:
+    groups, names = pd.factorize(values)
+    if gaps := np.count_nonzero(groups < 0):
+        groups[groups < 0] = len(names) + np.arange(gaps)
+        terminal.note(
+            f"{quoted(values.name)} is missing in {counted(gaps, 'row')}. Each is its own group."
+        )
+    if not groups.any():
+        raise InputError(f"--group {quoted(values.name)} puts every row in one group.")
+    return groups

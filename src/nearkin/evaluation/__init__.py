@@ -1,0 +1,1 @@
+"""Cross-validation, its scores, and checks for leakage. It prints nothing."""

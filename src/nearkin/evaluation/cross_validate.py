@@ -1,0 +1,147 @@
+"""Predicts rows with models that have never seen them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.evaluation.splits import Fold
+from nearkin.neighbors.costs import Costs
+from nearkin.neighbors.model import Model
+from nearkin.utils.limits import check_classes, check_result_size
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows whose target is known."""
+
+    features: pd.DataFrame
+    target: np.ndarray
+    classify: bool
+    groups: np.ndarray | None = None  # numbered from 0, with no number left out
+    cost: dict[tuple[Any, Any], float] | None = None
+    weights: np.ndarray | None = None  # in training; every tested row counts once
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        classes = np.sort(pd.unique(self.target))
+        check_classes(len(classes))
+        return classes
+
+    @cached_property
+    def charges(self) -> Costs | None:
+        """The costs over `classes`."""
+        return Costs.parse(self.cost, self.classes) if self.cost else None
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """The target as numbers: values, or positions among the classes."""
+        return self.positions(self.target) if self.classify else self.target.astype(np.float64)
+
+    @cached_property
+    def scale(self) -> float:
+        """What to divide differences in `truth` by, so that a float can hold their squares."""
+        return float(np.ptp(self.truth) or abs(self.truth[0]) or 1)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Each row's group, or its own number if there are no groups."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
+    def positions(self, labels: np.ndarray) -> np.ndarray:
+        return pd.Index(self.classes).get_indexer(labels)
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        """These rows, with the costs of the classes that are left."""
+        target = self.target[rows]
+        groups = None if self.groups is None else pd.factorize(self.groups[rows])[0]
+        left = set(pd.unique(target).tolist()) if self.cost else set()
+        cost = {pair: cost for pair, cost in (self.cost or {}).items() if left.issuperset(pair)}
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(
+            self.features.iloc[rows], target, self.classify, groups, cost or None, weights
+        )
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What was predicted for some of the examples. Classes are given by their positions."""
+
+    examples: Examples
+    rows: np.ndarray
+    predicted: np.ndarray
+    outputs: np.ndarray  # (rows, classes) of probabilities, or (rows, 1) of values
+    is_known: np.ndarray  # like `outputs`: whether the row's model was trained on that class
+
+    @classmethod
+    def predict(
+        cls, model: Model, examples: Examples, rows: np.ndarray, cells: np.ndarray | None = None
+    ) -> "HeldOut":
+        """`cells` stand in for the rows' own, to see what a change to them does."""
+        raw = model.predict_raw(
+            model.schema.encode(examples.features.iloc[rows]) if cells is None else cells
+        )
+        if model.decision is None:
+            return cls(
+                examples, rows, model.decide(raw), raw.outputs, np.ones((len(rows), 1), bool)
+            )
+        outputs = np.zeros((len(rows), len(examples.classes)))  # a fold may lack a rare class
+        is_known = np.zeros(outputs.shape, bool)
+        known = examples.positions(model.decision.classes)
+        outputs[:, known], is_known[:, known] = raw.outputs, True
+        return cls(examples, rows, examples.positions(model.decide(raw)), outputs, is_known)
+
+    @classmethod
+    def join(cls, parts: list["HeldOut"]) -> "HeldOut":
+        arrays = zip(*(part._arrays for part in parts), strict=True)
+        return cls(parts[0].examples, *map(np.concatenate, arrays))
+
+    def take(self, chosen: np.ndarray) -> "HeldOut":
+        return HeldOut(self.examples, *(array[chosen] for array in self._arrays))
+
+    def of_known_classes(self) -> "HeldOut":
+        """The rows whose model was trained on their class. Of others, probabilities say nothing."""
+        chosen = self.is_known[np.arange(len(self.rows)), self.true]
+        return self if chosen.all() else self.take(chosen)
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.rows, self.predicted, self.outputs, self.is_known
+
+    @cached_property
+    def true(self) -> np.ndarray:
+        return self.examples.truth[self.rows]
+
+    @property
+    def losses(self) -> np.ndarray:
+        """What each row's mistake costs: its cost, 1, or the size of its error."""
+        if not self.examples.classify:
+            return np.abs(self.predicted - self.true)
+        if self.examples.charges is None:
+            return (self.predicted != self.true).astype(np.float64)
+        return self.examples.charges[self.true, self.predicted]
+
+    @property
+    def squared_errors(self) -> np.ndarray:
+        """Each row's Brier score, or its squared error in units of the examples' `scale`."""
+        if not self.examples.classify:
+            return (self.losses / self.examples.scale) ** 2
+        right = self.outputs[np.arange(len(self.rows)), self.true]
+        return np.maximum(np.einsum("ij,ij->i", self.outputs, self.outputs) - 2 * right + 1, 0)
+
+
+def hold_out(
+    fit: Callable[[Examples], Model], examples: Examples, folds: list[Fold]
+) -> Iterator[tuple[Model, HeldOut]]:
+    """Each fold's model and its predictions. `fit` sees nothing of the fold's test rows."""
+    if examples.classify:
+        check_result_size(sum(len(fold.test) for fold in folds), len(examples.classes))
+    for fold in folds:
+        model = fit(examples.take(fold.train))
+        yield model, HeldOut.predict(model, examples, fold.test)

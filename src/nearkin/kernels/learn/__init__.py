@@ -1,0 +1,1 @@
+"""The kernels of votes, kriging, metric learning and selection."""

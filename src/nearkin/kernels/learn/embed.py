@@ -1,0 +1,79 @@
+"""From cells to the points that are searched."""
+
+import numpy as np
+
+from nearkin.kernels.jit.compile import TypedKernel, inline
+from nearkin.kernels.jit.spans import Doubles, Longs, Out, Reals, Singles, part
+from nearkin.kernels.jit.vectors import reinterpret
+
+
+@TypedKernel
+def scale_cells(
+    cells: Reals,  # (rows, columns)
+    columns: int,
+    sources: Longs,  # (features,)
+    recipes: Doubles,  # (features, 3)
+    farthest: float,
+    points: Out[Doubles],  # (rows, features)
+) -> bool:
+    """Fill `points`, and say whether all stay within `farthest`."""
+    features, in_range = len(sources), True
+    for row in range(len(points) // features):
+        for j in range(features):
+            offset, gain, if_missing = recipes[3 * j], recipes[3 * j + 1], recipes[3 * j + 2]
+            cell = cells[row * columns + sources[j]]
+            value = if_missing if np.isnan(cell) else (cell - offset) * gain
+            points[row * features + j] = value
+            in_range &= abs(value) <= farthest
+    return in_range
+
+
+@TypedKernel
+def trace_curves(
+    cells: Reals,  # (rows, columns)
+    columns: int,
+    knots: Doubles,
+    knot_starts: Longs,  # (columns + 1,)
+    blocks: Longs,  # (blocks, 3): column, first feature, features; in order of column
+    values: Singles,  # for each block, (knots + 1, features); the last line is for a missing cell
+    points: Out[Singles],  # (rows, features), added to
+) -> None:
+    rows = len(cells) // columns
+    features = len(points) // rows
+    for row in range(rows):
+        located = -1
+        start = line = count = 0
+        fraction = np.float32(0)
+        for block in range(0, len(blocks), 3):
+            column, first, width = (
+                blocks[block],
+                row * features + blocks[block + 1],
+                blocks[block + 2],
+            )
+            if column != located:
+                located, count = column, knot_starts[column + 1] - knot_starts[column]
+                own_knots = part(knots, knot_starts[column], count)
+                line, fraction = _locate(own_knots, cells[row * columns + column])
+            below = start + line * width
+            above = below + width * (fraction > 0)
+            for j in range(width):
+                points[first + j] += values[below + j] + fraction * (
+                    values[above + j] - values[below + j]
+                )
+            start += (count + 1) * width
+
+
+@inline
+def _locate(knots: Doubles, cell: float) -> tuple[int, np.float32]:
+    """The knot at or below the cell, and how far the cell lies toward the next."""
+    if np.isnan(cell):
+        return len(knots), np.float32(0)
+    line, span = 0, len(knots)
+    while span > 1:
+        half = span // 2
+        # By the sign bit, as a comparison would become a branch that cannot be predicted.
+        line += half & ~(reinterpret(cell - knots[line + half], np.int64) >> 63)
+        span -= half
+    if line + 1 == len(knots) or cell <= knots[line]:
+        return line, np.float32(0)
+    return line, np.float32((cell - knots[line]) / (knots[line + 1] - knots[line]))

@@ -1,1 +1,0 @@
-"""Builds a model from training rows."""

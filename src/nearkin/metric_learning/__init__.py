@@ -1,0 +1,1 @@
+"""Feature weights by neighbourhood components analysis."""

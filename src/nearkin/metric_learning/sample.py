@@ -1,0 +1,152 @@
+"""Training rows set up for learning: some of them are asked about, each without its own group."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.neighbors.group_exclusion import map_left_out
+from nearkin.neighbors.ranking import RankedNeighbors, Result
+from nearkin.neighbors.training import Training
+from nearkin.neighbors.unique_rows import UniqueRows
+from nearkin.search.searcher import Searcher
+
+POOL_ROWS = 30_000  # the metric is learned on a sample of a larger table
+QUERY_ROWS = 2000
+TUNING_CELLS, MIN_TUNING_ROWS = 80_000, 700  # a wide table is tuned on fewer of them
+TUNING_OUTPUTS = 500_000
+FENCE_SHARE = 0.01  # of each tail of a regression's targets
+LIGHTEST_SHARE = 1e-6  # of the heaviest row's weight
+MAX_TARGETS = 32  # more classes are coded in this many random signs
+
+
+@dataclass(frozen=True)
+class LooSample:
+    training: Training
+    uniques: UniqueRows
+    rows: np.ndarray  # those asked about, in random order
+    importance: np.ndarray  # of each of them, 1 on average
+    seed: int
+    n_jobs: int | None
+
+    @classmethod
+    def of(
+        cls, training: Training, seed: int, n_jobs: int | None
+    ) -> tuple["LooSample", "LooSample"]:
+        """A study of a sample to learn on, and one of the whole table with the same queries.
+
+        `training` is free of copies: see `Copies.distinct`.
+        """
+        training, columns = _fenced(training), np.arange(training.cells.shape[1])
+        uniques = UniqueRows.collapse(training, columns)
+        kept, shares = training.sample(POOL_ROWS, seed)
+        whole = len(kept) == len(training.cells)
+        pool = training if whole else replace(training.take(kept), weights=shares * len(kept))
+        rows, importance = pool.sample(QUERY_ROWS, seed)
+        order = np.random.default_rng(seed).permutation(len(rows))
+        if pool.classes:  # a class's only row can never be predicted, so it shows nothing
+            has_fellows = pool.class_sizes()[pool.targets[rows[order]].astype(np.int64)] > 1
+            order = order[has_fellows] if has_fellows.any() else order
+        rows, importance = rows[order], importance[order] / importance[order].mean()
+        pool_uniques = uniques if whole else UniqueRows.collapse(pool, columns)
+        return (
+            cls(pool, pool_uniques, rows, importance, seed, n_jobs),
+            cls(training, uniques, kept[rows], importance, seed, n_jobs),
+        )
+
+    def thinned(self) -> "LooSample":
+        """The study with only its first rows, if it has many columns or classes."""
+        by_columns = max(MIN_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1])
+        first = slice(min(by_columns, TUNING_OUTPUTS // self.uniques.n_outputs))
+        importance = self.importance[first]
+        return replace(self, rows=self.rows[first], importance=importance / importance.mean())
+
+    @cached_property
+    def unique_cells(self) -> np.ndarray:
+        return self.uniques.cells(self.training)
+
+    @cached_property
+    def query_cells(self) -> np.ndarray:
+        return self.training.cells[self.rows]
+
+    @cached_property
+    def unit_mass(self) -> float:
+        return float(self.uniques.members["mass"].mean())
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """The classes' shares, or the mean."""
+        totals = self.uniques.totals
+        return (
+            np.bincount(totals["output"], totals["value"], self.uniques.n_outputs)
+            / totals["mass"].sum()
+        )
+
+    @cached_property
+    def code(self) -> np.ndarray:
+        """(slots, targets): turns outputs into few numbers, whose variances sum to 1."""
+        training, n_outputs = self.training, self.uniques.n_outputs
+        if not training.classes:
+            variance = np.average((training.targets - self.prior) ** 2, weights=training.weights)
+            return np.array([[variance**-0.5 if variance else 0.0]])
+        code = (
+            np.eye(n_outputs)[:, n_outputs == 2 :]
+            if n_outputs <= MAX_TARGETS
+            else np.random.default_rng(0).choice([-1.0, 1.0], (n_outputs, MAX_TARGETS))
+        )
+        variance = self.prior @ ((code - self.prior @ code) ** 2).sum(axis=1)
+        return code / (variance**0.5 or 1)
+
+    def error(self, outputs: np.ndarray) -> float:
+        """The squared error of outputs for the rows asked about, relative to the prior's."""
+        residuals = (outputs - self.prior) @ self.code - self.targets(self.rows)
+        return float(self.importance @ (residuals**2).sum(axis=1) / len(residuals))
+
+    def targets(self, rows: np.ndarray | slice, axes: np.ndarray | None = None) -> np.ndarray:
+        """The rows' coded targets less their mean, along these axes if any are given."""
+        values, code = self.training.targets[rows], self.code if axes is None else self.code @ axes
+        if self.training.classes:
+            return (code - self.prior @ code)[values.astype(np.int64)]
+        return (values[:, None] - self.prior) * code
+
+    def within_uniques(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the number of rows at its site, and its coded target less their mean."""
+        sizes = np.ones(len(self.training.cells), np.int64)
+        residuals = np.zeros((len(sizes), self.code.shape[1]))
+        counts = self.uniques.sizes(np.arange(len(self.uniques)))
+        if len(repeated := np.flatnonzero(counts > 1)):
+            rows, counts = self.uniques.rows(repeated), counts[repeated]
+            targets = self.targets(rows)
+            means = np.add.reduceat(targets, np.cumsum(counts) - counts) / counts[:, None]
+            sizes[rows], residuals[rows] = counts.repeat(counts), targets - means.repeat(counts, 0)
+        return sizes, residuals
+
+    def ask(
+        self,
+        visit: Callable[[RankedNeighbors], Result],
+        searcher: Searcher,
+        queries: np.ndarray,
+        k: int,
+        which: np.ndarray | slice,
+    ) -> list[Result]:
+        """Visit the k nearest sites of `queries`, which are the points of `rows[which]`."""
+        groups = self.training.groups[self.rows[which]]
+        return map_left_out(visit, searcher, self.uniques, queries, k, groups, pooled=False)
+
+
+def _fenced(training: Training) -> Training:
+    """With far outliers among the weights and targets pulled in, or they alone would be learned."""
+    weights = training.weights
+    lightest = LIGHTEST_SHARE * weights.max()
+    if weights[training.voters].min() < lightest:
+        training = replace(training, weights=np.where(weights, np.maximum(weights, lightest), 0))
+    if training.classes:
+        return training
+    values = np.sort(training.targets[training.voters])
+    tail = int(FENCE_SHARE * len(values)) + (len(values) >= 20)
+    low, high = values[tail], values[-1 - tail]
+    low, high = low - 2 * (high - low), high + 2 * (high - low)
+    if low == high or (low <= values[0] and values[-1] <= high):
+        return training
+    return replace(training, targets=np.clip(training.targets, low, high))

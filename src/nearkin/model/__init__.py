@@ -1,1 +1,0 @@
-"""Uses a model: votes, decisions and explanations."""

@@ -1,0 +1,138 @@
+"""Tells rows that were entered again from rows that were observed again.
+
+Copies predict each other and say nothing new, so they must count once. Repeated observations are
+evidence, and new rows will repeat them too. Only the table as a whole can show which they are.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearkin.kernels.hashing import factorize_rows
+from nearkin.neighbors.training import Training, count_within
+
+MIN_DISAGREEMENT = 0.15  # of repeated observations, relative to that of unrelated rows
+FULL_COVERAGE = 0.9  # of the combinations of the columns' values
+COARSE_TARGETS = 0.1  # share of the possible values that occur, between a site's extremes
+MODE_RATIO = 3  # how much commoner a site's usual target is than its next
+MIN_COUNTS = 30  # fewer show no pattern, such as a common factor or equal sizes
+BEYOND_CHANCE = 5  # times the identical rows that independent columns would give
+
+
+@dataclass(frozen=True)
+class Copies:
+    """A site is a distinct row of cells, and a record is a site with one value of the target."""
+
+    training: Training
+    originals: np.ndarray  # for each row, the first row of which it is a copy, or itself
+    weights: np.ndarray  # the rows' weights, shared among copies
+    groups: np.ndarray  # the originals that must be left out together
+    # If whole sites are left out, how many of them can show whether identical rows agree; else 0.
+    repeated_uniques: float = 0.0
+
+    @classmethod
+    def of(cls, training: Training) -> "Copies":
+        rows, originals = training.voters, np.arange(len(training.cells))
+        plain = cls(training, originals, training.weights, training.groups)
+        cells, unique_of = training.voting_cells, np.empty(len(rows), np.int64)
+        factorize_rows(cells, np.arange(cells.shape[1]), unique_of)
+        sizes = np.bincount(unique_of)
+        if not 1 < len(sizes) < len(rows):
+            return plain
+
+        order = np.lexsort((training.groups[rows], training.targets[rows], unique_of))
+        rows, unique_of = rows[order], unique_of[order]
+        targets = training.targets[rows]
+        firsts = np.flatnonzero(np.r_[True, (np.diff(unique_of) != 0) | (np.diff(targets) != 0)])
+        counts, uniques = np.diff(firsts, append=len(rows)), unique_of[firsts]
+        records = np.bincount(uniques)
+        unique_rows = rows[np.cumsum(sizes) - sizes]
+        coverage = _coverage(training.cells, unique_rows)
+        by_chance = coverage * len(sizes) / 2  # pairs of identical rows
+
+        if _duplicates_disagree(sizes, records, targets):
+            copies = _copies_of_observations(counts, uniques, targets[firsts], training.classes > 0)
+            divisors, observations = (
+                copies.astype(np.float64),
+                np.bincount(uniques, counts // copies),
+            )
+            planned = coverage < FULL_COVERAGE and _are_replicates(observations, by_chance)
+            repeated = float(np.count_nonzero(observations > 1) if planned else 0)
+        elif coverage < FULL_COVERAGE:
+            copies, divisors = counts, (sizes / records)[uniques]
+            # Where rows also meet by chance, copies hide how few of those meetings agree.
+            repeated = float(np.count_nonzero(sizes > 1))
+            repeated = min(repeated, by_chance + repeated * np.exp(-by_chance))
+        else:
+            return plain
+
+        originals, weights = originals.copy(), training.weights.copy()
+        originals[rows] = rows[
+            np.arange(len(rows)) - count_within(counts) % np.repeat(copies, counts)
+        ]
+        weights[rows] /= np.repeat(divisors, counts)
+        groups = training.groups.copy()
+        if repeated and np.bincount(groups).max() == 1:
+            kept = originals[rows] == rows
+            groups[rows[kept]] = groups[unique_rows[unique_of[kept]]]
+        found = cls(training, originals, weights, groups, repeated)
+        return found if found.distinct().can_leave_out else plain
+
+    def grouped(self) -> Training:
+        """Every row as it is, but with each copy in its original's group."""
+        return replace(self.training, groups=self.training.groups[self.originals])
+
+    def distinct(self) -> Training:
+        """The rows to learn from: only the originals vote, each with the weight of one row."""
+        if self.weights is self.training.weights:
+            return self.training
+        weights = np.bincount(self.originals, self.weights, len(self.weights))
+        return replace(self.training, weights=weights.astype(np.float64), groups=self.groups)
+
+
+def _coverage(cells: np.ndarray, rows: np.ndarray) -> float:
+    """The chance that a new row equals one of these distinct rows, if columns are independent."""
+    chances = np.ones(len(rows))
+    for column in cells.T:
+        _, value_of, counts = np.unique(column[rows], return_inverse=True, return_counts=True)
+        chances *= np.where(counts > 1, counts / len(rows), 0)[value_of]
+        if chances.sum() * len(rows) < 1e-3:
+            return 0.0
+    return float(chances.sum())
+
+
+def _duplicates_disagree(sizes: np.ndarray, records: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether enough sites hold several targets, beside what unrelated targets would give."""
+    shares = np.unique(targets, return_counts=True)[1] / len(targets)
+    expected = np.sum(1 - np.sum(shares**2) ** (sizes - 1))
+    return bool(np.count_nonzero(records > 1) > MIN_DISAGREEMENT * expected)
+
+
+def _are_replicates(observations: np.ndarray, by_chance: float) -> bool:
+    """Whether sites were measured a set number of times, so that new rows may well have no twin.
+
+    Rows that are drawn at random meet each other as often as new rows will meet them.
+    """
+    return bool(
+        len(observations) >= MIN_COUNTS
+        and observations.var() < observations.mean() / 2  # half a Poisson count's
+        and np.sum(observations - 1) > BEYOND_CHANCE * by_chance
+    )
+
+
+def _copies_of_observations(
+    counts: np.ndarray, uniques: np.ndarray, targets: np.ndarray, classify: bool
+) -> np.ndarray:
+    """For each record of a table of repeated observations, how often each one was entered."""
+    factor = np.gcd.reduce(counts) if len(counts) >= MIN_COUNTS else 1
+    copies = np.full(len(counts), factor)
+    if classify:
+        return copies
+    # Observations of a continuous target do not tie, unless sites have a usual value.
+    values, value_of, uses = np.unique(targets, return_inverse=True, return_counts=True)
+    same_unique = uniques[1:] == uniques[:-1]
+    coarse = np.diff(values).min() > COARSE_TARGETS * np.diff(targets)[same_unique].mean()
+    descending = counts[np.lexsort((-counts, uniques))]
+    tops = np.flatnonzero(same_unique & np.r_[True, ~same_unique[:-1]])
+    has_modes = np.mean(descending[tops] >= MODE_RATIO * descending[tops + 1]) > 0.5
+    return copies if coarse or has_modes else np.where(uses[value_of] == 1, counts, copies)

@@ -1,0 +1,166 @@
+"""The training sites as points under one metric, ready to search."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+import numpy as np
+
+from nearkin.neighbors.group_exclusion import map_left_out
+from nearkin.neighbors.ranking import RankedNeighbors, Result, map_neighbors
+from nearkin.neighbors.rare_levels import RareLevels
+from nearkin.neighbors.training import Training
+from nearkin.neighbors.unique_rows import UniqueRows
+from nearkin.search.gower import common_gaps
+from nearkin.search.searcher import Algorithm, Searcher
+from nearkin.table.scaling import GowerScaling, Scaling
+
+Metric = Literal["euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "gower"]
+SHARED_GAPS = 64  # queries with the same gaps, from which on it pays to collapse the sites for them
+
+
+class Embedding(Protocol):
+    @property
+    def sources(self) -> np.ndarray: ...
+
+    @property
+    def mismatch(self) -> np.ndarray | None: ...
+
+    def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How to search. It never changes a result."""
+
+    algorithm: Algorithm = "auto"
+    n_jobs: int | None = None
+
+
+class EmbeddedIndex:
+    def __init__(
+        self,
+        training: Training,
+        embed: Embedding,
+        metric: str,
+        p: float | None,
+        search_options: SearchOptions,
+        uniques: UniqueRows | None = None,
+    ) -> None:
+        self.embed, self.metric, self.p, self.search_options = embed, metric, p, search_options
+        self.uniques = uniques or UniqueRows.collapse(training, np.unique(embed.sources))
+        self.searcher = self._index(self.uniques.cells(training))
+        self._collapsed = len(self.uniques)
+        self._training = training
+        self._by_row: Searcher | None = None
+        self._rare_levels: RareLevels | None = None
+        self._saving = np.inf  # that of the last `RareLevels` built, here or before an append
+
+    @classmethod
+    def classic(
+        cls,
+        training: Training,
+        scaling: Scaling,
+        metric: Metric,
+        p: float | None,
+        search_options: SearchOptions,
+    ) -> "EmbeddedIndex":
+        embed, searched = classic_embedding(scaling, metric)
+        return cls(training, embed, searched, p if metric == "minkowski" else None, search_options)
+
+    def extended(self, training: Training, batch: Training) -> "EmbeddedIndex | None":
+        """The space of `training`, which ends in `batch`; None once it is time to build afresh."""
+        later = UniqueRows.collapse(batch, np.unique(self.embed.sources), self.uniques.centre)
+        if len(self.uniques) + len(later) > 2 * self._collapsed:
+            return None
+        grown = copy.copy(self)
+        grown.searcher = self.searcher.extended(self.embed(later.cells(batch)))
+        grown.uniques = self.uniques.extended(later, len(self._training.cells))
+        grown._training, grown._by_row, grown._rare_levels = training, None, None
+        return grown
+
+    def nearest_rows(self, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Exactly k rows for each query, by distance and then by row."""
+        training, voters = self._training, len(self.uniques.members)
+        if self._by_row is None:
+            distinct = len(self.uniques) == voters
+            self._by_row = self.searcher if distinct else self._index(training.voting_cells)
+        distances, found = self._by_row.query(self.embed(cells), k)
+        return distances, found if voters == len(training.cells) else training.voters[found]
+
+    def _index(self, cells: np.ndarray) -> Searcher:
+        algorithm, n_jobs = self.search_options.algorithm, self.search_options.n_jobs
+        return Searcher(
+            self.embed(cells, n_jobs), self.metric, self.p, self.embed.mismatch, algorithm, n_jobs
+        )
+
+    def map_neighbors(
+        self, visit: Callable[[RankedNeighbors], Result], cells: np.ndarray, k: int
+    ) -> list[Result]:
+        """Visit ballots that list every site in the vote."""
+        points = self.embed(cells, self.search_options.n_jobs)
+        return map_neighbors(
+            visit, self.searcher, self.uniques, points, k, None, self.search_options.n_jobs
+        )
+
+    def map_ranks(
+        self,
+        visit: Callable[[RankedNeighbors], Result],
+        cells: np.ndarray,
+        k: int,
+        left_out: np.ndarray | None = None,
+    ) -> list[Result]:
+        """Visit ballots for their ranks and entries alone, so a large tie need not be listed."""
+        if self.metric != "gower" or len(cells) < SHARED_GAPS:
+            return self._map_ranks(visit, cells, k, left_out)
+
+        def map_some(index: EmbeddedIndex, which: np.ndarray) -> list[Result]:
+            groups = None if left_out is None else left_out[which]
+            return index._map_ranks(lambda b: visit(b.among(which)), cells[which], k, groups)
+
+        # Rows that differ only where a query has gaps are all one site to it.
+        common, rest = common_gaps(cells, SHARED_GAPS)
+        results = []
+        for which in common:
+            index, gaps = self, np.isnan(cells[which[0]])
+            if gaps[self.embed.sources].any():
+                training = replace(
+                    self._training, cells=np.where(gaps, np.nan, self._training.cells)
+                )
+                uniques = UniqueRows.collapse(training, self.embed.sources, self.uniques.centre)
+                index = EmbeddedIndex(
+                    training, self.embed, self.metric, self.p, self.search_options, uniques
+                )
+            results += map_some(index, which)
+        return results + map_some(self, rest) if len(rest) else results
+
+    def _map_ranks(
+        self,
+        visit: Callable[[RankedNeighbors], Result],
+        cells: np.ndarray,
+        k: int,
+        left_out: np.ndarray | None,
+    ) -> list[Result]:
+        points, rare = self.embed(cells, self.search_options.n_jobs), self._merging(len(cells))
+        finder, uniques = (rare, rare.uniques) if rare else (self.searcher, self.uniques)
+        if left_out is not None:
+            return map_left_out(visit, finder, uniques, points, k, left_out)
+        return map_neighbors(visit, finder, uniques, points, k, None, self.search_options.n_jobs)
+
+    def _merging(self, queries: int) -> RareLevels | None:
+        """The rare levels, if merging them pays. After an append, it must pay in this one call."""
+        if self.searcher.mismatch is None or self._rare_levels:
+            return self._rare_levels
+        if max(queries, 1) * self._saving >= len(self.uniques):
+            rare = RareLevels(self.searcher, self.uniques, self._training)
+            self._rare_levels, self._saving = rare if rare.saving > 0 else None, rare.saving
+        return self._rare_levels
+
+
+def classic_embedding(scaling: Scaling, metric: Metric) -> tuple[Scaling | GowerScaling, str]:
+    """The points and the plain metric that together make one of the classic metrics."""
+    if metric not in ("hamming", "gower"):
+        return scaling, metric
+    mean = scaling.weighted(scaling.weights / len(scaling.weights))
+    return (mean.as_codes(), "manhattan") if metric == "hamming" else (GowerScaling(mean), metric)

@@ -1,0 +1,208 @@
+"""A fitted model: arrays and plain values, and everything that can be asked of them."""
+
+from dataclasses import InitVar, dataclass, field, fields, replace
+from numbers import Real
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from nearkin.neighbors.conformal import ConformalScores
+from nearkin.neighbors.copies import Copies
+from nearkin.neighbors.decision import Decision
+from nearkin.neighbors.explain import explanation
+from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
+from nearkin.neighbors.prediction import Contributions, RawPrediction
+from nearkin.neighbors.provenance import Provenance
+from nearkin.neighbors.training import LEFT_OUT_ROWS, Training
+from nearkin.search.searcher import without_own_rows
+from nearkin.table.schema import Schema
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_result_size
+from nearkin.utils.threads import thread_count
+from nearkin.utils.validation import finite, require, within
+
+HARMLESS_COPIES = 0.1  # this share of the rows lowers a coverage of 90% to 87.5% at worst
+
+
+class Predictor(Protocol):
+    """A method's fitted parameters: how it finds a query's neighbours, and how it weighs them."""
+
+    @property
+    def method(self) -> str:
+        """Its name on the command line."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether it adjusts the weighted sum of rows."""
+
+    def check(self, model: "Model") -> None:
+        """Raise ValueError if its values are impossible, or do not suit the model's other parts."""
+
+    def indexes(self, training: Training, options: SearchOptions) -> list[EmbeddedIndex]:
+        """Build what it searches. All of them number the unique rows alike."""
+
+    def predict_raw(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray | None = None
+    ) -> RawPrediction:
+        """`left_out` gives each query a group of training rows that may not vote."""
+
+    def contributions(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Contributions:
+        """The weights of the rows behind each prediction."""
+
+    def importances(self, schema: Schema, training: Training) -> np.ndarray:
+        """A weight for each cell of a row, on any scale."""
+
+    def tuned_parameters(self) -> dict[str, Any]:
+        """The estimator's parameters that fitting chose, by name."""
+
+
+P = TypeVar("P", bound=Predictor)
+
+
+@dataclass
+class Model(Generic[P]):
+    """Methods that take `cells` want the result of `schema.encode`."""
+
+    schema: Schema
+    training: Training
+    predictor: P
+    decision: Decision | None  # None for a regression
+    search_options: SearchOptions
+    conformal: ConformalScores | None = None  # if None, they are measured when first needed
+    provenance: Provenance = field(default_factory=Provenance)
+    prebuilt: InitVar[list[EmbeddedIndex] | None] = None  # the indexes, if a fit has them already
+
+    def __post_init__(self, prebuilt: list[EmbeddedIndex] | None) -> None:
+        self.built_indexes = prebuilt
+
+    def with_provenance(self, **changes: Any) -> Self:
+        provenance = replace(self.provenance, **changes)
+        return replace(self, provenance=provenance, prebuilt=self.built_indexes)
+
+    def check(self) -> None:
+        """Refuse parts that do not fit together, as those of a damaged file may not."""
+        training = self.training
+        training.check_values()
+        require(training.cells.shape[1] == self.schema.width, "columns")
+        require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
+        require(self.decision or not self.conformal or self.conformal.residuals, "intervals")
+        for j in np.flatnonzero(self.schema.is_category):
+            codes = training.cells[:, j]
+            require(within(codes[~np.isnan(codes)], self.schema.level_counts[j]), "levels")
+        with np.errstate(all="ignore"):
+            self._check_ranges()
+            self.predictor.check(self)
+
+    def _check_ranges(self) -> None:
+        """Refuse values that no fit stores, or that would overflow in a prediction."""
+        training, schema = self.training, self.schema
+        weights, targets = training.weights, training.targets
+        squares = weights @ (1 + (2 * np.abs(targets).max()) ** 2 * (weights > 0))
+        require(finite(squares, len(weights) / weights.max()), "row weights and targets")
+        require(not training.classes or (targets % 1 == 0).all(), "classes")
+        require(len(weights) == 1 or np.ptp(training.groups), "groups")
+        thread_count(self.search_options.n_jobs)
+
+        schema.decode(training.extremes())
+
+        if conformal := self.conformal:
+            for known in filter(None, [conformal.mean_distance, conformal.residuals]):
+                for line in known.values, known.below:
+                    require(finite(line) and (np.diff(line, prepend=0) >= 0).all(), "distribution")
+                require(known.below[-1] == 1, "distribution")
+            if residuals := conformal.residuals:
+                widest = 2 * residuals.values[-1] * (conformal.floor + np.ptp(targets))
+                require(conformal.floor >= 0 and finite(widest), "intervals")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Search structures are laid out for one CPU, and are quick to build again.
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {"built_indexes": None}
+
+    @property
+    def indexes(self) -> list[EmbeddedIndex]:
+        if self.built_indexes is None:
+            self.built_indexes = self.predictor.indexes(self.training, self.search_options)
+        return self.built_indexes
+
+    def predict_raw(self, cells: np.ndarray | None) -> RawPrediction:
+        """Without cells, the poll of the training rows when left out."""
+        if cells is None:
+            return self.predict_left_out()
+        check_result_size(len(cells), self.training.n_outputs)
+        return self.predictor.predict_raw(self.indexes, cells)
+
+    def predict_left_out(self, rows: np.ndarray | slice = slice(None)) -> RawPrediction:
+        """Poll training rows, each without its own group."""
+        self.require_other_rows()
+        cells = self.training.cells[rows]
+        check_result_size(len(cells), self.training.n_outputs)
+        return self.predictor.predict_raw(self.indexes, cells, self.training.groups[rows])
+
+    def require_other_rows(self) -> None:
+        if not self.training.can_leave_out:
+            raise InputError("Leaving out needs other rows, but training had 1 sample or 1 group.")
+
+    def predict(self, cells: np.ndarray | None) -> np.ndarray:
+        """Labels or values. Without cells, those of the training rows when left out."""
+        if cells is not None:
+            return self.decide(self.predict_raw(cells))
+        raw, training = self.predict_left_out(), self.training
+        if self.decision is None:
+            return self.decide(raw)
+        own = np.where(training.weights > 0, training.targets, -1).astype(np.int64)
+        return self.decision.choose(raw.outputs, raw.nearest, own)
+
+    def decide(self, raw: RawPrediction) -> np.ndarray:
+        """The labels or values that a poll comes to."""
+        if self.decision is None:
+            return raw.outputs[:, 0]
+        return self.decision.choose(raw.outputs, raw.nearest)
+
+    def interval(self, raw: RawPrediction, coverage: float) -> np.ndarray:
+        if self.decision is not None:
+            raise InputError("Intervals are for regressions, and this model predicts classes.")
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise InputError(f"The coverage must be above 0 and below 1, not {coverage!r}.")
+        return self._measured().interval(raw, coverage)
+
+    def novelty(self, raw: RawPrediction) -> np.ndarray:
+        return self._measured().novelty(raw)
+
+    def explain(self, cells: np.ndarray) -> pd.DataFrame:
+        contributions = self.predictor.contributions(self.indexes, cells)
+        outputs = self.predict_raw(cells).outputs if self.predictor.is_calibrated else None
+        uniques = self.indexes[0].uniques
+        return explanation(
+            self.schema, self.training, self.decision, uniques, contributions, outputs
+        )
+
+    def neighbors(self, cells: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The k nearest rows. Without cells, those of each training row but itself."""
+        training, index, own = self.training, self.indexes[0], cells is None
+        queries = training.cells if cells is None else cells
+        if k > (others := len(index.uniques.members) - own):
+            raise InputError(f"n_neighbors = {k} is more than the {others} rows to choose from.")
+        check_result_size(len(queries), k)
+        found = index.nearest_rows(queries, k + own)
+        return without_own_rows(*found) if own else found
+
+    def importances(self) -> np.ndarray:
+        """Each input column's share of the distance; equal shares if none has any."""
+        weights = self.schema.per_column(self.predictor.importances(self.schema, self.training))
+        return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
+
+    def _measured(self) -> ConformalScores:
+        if self.conformal is None:
+            copies, model = Copies.of(self.training), self
+            distinct = copies.distinct()
+            if len(distinct.voters) < (1 - HARMLESS_COPIES) * len(self.training.voters):
+                # A new row has no copy among the training rows, so each is left out with its own.
+                model = replace(self, training=copies.grouped())
+            else:
+                distinct = self.training
+            rows, importance = distinct.sample(LEFT_OUT_ROWS)
+            self.conformal = ConformalScores.of(
+                model.predict_left_out(rows), distinct, rows, importance
+            )
+        return self.conformal

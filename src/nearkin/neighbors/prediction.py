@@ -1,0 +1,64 @@
+"""What a view says about its queries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.learn.vote import share_out, tally
+from nearkin.neighbors.ranking import RankedNeighbors
+from nearkin.neighbors.unique_rows import UniqueRows
+
+
+class RawPrediction(NamedTuple):
+    outputs: np.ndarray  # (queries, slots): class shares, or the value
+    nearest: np.ndarray  # (queries, slots): the distance to each class, which settles ties
+    spread: np.ndarray  # (queries,): how far a regression's neighbours disagree
+    mean_distance: np.ndarray  # (queries,): the neighbours' mean distance
+
+    @classmethod
+    def empty(cls, queries: int, n_outputs: int) -> "RawPrediction":
+        wide = (queries, n_outputs)
+        return cls(np.empty(wide), np.empty(wide), np.empty(queries), np.empty(queries))
+
+    @classmethod
+    def of(
+        cls, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows
+    ) -> "RawPrediction":
+        raw = cls.empty(len(ranked.queries), uniques.n_outputs)
+        tally(ranked.ranks, ranked.entries, weights, *raw, uniques.centre)
+        return raw
+
+    @classmethod
+    def assemble(
+        cls, parts: list[tuple[np.ndarray, "RawPrediction"]], queries: int, n_outputs: int
+    ) -> "RawPrediction":
+        """One poll from blocks of (query positions, their poll)."""
+        if len(parts) == 1:
+            return parts[0][1]
+        whole = cls.empty(queries, n_outputs)
+        for positions, part in parts:
+            for field, values in zip(whole, part, strict=True):
+                field[positions] = values
+        return whole
+
+
+class Contributions(NamedTuple):
+    """A line for each query and site that takes part in its prediction."""
+
+    queries: np.ndarray
+    uniques: np.ndarray
+    distances: np.ndarray
+    shares: np.ndarray  # times a row's own weight, its part of the prediction
+
+    @classmethod
+    def of(cls, ranked: RankedNeighbors, weights: np.ndarray) -> "Contributions":
+        shares = np.zeros(ranked.found.shape)
+        share_out(ranked.ranks, weights, shares)
+        taking_part = np.nonzero(shares)
+        lines = ranked.found, ranked.distances, shares
+        return cls(ranked.queries[taking_part[0]], *(line[taking_part] for line in lines))
+
+    @classmethod
+    def join(cls, parts: list["Contributions"]) -> "Contributions":
+        nothing = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
+        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))

@@ -1,0 +1,210 @@
+"""A table with its target, weights and groups, checked and in the form that learning uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.neighbors.costs import Costs
+from nearkin.neighbors.decision import Decision, class_position
+from nearkin.neighbors.training import Training
+from nearkin.table.schema import Schema
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_classes
+
+# For the largest of each: weighted sums of squares must neither overflow nor underflow.
+TARGET_RANGE, WEIGHT_RANGE, PRODUCT_RANGE = (1e-140, 1e140), (1e-100, 1e100), (1e-280, 1e290)
+SMALLEST_WEIGHT = 1e-150
+
+
+@dataclass(frozen=True)
+class Task:
+    classify: bool
+    cost: Any = None
+    class_weight: Any = None
+    by_cost: bool = True
+
+
+@dataclass(frozen=True)
+class Problem:
+    schema: Schema
+    training: Training
+    decision: Decision | None
+
+    @classmethod
+    def validate(
+        cls,
+        task: Task,
+        schema: Schema,
+        cells: np.ndarray,
+        target: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        classes: Any = None,
+    ) -> "Problem":
+        """`classes` may name classes beyond those in the target."""
+        rows = len(cells)
+        weights = row_weights(sample_weight, rows)
+        if not weights.any():
+            raise InputError("Every sample_weight is zero, so no row can vote.")
+        group_numbers = _group_numbers(groups, rows)
+        if not task.classify:
+            values = target_values(target, rows)
+            weights = _summable_with(values, weights)
+            return cls(schema, Training(cells, values, weights, group_numbers, 0), None)
+
+        labels, codes = target_classes(target, rows, classes)
+        masses = np.bincount(codes, weights, len(labels))
+        by_class = class_weights(task.class_weight, labels, masses)[codes]
+        if not (voting := (weights > 0) & (by_class > 0)).any():
+            raise InputError("`class_weight` is zero for every row, so no row can vote.")
+        with np.errstate(over="ignore"):
+            weights = np.maximum(weights * by_class, voting * SMALLEST_WEIGHT)
+        weights = _summable(weights, "sample_weight times `class_weight`")
+        training = Training(cells, codes.astype(np.float64), weights, group_numbers, len(labels))
+        decision = Decision(
+            labels, training.class_sizes(), Costs.parse(task.cost, labels), task.by_cost
+        )
+        return cls(schema, training, decision)
+
+    def with_columns(self, columns: list[int]) -> "Problem":
+        return Problem(
+            self.schema.select(columns),
+            self.training.with_columns(self.schema.cells_of(columns)),
+            self.decision,
+        )
+
+
+def one_per_row(values: Any, rows: int, name: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        given = np.array(values, dtype=object)  # NumPy turns NaN or 1 among text into text
+        array = array if pd.api.types.infer_dtype(given, skipna=False) == "string" else given
+    if array.ndim != 1:
+        raise InputError(
+            f"{name} should be a 1d array, with one value a row, but has the shape {array.shape}."
+        )
+    if len(array) != rows:
+        raise InputError(f"The table has {rows} rows, but {name} has {len(array)}.")
+    if (missing := pd.isna(array)).any():
+        raise InputError(
+            f"{name} is missing (NaN) in row {missing.argmax()}, counting from 0; "
+            f"{missing.sum()} of {rows} rows lack it. Drop those rows or fill them in."
+        )
+    return (
+        array.astype(array.dtype.newbyteorder("="), copy=False)
+        if array.dtype.kind in "fiuU"
+        else array
+    )
+
+
+def target_values(target: Any, rows: int) -> np.ndarray:
+    values = _numbers(one_per_row(target, rows, "The target y"), "The target of a regression")
+    if (huge := np.abs(values) > TARGET_RANGE[1]).any():
+        raise InputError(
+            f"The target y holds infinity or a value too large, in row {huge.argmax()}."
+        )
+    return values
+
+
+def target_classes(target: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, with any that are `known` already, and each row's position among them."""
+    codes, found = pd.factorize(one_per_row(target, rows, "The target y"))
+    if found.dtype == object and not all(isinstance(label, str) for label in found):
+        plain = np.array(found.tolist())
+        found = plain if plain.dtype.kind in "fiub" else found
+    if found.dtype.kind in "fc" and not (np.isfinite(found) & (found == found.real.round())).all():
+        raise InputError(
+            "Unknown label type: the target y holds continuous values or infinity, which are not "
+            "classes. Use a regressor, or give the classes as text or whole numbers."
+        )
+    parts = [found] if known is None else [np.asarray(known), found]
+    if len({part.dtype.kind in "fiub" for part in parts if len(part)}) > 1:
+        parts = [part.astype(object) for part in parts]
+    try:
+        classes = np.unique(np.concatenate(parts))
+    except TypeError as error:
+        raise InputError("The target y mixes text with other kinds of label.") from error
+    check_classes(len(classes))
+    return classes, np.searchsorted(classes, found)[codes]
+
+
+def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    weights = checked_weights(one_per_row(sample_weight, rows, "sample_weight"), "sample_weight")
+    return _summable(weights, "sample_weight")
+
+
+def _summable(weights: np.ndarray, name: str) -> np.ndarray:
+    """Weights whose squares can be summed. Those that would underflow beside others are raised.
+
+    They cannot be rescaled, as rows that are added later must be on the same scale.
+    """
+    if heaviest := float(weights.max(initial=0)):
+        _check_size(heaviest, WEIGHT_RANGE, name)
+    return np.where(weights, np.maximum(weights, SMALLEST_WEIGHT), 0)
+
+
+def _summable_with(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """As `_summable`, for the weights' products with squared errors."""
+    size = float(np.abs(targets[weights > 0]).max()) or 1.0
+    _check_size(size, TARGET_RANGE, "value of the target y")
+    name = "sample_weight times the square of the target y"
+    _check_size(float(weights.max()) * size**2, PRODUCT_RANGE, name)
+    return np.where(weights, np.maximum(weights, (SMALLEST_WEIGHT / size) ** 2), 0)
+
+
+def _check_size(largest: float, limits: tuple[float, float], name: str) -> None:
+    if not limits[0] <= largest <= limits[1]:
+        raise InputError(
+            f"The largest {name} is too {'large' if largest > 1 else 'small'} to compute with: it "
+            f"must be from {limits[0]:g} to {limits[1]:g}. Multiply them all by a constant."
+        )
+
+
+def checked_weights(values: Any, name: str) -> np.ndarray:
+    weights = _numbers(np.asarray(values), name)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(f"Every value of {name} must be finite and not negative.")
+    return weights
+
+
+def class_weights(class_weight: Any, classes: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """`masses` are the classes' sums of sample weights."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return masses.sum() / (np.count_nonzero(masses) * np.where(masses > 0, masses, np.inf))
+    if not isinstance(class_weight, Mapping | None):
+        raise InputError(
+            f"`class_weight` must be None, 'balanced' or a mapping, not {class_weight!r}."
+        )
+    named, labels = class_weight or {}, classes.tolist()
+    # As in scikit-learn, an absent class may be named, but only if every present one is too.
+    if any(label not in named for label in labels):
+        known = set(labels)
+        for label in named:
+            if label not in known:
+                class_position(classes, label, "class_weight")
+    return checked_weights([named.get(label, 1.0) for label in labels], "class_weight")
+
+
+def _numbers(array: np.ndarray, name: str) -> np.ndarray:
+    try:
+        if array.dtype.kind in "cMm":
+            raise TypeError(f"it holds {array.dtype} values")
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold real numbers: {error}") from error
+
+
+def _group_numbers(groups: Any, rows: int) -> np.ndarray:
+    if groups is None:
+        return np.arange(rows)
+    numbers, names = pd.factorize(one_per_row(groups, rows, "groups"), sort=True)
+    if len(names) == 1 < rows:
+        raise InputError("`groups` puts every row in one group, so no group can be left out.")
+    return numbers.astype(np.int64)

@@ -1,0 +1,149 @@
+"""Each query's k ranks, from a search that is widened until the last tie is whole."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from nearkin.kernels.learn.ranks import ENTRY, RANK, collect
+from nearkin.neighbors.unique_rows import UniqueRows
+from nearkin.utils.threads import run_chunks
+
+BATCH_CELLS = 1 << 21  # neighbours held at once
+BLOCK_CELLS = 1 << 15  # neighbours that one thread works through at a time
+NANOSECONDS_PER_CELL = 20
+
+Result = TypeVar("Result")
+
+
+class Finder(Protocol):
+    """Gives the distances and sites of at least the k nearest, padded with inf and -1."""
+
+    def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class RankedNeighbors(NamedTuple):
+    queries: np.ndarray  # positions among the points asked about
+    ranks: np.ndarray  # (queries, k + 1), as `collect` fills them
+    entries: np.ndarray
+    found: np.ndarray  # (queries, width) sites
+    distances: np.ndarray  # (queries, width)
+
+    def only(self, kept: np.ndarray) -> "RankedNeighbors":
+        queries, ranks, entries, found, distances = self
+        return RankedNeighbors(queries[kept], ranks[kept], entries, found[kept], distances[kept])
+
+    def among(self, positions: np.ndarray) -> "RankedNeighbors":
+        """The same, where the points asked about were these of a longer list."""
+        return self._replace(queries=positions[self.queries])
+
+
+def map_neighbors(
+    visit: Callable[[RankedNeighbors], Result],
+    finder: Finder,
+    uniques: UniqueRows,
+    points: np.ndarray,
+    k: int,
+    left_out: np.ndarray | None = None,
+    n_jobs: int | None = None,
+    pooled: bool = True,
+) -> list[Result]:
+    """Call `visit` on blocks that hold each point once. `left_out` gives a group for each.
+
+    Unless `pooled`, the ranks are the k nearest sites, and not the k nearest rows with their ties.
+    Neither the blocks nor the order of the results depend on the number of threads.
+    """
+    width = k + 1 if left_out is None else k + 2
+    groups = np.full(len(points), -1) if left_out is None else left_out
+    results: list[Result] = []
+    pending = np.arange(len(points))
+    while len(pending):
+        width = min(width, len(uniques))
+        step = max(1, BATCH_CELLS // width)
+        unfinished = []
+        for start in range(0, len(pending), step):
+            queries = pending[start : start + step]
+            distances, found = finder.query(
+                points if len(queries) == len(points) else points[queries], width
+            )
+            blocks = _visit_blocks(
+                visit, uniques, queries, found, distances, groups, k, pooled, n_jobs
+            )
+            results += [result for visited, _ in blocks for result in visited]
+            unfinished += [rest for _, rest in blocks if rest is not None]
+        if not unfinished:
+            break
+        pending, width = np.concatenate(unfinished), 2 * width + 16
+    return results
+
+
+def _visit_blocks(
+    visit: Callable[[RankedNeighbors], Result],
+    uniques: UniqueRows,
+    queries: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+    groups: np.ndarray,
+    k: int,
+    pooled: bool,
+    n_jobs: int | None,
+) -> list[tuple[list[Result], np.ndarray | None]]:
+    size = max(1, BLOCK_CELLS // max(_room(uniques, k, found.shape[1], pooled), found.shape[1]))
+    if len(queries) <= size + size // 2:
+        return [_visit_block(visit, uniques, queries, found, distances, groups, k, pooled)]
+    blocks = {}
+
+    def work(start: int, stop: int) -> None:
+        for first in range(start, stop, size):
+            at = slice(first, first + size)
+            blocks[first] = _visit_block(
+                visit, uniques, queries[at], found[at], distances[at], groups, k, pooled
+            )
+
+    run_chunks(work, len(queries), NANOSECONDS_PER_CELL * found.shape[1], n_jobs, grain=size)
+    return [blocks[first] for first in sorted(blocks)]
+
+
+def _visit_block(
+    visit: Callable[[RankedNeighbors], Result],
+    uniques: UniqueRows,
+    queries: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
+    groups: np.ndarray,
+    k: int,
+    pooled: bool,
+) -> tuple[list[Result], np.ndarray | None]:
+    """The result for the finished queries, if any, and the queries that need a wider search."""
+    ranks = np.empty((len(queries), k + 1), RANK)
+    entries = np.empty(len(queries) * _room(uniques, k, found.shape[1], pooled), ENTRY)
+    if not collect(
+        uniques.ledger, found, distances, groups[queries], uniques.n_outputs, pooled, ranks, entries
+    ):
+        return [visit(RankedNeighbors(queries, ranks, entries, found, distances))], None
+    done = ~np.isnan(ranks["distance"][:, k])
+    ranked = RankedNeighbors(queries, ranks, entries, found, distances).only(done)
+    return [visit(ranked)] if done.any() else [], queries[~done]
+
+
+def _room(uniques: UniqueRows, k: int, width: int, pooled: bool) -> int:
+    """The most entries that one query can need."""
+    if not pooled:
+        return k * uniques.most_classes
+    # With thousands of classes, the sites found hold only a few of them.
+    in_a_tie = (
+        uniques.n_outputs
+        if uniques.n_outputs <= width
+        else min(uniques.n_outputs, width * uniques.most_classes)
+    )
+    return k + 2 * in_a_tie
+
+
+def nearest_uniques(ranked: RankedNeighbors) -> np.ndarray:
+    """The site at each rank. A rank that none fills has some site, and no mass."""
+    return np.take_along_axis(ranked.found, ranked.ranks["first_found"][:, :-1], axis=1)
+
+
+def rank_totals(ranked: RankedNeighbors) -> np.ndarray:
+    ranks = ranked.ranks[:, :-1]
+    return ranks["mass"] * ranks["rows"]

@@ -1,0 +1,130 @@
+"""The classic estimators' parameters, checked, with each choice as a list of candidates."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, get_args
+
+import numpy as np
+
+from nearkin.neighbors.index import Metric, SearchOptions
+from nearkin.neighbors.problem import checked_weights
+from nearkin.neighbors.weighting import WEIGHTINGS, Weighting
+from nearkin.search.metrics import check_metric
+from nearkin.search.searcher import ALGORITHMS
+from nearkin.table.scaling import SCALES
+from nearkin.table.schema import Schema, find_columns
+from nearkin.utils.errors import InputError
+from nearkin.utils.threads import thread_count
+
+# A vote spreads over 1 / (1 - q) rows, which about doubles at each step.
+AUTO_Q = (0.5, 0.7, 0.82, 0.9, 0.95, 0.975, 0.99)
+ALMOST_FLAT_Q = 0.9999  # an even vote leans to the nearer rows, and does not tie
+AUTO_METRICS: list[Metric] = ["euclidean", "manhattan"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    ks: list[int] | None  # ascending; None leaves the range to leave-one-out
+    weightings: list[tuple[Weighting, float]]  # each with its q
+    metrics: list[Metric]
+    p: float | None
+    scale: str | None
+    feature_weights: Any
+    criterion: str
+    search_options: SearchOptions
+
+    @classmethod
+    def parse(cls, parameters: Mapping[str, Any], classify: bool) -> "Settings":
+        def candidates(name: str, valid: Callable[[Any], bool], what: str) -> list[Any] | None:
+            return _candidates(name, parameters[name], valid, what)
+
+        ks = candidates(
+            "n_neighbors", lambda k: _is(k, Integral) and k >= 1, "a whole number from 1"
+        )
+        qs = candidates("q", lambda q: _is(q, Real) and 0 < q <= 1, "above 0 and at most 1")
+        # Ties are all that lets costs into a plain vote, so that vote keeps them.
+        may_tie = not classify or (
+            parameters["decision"] == "vote" and parameters["cost"] is not None
+        )
+        qs = qs or [*AUTO_Q, 1.0 if may_tie else ALMOST_FLAT_Q]
+        weightings = candidates(
+            "weights",
+            lambda w: callable(w) or w in WEIGHTINGS,
+            f"a function or one of {WEIGHTINGS}",
+        )
+        metrics = candidates("metric", get_args(Metric).__contains__, f"one of {get_args(Metric)}")
+        metrics, p = metrics or AUTO_METRICS, parameters["p"]
+        if "minkowski" in metrics:
+            p = 2.0 if p is None else p
+        check_metric("minkowski" if "minkowski" in metrics else metrics[0], p, get_args(Metric))
+        criteria = ("squared", "error") if classify else ("squared", "absolute")
+        return cls(
+            ks=ks and sorted(map(int, ks)),
+            weightings=[
+                (weighting, float(q))
+                for weighting in weightings or WEIGHTINGS
+                for q in (qs if weighting == "geometric" else [1])
+            ],
+            metrics=metrics,
+            p=p and float(p),
+            scale=one_of("scale", parameters["scale"], SCALES),
+            feature_weights=parameters["feature_weights"],
+            criterion=one_of("criterion", parameters["criterion"], criteria),
+            search_options=checked_search_options(parameters["algorithm"], parameters["n_jobs"]),
+        )
+
+    @property
+    def leaves_a_choice(self) -> bool:
+        return self.ks is None or len(self.ks) * len(self.weightings) * len(self.metrics) > 1
+
+    @property
+    def learns_weights(self) -> bool:
+        return isinstance(self.feature_weights, str) and self.feature_weights == "learn"
+
+    def given_weights(self, schema: Schema) -> np.ndarray:
+        """A weight for each column: 1 unless the user gave one."""
+        given, width = self.feature_weights, len(schema.columns)
+        if given is None or self.learns_weights:
+            return np.ones(width)
+        if isinstance(given, str) or not np.iterable(given):
+            raise InputError(
+                f"`feature_weights` must be a sequence, a mapping or 'learn', not {given!r}."
+            )
+        if hasattr(given, "items"):
+            named = dict(given.items())
+            weights = np.ones(width)
+            columns = find_columns(list(named), schema.names, "feature_weights")
+            weights[columns] = checked_weights(list(named.values()), "feature_weights")
+        else:
+            weights = checked_weights(given, "feature_weights")
+        if weights.shape != (width,):
+            raise InputError(f"`feature_weights` has {weights.size} values, for {width} columns.")
+        if not weights.any():
+            raise InputError("Every value of `feature_weights` is zero.")
+        return weights
+
+
+def checked_search_options(algorithm: Any, n_jobs: Any) -> SearchOptions:
+    thread_count(n_jobs)
+    return SearchOptions(one_of("algorithm", algorithm, ALGORITHMS), n_jobs and int(n_jobs))
+
+
+def one_of(name: str, value: Any, options: tuple[Any, ...]) -> Any:
+    if not isinstance(value, str | None) or value not in options:
+        raise InputError(f"`{name}` must be one of {options}, not {value!r}.")
+    return value
+
+
+def _candidates(name: str, value: Any, valid: Callable[[Any], bool], what: str) -> list[Any] | None:
+    if isinstance(value, str) and value == "auto":
+        return None
+    values = [value] if isinstance(value, str) or not np.iterable(value) else list(value)
+    scalars = all(isinstance(item, str) or not np.iterable(item) for item in values)
+    if not values or not scalars or not all(map(valid, values)):
+        raise InputError(f"`{name}` must be {what}, a list of such, or 'auto', not {value!r}.")
+    return list(dict.fromkeys(values))
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)

@@ -1,0 +1,120 @@
+"""The training rows, and samples of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearkin.kernels.hashing import hash_rows, scramble
+from nearkin.utils.validation import CellArray, Float64Array, Int64Array, finite, require, within
+
+LEFT_OUT_ROWS = 20_000  # leave-one-out scores a sample of a larger table
+VALUE_STRATA = 10
+
+
+def strata_of(targets: np.ndarray, classify: bool) -> np.ndarray:
+    """What a sample should hold in due shares: the classes, by position, or ranges of values."""
+    if classify:
+        return targets.astype(np.int64)
+    return np.searchsorted(np.quantile(targets, np.arange(1, VALUE_STRATA) / VALUE_STRATA), targets)
+
+
+@dataclass(frozen=True)
+class Training:
+    cells: CellArray  # (rows, columns)
+    targets: Float64Array  # values, or positions among the classes
+    weights: Float64Array  # a row of weight zero keeps its position, and takes no other part
+    groups: Int64Array  # rows that share a number are left out together
+    classes: int  # 0 for a regression
+
+    def __post_init__(self) -> None:
+        rows = (len(self.cells),)
+        require(self.cells.ndim == 2 and self.classes >= 0, "cells")
+        require(self.targets.shape == self.weights.shape == self.groups.shape == rows, "row counts")
+
+    def check_values(self) -> None:
+        """The checks that read every row, for rows that come from a file."""
+        require(finite(self.targets, self.weights) and not np.isinf(self.cells).any(), "values")
+        require(self.weights.min() >= 0 and self.weights.max() > 0, "row weights")
+        require(within(self.groups, len(self.groups)), "groups")
+        require(not self.classes or within(self.targets, self.classes), "classes")
+
+    @property
+    def n_outputs(self) -> int:
+        """The width of a vote's output."""
+        return max(self.classes, 1)
+
+    @property
+    def voters(self) -> np.ndarray:
+        return np.flatnonzero(self.weights)
+
+    @property
+    def voting_cells(self) -> np.ndarray:
+        return self.cells if self.weights.all() else self.cells[self.voters]
+
+    @property
+    def can_leave_out(self) -> bool:
+        groups = self.groups[self.voters]
+        return bool((groups != groups[:1]).any())
+
+    def target_range(self) -> np.ndarray:
+        values = self.targets[self.voters]
+        return np.array([values.min(), values.max()])
+
+    def extremes(self) -> np.ndarray:
+        """Three rows: each column's lowest cell, its highest, and a gap."""
+        cells = self.voting_cells
+        return np.array([np.fmin.reduce(cells), np.fmax.reduce(cells), cells[0] * np.nan])
+
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.targets[self.voters].astype(np.int64), minlength=self.classes)
+
+    def take(self, rows: np.ndarray) -> "Training":
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return Training(
+            self.cells[rows], self.targets[rows], self.weights[rows], groups, self.classes
+        )
+
+    def with_columns(self, columns: np.ndarray | list[int]) -> "Training":
+        return replace(self, cells=np.ascontiguousarray(self.cells[:, columns]))
+
+    def sample(self, size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """About `size` rows, stratified, and the share of the whole that each stands for.
+
+        They are drawn by a hash of their content, so the order of the table does not matter.
+        """
+        rows = self.voters
+        weights = self.weights[rows]
+        if len(rows) > size:
+            strata = strata_of(self.targets[rows], self.classes > 0)
+            counts = np.bincount(strata)
+            # Small classes get more than their share: they decide rare, costly mistakes.
+            fair = np.maximum(counts * size / len(rows), size / (4 * len(counts)))
+            quotas = np.minimum(counts, np.ceil(fair)).astype(np.int64)
+            order = self._shuffled(rows, seed)
+            order = order[np.argsort(strata[order].astype(np.int16), kind="stable")]
+            starts = np.cumsum(counts) - counts
+            drawn = np.sort(order[np.repeat(starts, quotas) + count_within(quotas)])
+            rows, weights = (
+                rows[drawn],
+                weights[drawn] * counts[strata[drawn]] / quotas[strata[drawn]],
+            )
+        return rows, weights / weights.sum()
+
+    def _shuffled(self, rows: np.ndarray, seed: int) -> np.ndarray:
+        cells = self.voting_cells
+        keys = np.empty(len(rows), np.uint64)
+        hash_rows(cells, np.arange(cells.shape[1]), keys)
+        shared = np.bincount(self.groups)[self.groups] > 1
+        for part in self.targets, self.weights, np.where(shared, self.groups, -1):
+            keys = scramble(keys ^ part[rows].view(np.uint64))
+        # Copies of a row are numbered, or all of them would be drawn together.
+        order = np.argsort(keys)
+        keys = keys[order]
+        copy = count_within(np.diff(np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True])))
+        salted = keys + copy.astype(np.uint64) + np.uint64(seed << 32)
+        return order[np.argsort(scramble(salted))]
+
+
+def count_within(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... up to each length in turn."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

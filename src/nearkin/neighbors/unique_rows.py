@@ -1,0 +1,122 @@
+"""Identical training rows collapsed into sites, so that a thousand copies cost one neighbour."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nearkin.kernels.hashing import factorize_rows
+from nearkin.kernels.learn.ranks import ENTRY, UNIQUE_ROW, Ledger
+from nearkin.neighbors.training import Training, count_within
+from nearkin.utils.growth import appended
+
+
+@dataclass
+class UniqueRows:
+    spans: np.ndarray  # a SITE each, in order of their first rows
+    totals: np.ndarray  # an ENTRY for each site and class
+    members: np.ndarray  # an ENTRY for each row, by site and then by group
+    member_groups: np.ndarray
+    member_rows: np.ndarray
+    n_outputs: int
+    centre: float  # what the entries' squares are measured from
+    negatives: int = 0  # how many of the last sites count negatively
+
+    @classmethod
+    def collapse(
+        cls, training: Training, columns: np.ndarray, centre: float | None = None
+    ) -> "UniqueRows":
+        """Collapse the voting rows that agree on these columns."""
+        unique_of = np.empty(len(training.voters), np.int64)
+        factorize_rows(training.voting_cells, columns, unique_of)
+        return cls.of(training, unique_of, centre)
+
+    @classmethod
+    def of(
+        cls, training: Training, unique_of: np.ndarray, centre: float | None = None
+    ) -> "UniqueRows":
+        """`unique_of` numbers the site of each voting row, in order of first appearance."""
+        rows = training.voters
+        sizes = np.bincount(unique_of)
+        if len(sizes) < len(rows):
+            order = np.lexsort((training.groups[rows], unique_of))
+            rows, unique_of = rows[order], unique_of[order]
+        targets, weights = training.targets[rows], training.weights[rows]
+        centre = float(targets.mean()) if centre is None else centre
+
+        members = np.zeros(len(rows), ENTRY)
+        members["rows"], members["mass"] = 1, weights
+        if training.classes:
+            members["output"], members["value"] = targets, weights
+        else:
+            members["value"], members["square"] = (
+                weights * targets,
+                weights * (targets - centre) ** 2,
+            )
+
+        totals, kinds = members, sizes
+        if len(sizes) < len(rows):
+            keys, total_of = np.unique(
+                unique_of * training.n_outputs + members["output"], return_inverse=True
+            )
+            totals, kinds = np.zeros(len(keys), ENTRY), np.bincount(keys // training.n_outputs)
+            totals["output"] = keys % training.n_outputs
+            for field in "rows", "mass", "value", "square":
+                totals[field] = np.bincount(total_of, members[field])
+
+        spans = np.empty(len(sizes), UNIQUE_ROW)
+        spans["last"], spans["last_total"] = np.cumsum(sizes), np.cumsum(kinds)
+        spans["first"], spans["first_total"] = spans["last"] - sizes, spans["last_total"] - kinds
+        return cls(spans, totals, members, training.groups[rows], rows, training.n_outputs, centre)
+
+    def extended(self, later: "UniqueRows", first_row: int) -> "UniqueRows":
+        """These sites, then those of rows appended from `first_row` on. Twins across them tie."""
+        spans = later.spans.copy()
+        for field in spans.dtype.names or ():
+            spans[field] += len(self.totals if field.endswith("total") else self.members)
+        grown = replace(
+            self,
+            spans=appended(self.spans, spans),
+            totals=appended(self.totals, later.totals),
+            members=appended(self.members, later.members),
+            member_groups=appended(self.member_groups, later.member_groups),
+            member_rows=appended(self.member_rows, later.member_rows + first_row),
+        )
+        grown.most_classes = max(self.most_classes, later.most_classes)  # with no pass over all
+        return grown
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.spans, self.totals, self.members, self.member_groups, len(self) - self.negatives
+
+    @cached_property
+    def most_classes(self) -> int:
+        """The most classes at any one site."""
+        return int((self.spans["last_total"] - self.spans["first_total"]).max())
+
+    @property
+    def examples(self) -> np.ndarray:
+        """One training row of each site."""
+        return self.member_rows[self.spans["first"]]
+
+    def cells(self, training: Training) -> np.ndarray:
+        """Each site's cells, without a copy where every row is its own site."""
+        return training.cells if len(self) == len(training.cells) else training.cells[self.examples]
+
+    def duplicate_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two training rows from each site that has more than one."""
+        first = self.spans["first"][self.spans["last"] - self.spans["first"] > 1]
+        return self.member_rows[first], self.member_rows[first + 1]
+
+    def sizes(self, uniques: np.ndarray) -> np.ndarray:
+        return self.spans["last"][uniques] - self.spans["first"][uniques]
+
+    def rows(self, uniques: np.ndarray) -> np.ndarray:
+        """The training rows of these sites, one site after another."""
+        sizes = self.sizes(uniques)
+        return self.member_rows[
+            np.repeat(self.spans["first"][uniques], sizes) + count_within(sizes)
+        ]

@@ -1,0 +1,1 @@
+"""Model files: the archive, its stored keys, and migrations."""

@@ -1,0 +1,72 @@
+"""The type tag and the keys under which each record is stored: the model file's own vocabulary.
+
+To rename a class or a field, change the right-hand side. To change a tag or a key, or to add one,
+raise `FORMAT_VERSION` and add a step to migrations.py.
+"""
+
+from nearkin.auto.calibration import Calibration
+from nearkin.auto.curves import Curves, Knots
+from nearkin.auto.kriging import View
+from nearkin.auto.predictor import KrigingEnsemble
+from nearkin.classic.predictor import ClassicPredictor
+from nearkin.classic.tuning import Tuning
+from nearkin.neighbors.conformal import ConformalScores, Distribution
+from nearkin.neighbors.costs import Costs
+from nearkin.neighbors.decision import Decision
+from nearkin.neighbors.index import SearchOptions
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.provenance import Provenance, Selection
+from nearkin.neighbors.training import Training
+from nearkin.neighbors.vote import Vote
+from nearkin.table.category import CategoryColumn
+from nearkin.table.date import DateColumn
+from nearkin.table.number import NumberColumn
+from nearkin.table.scaling import Scaling
+from nearkin.table.schema import Schema
+
+
+def _keys(*same: str, **renamed: str) -> dict[str, str]:
+    """Fields by their keys: those that are named as their key is, then key="field"."""
+    return {key: key for key in same} | renamed
+
+
+RECORDS: dict[str, tuple[type, dict[str, str]]] = {
+    "model": (
+        Model,
+        _keys(
+            "schema",
+            "training",
+            "predictor",
+            "decision",
+            "conformal",
+            "provenance",
+            search="search_options",
+        ),
+    ),
+    "schema": (Schema, _keys("columns", "named")),
+    "number": (NumberColumn, _keys("name", "empty", "whole")),
+    "date": (DateColumn, _keys("name", "empty", "zone")),
+    "category": (CategoryColumn, _keys("name", "empty", "levels")),
+    "training": (Training, _keys("cells", "targets", "weights", "groups", "classes")),
+    "decision": (Decision, _keys("classes", "sizes", "cost", "by_cost")),
+    "costs": (Costs, _keys("classes", "cells", "values")),
+    "search": (SearchOptions, _keys("algorithm", "n_jobs")),
+    "conformal": (ConformalScores, _keys("mean_distance", "residuals", "floor", "never_negative")),
+    "distribution": (Distribution, _keys("values", "below")),
+    "provenance": (Provenance, _keys("source", "target", "conventions", "left_out", "selection")),
+    "selection": (Selection, _keys("order", "scores", "selected")),
+    # The classic method
+    "classic": (ClassicPredictor, _keys("scaling", "metric", "p", "vote")),
+    "scaling": (Scaling, _keys("column", "form", "offset", "spread", "centre", "weights")),
+    "vote": (Vote, _keys("k", "weighting", "q")),
+    "tuning": (Tuning, _keys("score", "metric", "weights", "q", "n_neighbors", "scores")),
+    # The Auto method
+    "auto": (
+        KrigingEnsemble,
+        _keys("views", "calibration", "duplicate_share", "column_shares", mean_weight="unit_mass"),
+    ),
+    "view": (View, _keys("curves", "smooth", "k", "signal", "typical_distance", "share")),
+    "curves": (Curves, _keys("knots", "blocks", "values", "salt")),
+    "knots": (Knots, _keys("positions", "starts")),
+    "calibration": (Calibration, _keys("prior", "bounds", "shrink", "sharpen")),
+}

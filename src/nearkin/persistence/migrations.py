@@ -1,0 +1,68 @@
+"""Brings the state of an older model file up to date, one format version at a time.
+
+A step works on stored keys alone, so that later changes to the classes cannot break it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+State = dict[str, Any]
+
+
+def _tagged(tag: str, node: State | None, **renamed: str) -> State | None:
+    """The node with its type tag, and with keys renamed as old="new"."""
+    return node and {"type": tag} | {renamed.get(key, key): value for key, value in node.items()}
+
+
+def _from_version_1(state: State) -> State:
+    """Version 1 had no type tags, a dense matrix of costs, and one record for all column kinds."""
+    model = state["model"]
+    own_key = {"number": "whole", "date": "zone", "category": "levels"}
+    columns = [
+        {"type": old["kind"]} | {key: old[key] for key in ("name", "empty", own_key[old["kind"]])}
+        for old in model["schema"]["columns"]
+    ]
+    if (decision := model["decision"]) and (matrix := decision["cost"]) is not None:
+        cells = np.flatnonzero((matrix != 1) | np.eye(len(matrix), dtype=bool))
+        costs = {"classes": len(matrix), "cells": cells, "values": matrix.ravel()[cells]}
+        decision["cost"] = _tagged("costs", costs)
+    if conformal := model["yardstick"]:
+        conformal |= {key: _tagged("distribution", conformal[key]) for key in ("reach", "misses")}
+    about = {"source": None, "target": None, "conventions": {}, "left_out": []} | model["about"]
+    about["selection"] = _tagged("selection", about.get("selection"))
+    model = {
+        "type": "model",
+        "schema": _tagged("schema", model["schema"] | {"columns": columns}),
+        "training": _tagged("training", model["training"]),
+        "predictor": _predictor_from_version_1(model["predictor"]),
+        "decision": _tagged("decision", decision),
+        "search": _tagged("search", model["engine"]),
+        "conformal": _tagged("conformal", conformal, reach="mean_distance", misses="residuals"),
+        "provenance": _tagged("provenance", about),
+    }
+    return state | {"model": model, "tuning": _tagged("tuning", state["tuning"])}
+
+
+def _predictor_from_version_1(old: State) -> State | None:
+    if "views" not in old:
+        return _tagged(
+            "classic", old | {key: _tagged(key, old[key]) for key in ("scaling", "vote")}
+        )
+    for view in old["views"]:
+        view["curves"]["knots"] = _tagged("knots", view["curves"]["knots"])
+        view["curves"] = _tagged("curves", view["curves"])
+    old["views"] = [_tagged("view", view) for view in old["views"]]
+    old["calibration"] = _tagged("calibration", old["calibration"])
+    return _tagged("auto", old, twin_share="duplicate_share", unit_mass="mean_weight")
+
+
+_STEPS: list[Callable[[State], State]] = [_from_version_1]
+
+
+def migrated(state: State, version: int) -> State:
+    """An estimator's state in the current format."""
+    for step in _STEPS[version - 1 :]:
+        state = step(state)
+    return state

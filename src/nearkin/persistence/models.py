@@ -1,0 +1,80 @@
+"""Model files. Reading one needs no scikit-learn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.classic.tuning import Tuning
+from nearkin.neighbors.model import Model
+from nearkin.persistence.archive import Archive, read_archive, write_archive
+from nearkin.persistence.migrations import migrated
+from nearkin.persistence.records import from_state, to_state
+from nearkin.utils.atomic import StrPath
+from nearkin.utils.errors import InputError, ModelFileError
+from nearkin.utils.validation import require
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    model: Model
+    parameters: dict[str, Any]
+    tuning: Tuning | None
+
+    def write(self, path: StrPath) -> None:
+        state = {
+            "model": to_state(self.model),
+            "parameters": {name: _plain(value) for name, value in self.parameters.items()},
+            "tuning": to_state(self.tuning),
+        }
+        write_archive(path, _kind_of(self.model), state)
+
+    @classmethod
+    def read(cls, path: StrPath) -> "SavedModel":
+        with read_archive(path) as archive:
+            if archive.kind == "NeighborIndex":
+                raise ModelFileError(f"{path} holds a NeighborIndex, which makes no predictions.")
+            return cls.restore(archive)
+
+    @classmethod
+    def restore(cls, archive: Archive) -> "SavedModel":
+        state = migrated(archive.state, archive.version)
+        model = from_state(Model, state["model"])
+        model.check()
+        require(archive.kind == _kind_of(model), "kind of model")
+        parameters = {name: _original(value) for name, value in state["parameters"].items()}
+        return cls(model, parameters, from_state(Tuning | None, state["tuning"]))
+
+
+def _kind_of(model: Model) -> str:
+    """The name of the estimator's class."""
+    family = {"classic": "KNN", "auto": "AutoKNN"}[model.predictor.method]
+    return family + ("Classifier" if model.decision else "Regressor")
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as JSON can hold it. Mappings become pairs, as their keys need not be text."""
+    if callable(value):
+        raise InputError(
+            "A model with a weights function cannot be saved, because model files hold no code. "
+            "Use named weights, or pickle the estimator."
+        )
+    if isinstance(value, np.random.RandomState):
+        return None  # which draws a new seed for each fit too
+    if isinstance(value, pd.DataFrame):
+        value = value.stack()
+    if isinstance(value, Mapping) or (hasattr(value, "items") and np.ndim(value) == 1):
+        return {"pairs": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    if np.iterable(value) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _original(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {tuple(key) if isinstance(key, list) else key: item for key, item in value["pairs"]}

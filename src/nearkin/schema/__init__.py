@@ -1,1 +1,0 @@
-"""Column kinds, categories and scales: from a table to a matrix."""

@@ -1,0 +1,166 @@
+"""Greedy selection: add the column that gives the best leave-one-out score, again and again."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearkin.classic.fit import fit_scaling
+from nearkin.neighbors.index import EmbeddedIndex, Metric, classic_embedding
+from nearkin.neighbors.loo import LooScorer, Sweep
+from nearkin.neighbors.problem import Problem
+from nearkin.neighbors.settings import Settings
+from nearkin.neighbors.training import LEFT_OUT_ROWS
+from nearkin.neighbors.vote import Vote
+from nearkin.select.incremental import IncrementalSearch
+from nearkin.table.scaling import GowerScaling, Scaling
+from nearkin.utils import progress
+from nearkin.utils.errors import InputError
+from nearkin.utils.threads import run_chunks, thread_count
+
+# On a large table, the rows that each heat of the race scores, and how many columns go on.
+HALVING_ROUNDS = (1_000, 8), (4_000, 2)
+
+
+@dataclass(frozen=True)
+class Step:
+    column: int
+    score: float
+    metric: Metric
+    vote: Vote
+
+
+def select_columns(
+    problem: Problem, settings: Settings, patience: int | None, most: int | None
+) -> tuple[list[Step], int]:
+    """Every step taken, and how many of them gave the lowest score."""
+    if not problem.training.can_leave_out:
+        raise InputError("Selection leaves rows out, but the table has 1 sample or 1 group.")
+    if settings.ks and settings.ks[-1] > (voters := len(problem.training.voters)):
+        raise InputError(f"n_neighbors = {settings.ks[-1]} is more than the {voters} rows.")
+    candidate_scorer = _CandidateScorer(problem, settings)
+    final = LooScorer.of(problem, settings)
+    large = len(problem.training.voters) > LEFT_OUT_ROWS
+    halving_rounds = [
+        (LooScorer.of(problem, settings, rows).hasty(), places)
+        for rows, places in HALVING_ROUNDS * large
+    ]
+
+    left = list(range(len(problem.schema.columns)))
+    longest = min(len(left), most or len(left))
+    steps: list[Step] = []
+    kept = 0
+    progress.listener().advanced(0, longest)
+    while len(steps) < longest and len(steps) - kept != patience:
+        chosen, field = [step.column for step in steps], left
+        with progress.listening(_StepsOnly(progress.listener())):
+            for round_scorer, places in halving_rounds:
+                if len(field) > places:
+                    field = _leaders(
+                        round_scorer, candidate_scorer.steps(round_scorer, chosen, field), places
+                    )
+            steps.append(_best(final, candidate_scorer.steps(final, chosen, field)))
+        left.remove(steps[-1].column)
+        kept = 1 + steps.index(_best(final, steps))
+        progress.listener().advanced(len(steps), longest)
+    progress.listener().advanced(longest, longest)
+    return steps, kept
+
+
+@dataclass(eq=False)
+class _StepsOnly(progress.Listener):
+    """Keeps the progress of each search from drowning that of the steps."""
+
+    outer: progress.Listener
+
+    def compiling(self, kernel: str) -> None:
+        self.outer.compiling(kernel)
+
+
+def _best(scorer: LooScorer, steps: list[Step]) -> Step:
+    return steps[scorer.best(np.array([step.score for step in steps]))]
+
+
+def _leaders(scorer: LooScorer, steps: list[Step], places: int) -> list[int]:
+    leaders = []
+    for _ in range(places):
+        leaders.append(_best(scorer, steps))
+        steps = [step for step in steps if step is not leaders[-1]]
+    return sorted(step.column for step in leaders)
+
+
+class _CandidateScorer:
+    """Scores sets of columns as fitting the estimator on each of them would."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings = problem, settings
+        self._scalings: dict[Metric, Scaling] = {}
+        self._incremental: dict[Metric, IncrementalSearch] = {}
+        # Learned weights differ from set to set, so nothing can be prepared for them.
+        for metric in [] if settings.learns_weights else settings.metrics:
+            scaling = self._scalings[metric] = fit_scaling(problem, settings, metric)
+            # Cosine is no sum of terms. Gower and Hamming are means, which gives other distances
+            # than the sum, but the same weights unless a user's function makes them.
+            averaged = metric in ("gower", "hamming")
+            if metric == "cosine" or (
+                averaged and any(callable(w) for w, _ in settings.weightings)
+            ):
+                continue
+            embed, searched = classic_embedding(scaling, metric)
+            if isinstance(embed, GowerScaling):
+                if np.isnan(problem.training.voting_cells).any():
+                    continue  # each pair of rows then has a divisor of its own
+                embed, searched = embed.scaling, "manhattan"
+            if incremental := IncrementalSearch.of(
+                problem, embed, searched, settings.search_options.n_jobs
+            ):
+                self._incremental[metric] = incremental
+
+    def steps(self, scorer: LooScorer, chosen: list[int], candidates: list[int]) -> list[Step]:
+        """What adding each candidate would come to, under its best metric."""
+        options = [self._steps(scorer, chosen, candidates, m) for m in self.settings.metrics]
+        if len(options) == 1:
+            return [options[0][column] for column in candidates]
+        return [_best(scorer, [steps[column] for steps in options]) for column in candidates]
+
+    def _steps(
+        self, scorer: LooScorer, chosen: list[int], candidates: list[int], metric: Metric
+    ) -> dict[int, Step]:
+        steps, n_jobs = {}, self.settings.search_options.n_jobs
+
+        def score(columns: list[int], sweeps: dict[int, Sweep]) -> None:
+            def work(start: int, stop: int) -> None:
+                for column in columns[start:stop]:
+                    sweep = sweeps.get(column) or self._sweep(scorer, [*chosen, column], metric)
+                    vote, lowest = scorer.best_vote(scorer.grid(sweep))
+                    steps[column] = Step(column, lowest, metric, vote)
+
+            if len(columns) < 2 * thread_count(n_jobs):
+                work(0, len(columns))  # each search then has all the threads
+            else:
+                run_chunks(work, len(columns), 20 * len(scorer.rows) * scorer.first_max_k, n_jobs)
+
+        if incremental := self._incremental.get(metric):
+            for batch in incremental.batches(scorer, chosen, candidates):
+                score(batch, incremental.sweeps(scorer, chosen, batch))
+        score([column for column in candidates if column not in steps], {})
+        return steps
+
+    def _sweep(self, scorer: LooScorer, columns: list[int], metric: Metric) -> Sweep:
+        columns, settings = sorted(columns), self.settings
+        problem = self.problem.with_columns(columns)
+        if settings.learns_weights:
+            scaling = fit_scaling(problem, settings, metric)
+        else:
+            scaling = _narrowed(self._scalings[metric], self.problem.schema.cells_of(columns))
+        index = EmbeddedIndex.classic(
+            problem.training, scaling, metric, settings.p, settings.search_options
+        )
+        return replace(scorer, problem=problem).sweep_of(index)
+
+
+def _narrowed(scaling: Scaling, columns: np.ndarray) -> Scaling:
+    """The scaling of a table that has only these cells, which ascend."""
+    own = np.isin(scaling.column, columns)
+    recipe = {name: getattr(scaling, name)[own] for name in ("form", "offset", "spread", "centre")}
+    position = np.searchsorted(columns, scaling.column[own])
+    return Scaling(position, weights=scaling.weights[columns], **recipe)

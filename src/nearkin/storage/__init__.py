@@ -1,1 +1,0 @@
-"""Safe writing, and the archive that every saved object uses."""

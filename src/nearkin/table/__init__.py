@@ -1,0 +1,1 @@
+"""Column kinds and scales: from any table to a matrix."""

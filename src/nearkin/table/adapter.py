@@ -1,0 +1,169 @@
+"""One view of whatever table the caller passes: an array, lists, or a frame of any library."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_columns
+
+NUMBER_KINDS = {"f": "f", "i": "i", "u": "i", "b": "i"}  # a frame's booleans are categories
+
+
+class TableAdapter:
+    """A table's shape, its column names if it has any, and its columns as pandas series."""
+
+    names: list[str] | None = None
+
+    def __init__(self, table: Any) -> None:
+        if type(table) is dict:  # a sparse matrix can be a subclass
+            table = pd.DataFrame(table)
+        if isinstance(table, pd.DataFrame):
+            self.names = list(map(str, table.columns.tolist()))
+        elif not isinstance(table, np.ndarray) and (frame := _other_frame(table)) is not None:
+            table, self.names = frame, frame.columns
+        else:
+            table = _array(table)
+        self.table = table
+        self.rows, self.width = table.shape
+        check_columns(self.width)
+
+    def column(self, position: int) -> pd.Series:
+        """The same values get the same dtype, whichever library holds them."""
+        if isinstance(self.table, pd.DataFrame):
+            return numpy_backed(self.table.iloc[:, position])
+        if isinstance(self.table, np.ndarray):
+            values = self.table[:, position]
+            if values.dtype.kind == "U":  # one text column turns an array's numbers into text too
+                with suppress(ValueError):
+                    values = values.astype(np.float64)
+            return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
+        assert self.names is not None
+        return _as_pandas(self.table.get_column(self.names[position]))
+
+    def number_kinds(self) -> list[str]:
+        """For each column "f" if it holds plain floats, "i" if integers, and otherwise ""."""
+        if isinstance(self.table, np.ndarray):
+            return [NUMBER_KINDS.get(self.table.dtype.kind, "")] * self.width
+        if isinstance(self.table, pd.DataFrame):
+            dtypes = self.table.dtypes.tolist()
+            return [
+                NUMBER_KINDS.get(dtype.kind, "")
+                if isinstance(dtype, np.dtype) and dtype.kind != "b"
+                else ""
+                for dtype in dtypes
+            ]
+        return ["f" if d.is_float() else "i" * d.is_integer() for d in self.table.schema.dtypes()]
+
+    def numbers(self, positions: list[int]) -> np.ndarray | None:
+        """These columns as one array, if all hold plain numbers: far quicker than one by one."""
+        table, every = self.table, positions == list(range(self.width))
+        if isinstance(table, np.ndarray):
+            return (
+                (table if every else table[:, positions])
+                if table.dtype.kind in NUMBER_KINDS
+                else None
+            )
+        kinds = self.number_kinds()
+        if not positions or not all(kinds[j] for j in positions):
+            return None
+        if not every:
+            table = (
+                table.take(positions, axis=1)
+                if isinstance(table, pd.DataFrame)
+                else table[:, positions]
+            )
+        return table.to_numpy()
+
+    def positions(self, wanted: list[str]) -> list[int]:
+        """Where each of these named columns stands."""
+        assert self.names is not None
+        counts = Counter(self.names)
+        if absent := [name for name in wanted if name not in counts]:
+            raise InputError(f"The table lacks these columns: {', '.join(map(repr, absent))}.")
+        if repeated := [name for name in wanted if counts[name] > 1]:
+            raise InputError(f"Two columns are both named {repeated[0]!r}. Rename one of them.")
+        position = {name: j for j, name in enumerate(self.names)}
+        return [position[name] for name in wanted]
+
+
+def _array(table: Any) -> np.ndarray:
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse and not isinstance(table, np.ndarray) and sparse.issparse(table):
+        raise TypeError("nearkin needs a dense table, not a sparse matrix. Use X.toarray().")
+    if isinstance(table, np.ma.MaskedArray):
+        table = np.where(table.mask, np.nan, table.data)
+    try:
+        array = np.asarray(table)
+    except ValueError as error:
+        raise InputError("The rows of the table are not all of one length.") from error
+    if array.dtype.kind == "U" and isinstance(table, list | tuple):
+        array = np.array(table, dtype=object)  # numbers beside text stay numbers
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected a 2D array or a frame, got a {array.ndim}D array. Reshape your data with "
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    return array
+
+
+def _other_frame(table: Any) -> Any:
+    if isinstance(table, list | tuple):
+        return None
+    import narwhals as nw
+
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("The frame is lazy. Call its collect() or compute() first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def numpy_backed(column: pd.Series) -> pd.Series:
+    """The column in one of pandas' own dtypes, if it has one of Arrow's."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    return from_arrow(column.array.__arrow_array__(), column.name)
+
+
+def from_arrow(array: Any, name: Any) -> pd.Series:
+    """An Arrow array with every value intact: integers do not become floats beside a gap."""
+    import pyarrow as pa
+
+    def nullable(arrow_type: Any) -> Any:
+        if array.null_count and pa.types.is_integer(arrow_type):
+            return pd.array(np.empty(0, arrow_type.to_pandas_dtype())).dtype
+        return None
+
+    try:
+        return array.to_pandas(types_mapper=nullable)
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Column {name!r}, of type {array.type}, cannot be read: {error}"
+        ) from error
+
+
+def _as_pandas(series: Any) -> pd.Series:
+    """Convert through NumPy, because polars' own conversion needs pyarrow."""
+    import narwhals as nw
+
+    if series.implementation.is_pyarrow():
+        return from_arrow(series.to_native(), series.name)
+    if series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        text = series.cast(nw.String)
+        levels = text.drop_nulls().unique().to_list()
+        numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
+        codes = numbered.fill_null(-1).to_numpy() if levels else np.full(len(series), -1)
+        column = pd.Series(pd.Categorical.from_codes(codes, levels))
+        return column.astype("str") if series.dtype == nw.String else column
+    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):
+        return pd.Series(series.to_list(), dtype=object)
+    if series.dtype.is_integer() and series.null_count():
+        gaps = series.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), gaps))
+    column = pd.Series(series.to_numpy(), copy=False)
+    zone = getattr(series.dtype, "time_zone", None)
+    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column

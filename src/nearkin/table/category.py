@@ -1,0 +1,77 @@
+"""Categories, as the positions of their levels."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nearkin.table.column import InputColumn
+from nearkin.utils.validation import require
+
+UNSEEN = -1.0  # the code of a level that training never saw
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+MIDNIGHT = " 00:00:00"
+
+
+@dataclass(frozen=True)
+class CategoryColumn(InputColumn):
+    kind = "category"
+
+    levels: list[Any] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        require(all(isinstance(level, str | int | float) for level in self.levels), "levels")
+        require(len(set(self._codes.values())) == len(self.levels), "levels")
+
+    @property
+    def level_count(self) -> int:
+        return len(self.levels)
+
+    def decode(self, cells: np.ndarray) -> np.ndarray:
+        codes = np.nan_to_num(cells, nan=-1).astype(np.intp)
+        return np.array([*self.levels, None], dtype=object)[codes]
+
+    def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
+        """New levels are added after the column's own."""
+        codes, found = _factorize(values)
+        new = {level_text(level): level for level in found if level_text(level) not in self._codes}
+        # Sorted, so that the order of the rows leaves no trace.
+        added = sorted(new.values(), key=lambda level: (isinstance(level, str), level))
+        column = replace(self, levels=self.levels + added)
+        own = column._recode(codes, found)
+        return column, [own, *column._further_cells(values, own)]
+
+    def _own_cells(self, values: pd.Series) -> np.ndarray:
+        return self._recode(*_factorize(values))
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        codes = {level_text(level): code for code, level in enumerate(self.levels)}
+        # Booleans and their 0 and 1 turn into each other on the way through arrays.
+        for one, other in ("True", "1"), ("False", "0"), ("1", "True"), ("0", "False"):
+            if one in codes:
+                codes.setdefault(other, codes[one])
+        # So do a date and its midnight.
+        for text in list(filter(ISO_DATE.match, codes)):
+            day = text[:10]
+            if text in (day, day + MIDNIGHT):
+                codes.setdefault(day + MIDNIGHT if text == day else day, codes[text])
+        return codes
+
+    def _recode(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
+        known = [self._codes.get(level_text(level), UNSEEN) for level in found]
+        return np.array([*known, np.nan])[codes]
+
+
+def level_text(level: Any) -> str:
+    """A level's identity: 1, 1.0 and "1" are one level, as a file cannot tell them apart."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    codes, found = pd.factorize(values)
+    plain = (level.item() if isinstance(level, np.generic) else level for level in found.tolist())
+    return codes, [level if isinstance(level, str | int | float) else str(level) for level in plain]

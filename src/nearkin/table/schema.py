@@ -1,0 +1,184 @@
+"""A table's columns as training saw them, and the way from any table to a matrix of cells."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nearkin.table.adapter import TableAdapter
+from nearkin.table.column import InputColumn
+from nearkin.table.inference import infer_column
+from nearkin.table.number import NumberColumn
+from nearkin.utils.errors import InputError
+from nearkin.utils.validation import require
+
+
+@dataclass(frozen=True)
+class Schema:
+    """In the matrix of cells, each column's own cell is followed by any further ones."""
+
+    columns: list[InputColumn]
+    named: bool  # whether tables are matched by column name
+
+    def __post_init__(self) -> None:
+        require(self.columns and len(set(self.names)) == len(self.columns), "column names")
+
+    @classmethod
+    def fit(cls, table: Any, categorical: Any = None) -> tuple["Schema", np.ndarray]:
+        """The table's schema and its cells, which share no memory with it."""
+        source = TableAdapter(table)
+        for count, what in (source.rows, "sample(s)"), (source.width, "feature(s)"):
+            if not count:
+                raise InputError(
+                    f"The table is empty: found 0 {what} (shape={source.rows, source.width}) "
+                    "while a minimum of 1 is required."
+                )
+        names = source.names or [f"x{j}" for j in range(source.width)]
+        if source.names:
+            source.positions(names)  # refuses repeated names
+        forced = set(find_columns(categorical, names, "categorical"))
+        columns = [
+            NumberColumn(name, whole=kind == "i")
+            if kind and j not in forced
+            else infer_column(name, source.column(j), j in forced)
+            for j, (name, kind) in enumerate(zip(names, source.number_kinds(), strict=True))
+        ]
+        schema, cells = cls(columns, source.names is not None)._read(source, True, "nearkin")
+        return schema._noting_empty(np.flatnonzero(np.isnan(cells[0, schema.own])), cells), cells
+
+    def extend(self, table: Any, reader: str = "the model") -> tuple["Schema", np.ndarray]:
+        """The schema with the table's new levels added, and the table's cells."""
+        schema, cells = self._read(TableAdapter(table), learn=True, reader=reader)
+        suspects = [j for j, column in enumerate(self.columns) if column.empty]
+        return schema._noting_empty(suspects, cells), cells
+
+    def encode(self, table: Any, reader: str = "the model") -> np.ndarray:
+        """The table's cells, which may be the table itself. `reader` is for messages."""
+        return self._read(TableAdapter(table), learn=False, reader=reader)[1]
+
+    def decode(self, cells: np.ndarray) -> dict[str, Any]:
+        return {
+            c.name: c.decode(cells[:, at]) for c, at in zip(self.columns, self.own, strict=True)
+        }
+
+    def select(self, positions: Iterable[int]) -> "Schema":
+        return Schema([self.columns[j] for j in positions], self.named)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each cell's default weight in a distance."""
+        return np.array([weight for column in self.columns for weight in column.weights])
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The position of each cell's column."""
+        return np.repeat(np.arange(len(self.columns)), [len(c.weights) for c in self.columns])
+
+    @cached_property
+    def own(self) -> np.ndarray:
+        """The position of each column's own cell."""
+        return np.flatnonzero(np.diff(self.owners, prepend=-1))
+
+    @cached_property
+    def level_counts(self) -> np.ndarray:
+        """For each cell, how many levels it numbers, or -1 if it is a quantity."""
+        counts = np.full(self.width, -1)
+        counts[self.own] = [-1 if c.level_count is None else c.level_count for c in self.columns]
+        return counts
+
+    @cached_property
+    def is_category(self) -> np.ndarray:
+        """For each cell."""
+        return self.level_counts >= 0
+
+    @property
+    def width(self) -> int:
+        """The number of cells in a row."""
+        return len(self.owners)
+
+    def cells_of(self, positions: list[int]) -> np.ndarray:
+        """The positions of these columns' cells."""
+        return np.concatenate(
+            [self.own[j] + np.arange(len(self.columns[j].weights)) for j in positions]
+        )
+
+    def per_column(self, values: np.ndarray) -> np.ndarray:
+        """From a number for each cell to their sum for each column."""
+        return np.bincount(self.owners, values)
+
+    @cached_property
+    def _numbers(self) -> list[int]:
+        return [j for j, column in enumerate(self.columns) if type(column) is NumberColumn]
+
+    def locate(self, source: TableAdapter, reader: str = "the model") -> list[int]:
+        """Where each of the schema's columns stands in the source."""
+        if self.named and source.names is not None and source.names != self.names:
+            return source.positions(self.names)
+        if source.width != len(self.columns):
+            raise InputError(
+                f"X has {source.width} features, but {reader} is expecting "
+                f"{len(self.columns)} features as input."
+            )
+        return list(range(source.width))
+
+    def _read(self, source: TableAdapter, learn: bool, reader: str) -> tuple["Schema", np.ndarray]:
+        positions = self.locate(source, reader)
+        plain = len(self._numbers) == len(positions)
+        numbers = source.numbers(positions if plain else [positions[j] for j in self._numbers])
+        if plain and numbers is not None:
+            dtype = np.float32 if numbers.dtype == np.float32 else np.float64
+            return self, self._finite(np.array(numbers, dtype, order="C", copy=learn or None))
+
+        columns, lines = list(self.columns), []
+        ready = {} if numbers is None else dict(zip(self._numbers, numbers.T, strict=True))
+        for j, column in enumerate(self.columns):
+            if j in ready:
+                lines.append(ready[j])
+            elif learn:
+                columns[j], cells = column.learn(source.column(positions[j]))
+                lines += cells
+            else:
+                lines += column.encode(source.column(positions[j]))
+        schema = Schema(columns, self.named) if learn else self
+        return schema, schema._finite(np.ascontiguousarray(np.array(lines, np.float64).T))
+
+    def _noting_empty(self, suspects: Iterable[int], cells: np.ndarray) -> "Schema":
+        columns = list(self.columns)
+        for j in suspects:
+            columns[j] = replace(columns[j], empty=bool(np.isnan(cells[:, self.own[j]]).all()))
+        return Schema(columns, self.named)
+
+    def _finite(self, cells: np.ndarray) -> np.ndarray:
+        if np.count_nonzero(infinite := np.isinf(cells)):
+            row, column = np.argwhere(infinite)[0]
+            raise InputError(
+                f"Column {self.names[self.owners[column]]!r} holds infinity in row {row} "
+                "(counting from 0). Make the cell missing, or finite."
+            )
+        return cells
+
+
+def find_columns(wanted: Any, names: list[str], parameter: str) -> list[int]:
+    """The positions of columns given by name, by position, or as a mask."""
+    if wanted is None:
+        return []
+    wanted = [wanted] if isinstance(wanted, str) or not np.iterable(wanted) else list(wanted)
+    if len(wanted) == len(names) and all(isinstance(item, bool | np.bool_) for item in wanted):
+        return np.flatnonzero(wanted).tolist()
+    position = {name: j for j, name in enumerate(names)}
+    found = []
+    for item in wanted:
+        if str(item) in position:  # a whole number may be a name too
+            found.append(position[str(item)])
+        elif isinstance(item, Integral) and -len(names) <= int(item) < len(names):
+            found.append(int(item) % len(names))
+        else:
+            raise InputError(f"`{parameter}` names {item!r}, which is not a column of the table.")
+    return found

@@ -1,0 +1,1 @@
+"""Errors, limits, threads and other plumbing that every layer uses."""
