@@ -60,12 +60,14 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
         cost: Any = None,
         class_weight: Any = None,
         categorical: Any = None,
+        time: str | int | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.cost = cost
         self.class_weight = class_weight
         self.categorical = categorical
+        self.time = time
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -81,8 +83,14 @@ class AutoKNNRegressor(Regressor, AutoEstimator):
     """
 
     def __init__(
-        self, *, categorical: Any = None, random_state: Any = 0, n_jobs: int | None = None
+        self,
+        *,
+        categorical: Any = None,
+        time: str | int | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.categorical = categorical
+        self.time = time
         self.random_state = random_state
         self.n_jobs = n_jobs

@@ -60,6 +60,7 @@ class _SpanModel(models.StructModel):
         super().__init__(manager, span, members + [("single", types.boolean)] * span.flexible)
 
 
+Bytes = Annotated[Any, Span(types.int8)]
 Ints = Annotated[Any, Span(types.int32)]
 Longs = Annotated[Any, Span(types.int64)]
 Singles = Annotated[Any, Span(types.float32)]
@@ -91,7 +92,7 @@ def _from_python(span: Span, array: Any, python: Any) -> NativeValue:
         suits = builder.icmp_signed("==", width, INT64(span.dtype.bitwidth // 8))
         if span.flexible:
             suits = builder.or_(suits, single)
-        letters = b"fd" if isinstance(span.dtype, types.Float) else b"ilq"
+        letters = b"fd" if isinstance(span.dtype, types.Float) else b"bilq"
         suits = builder.and_(suits, _has_format(builder, spelling, letters))
         call_by_name(builder, "PyBuffer_Release", ir.VoidType(), view)
         with builder.if_then(builder.not_(suits), likely=False):
