@@ -17,8 +17,8 @@ from nearkin.cli.training_job import TrainingJob
 from nearkin.evaluation.cross_validate import HeldOut, hold_out
 from nearkin.evaluation.leakage import is_duplicate
 from nearkin.evaluation.metrics import Score, confusion, recall, scores
-from nearkin.files.labels import quoted
 from nearkin.files.source import STDIN
+from nearkin.parsing.labels import quoted
 from nearkin.report.findings import Findings
 from nearkin.report.text import SCORE_NAMES, cell_text, counted, percent, score_text
 from nearkin.utils.errors import InputError

@@ -7,8 +7,8 @@ from nearkin.cli import terminal
 from nearkin.cli.inspect import describe_model, show_settings
 from nearkin.cli.results import as_private_as_inputs, check_output
 from nearkin.cli.training_job import TrainingJob
-from nearkin.files.labels import listed
 from nearkin.files.source import STDIN
+from nearkin.parsing.labels import listed
 from nearkin.report.text import counted, figure
 
 CRITERIA = {"error": "error", "absolute": "absolute error", "squared": "squared error"}

@@ -9,8 +9,8 @@ from nearkin.cli import flags, terminal
 from nearkin.cli.parameters import classic_parameters
 from nearkin.cli.results import Results
 from nearkin.cli.training_job import require_features
-from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import ReadOptions, read_table
+from nearkin.parsing.labels import listed, quoted
 from nearkin.report.text import counted
 
 

@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from nearkin.cli import terminal
-from nearkin.files.labels import listed, quoted
 from nearkin.files.options import WHITESPACE
 from nearkin.files.tables import Column, ReadOptions, Table, read_table
+from nearkin.parsing.labels import listed, quoted
 from nearkin.persistence.archive import is_archive, read_archive
 from nearkin.report.text import cell_text, counted, figure, percent
 from nearkin.utils.limits import MAX_LISTED_CLASSES

@@ -12,10 +12,10 @@ from nearkin.cli import flags, terminal
 from nearkin.cli.parameters import at_least, classic_parameters
 from nearkin.cli.results import Results, is_same_file
 from nearkin.cli.training_job import expected_like, require_features
-from nearkin.files.labels import unused_name
-from nearkin.files.numbers import NO_UNIT
 from nearkin.files.source import STDIN
 from nearkin.files.tables import ReadOptions, Table, read_chunks, read_table
+from nearkin.parsing.labels import unused_name
+from nearkin.parsing.numbers import NO_UNIT
 from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
 

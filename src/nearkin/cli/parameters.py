@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.cli.flags import DistanceFlags
 from nearkin.cli.numbers import whole_number
-from nearkin.files.labels import find_name, fold_code, listed, quoted, speller, tidy
+from nearkin.parsing.labels import find_name, fold_code, listed, quoted, speller, tidy
 from nearkin.utils.errors import InputError
 
 TASKS = {"classification": True, "classify": True, "regression": False, "regress": False}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli import terminal
-from nearkin.files import dates
-from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
 from nearkin.neighbors.model import Model
+from nearkin.parsing import dates
+from nearkin.parsing.labels import listed, quoted
 from nearkin.persistence.archive import is_archive
 from nearkin.persistence.models import SavedModel
 from nearkin.table.category import UNSEEN, CategoryColumn, level_text

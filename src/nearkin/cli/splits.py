@@ -10,9 +10,9 @@ from nearkin.cli.training_job import TrainingJob, expected_like, known_rows, tar
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.leakage import distinct_rows
 from nearkin.evaluation.splits import Fold, forward_folds, shuffled_folds
-from nearkin.files.labels import listed, quoted
 from nearkin.files.tables import Table, read_table
 from nearkin.neighbors.training import strata_of
+from nearkin.parsing.labels import listed, quoted
 from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
 

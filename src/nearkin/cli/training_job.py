@@ -9,10 +9,10 @@ from nearkin.cli import flags, parameters, terminal
 from nearkin.cli.estimator_config import EstimatorConfig
 from nearkin.evaluation import leakage as leaks
 from nearkin.evaluation.cross_validate import Examples
-from nearkin.files.identifiers import names_someone
-from nearkin.files.labels import fold_name, listed, quoted
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.neighbors.model import Model
+from nearkin.parsing.identifiers import names_someone
+from nearkin.parsing.labels import fold_name, listed, quoted
 from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
 

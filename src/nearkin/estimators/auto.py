@@ -50,6 +50,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
         {(true, predicted): cost} whose unnamed mistakes cost 1.
     class_weight : None, "balanced", or a mapping by class.
     categorical : further columns to treat as categories, by name or position.
+    text : further columns to treat as text, by name or position.
     random_state : seeds the samples that the metrics are learned on.
     n_jobs : threads. None is every core that the process may use. It never changes a result.
     """
@@ -60,6 +61,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
         cost: Any = None,
         class_weight: Any = None,
         categorical: Any = None,
+        text: Any = None,
         time: str | int | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -67,6 +69,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
         self.cost = cost
         self.class_weight = class_weight
         self.categorical = categorical
+        self.text = text
         self.time = time
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -86,11 +89,13 @@ class AutoKNNRegressor(Regressor, AutoEstimator):
         self,
         *,
         categorical: Any = None,
+        text: Any = None,
         time: str | int | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.categorical = categorical
+        self.text = text
         self.time = time
         self.random_state = random_state
         self.n_jobs = n_jobs

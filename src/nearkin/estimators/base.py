@@ -65,6 +65,7 @@ class SupervisedEstimator(TableEstimator):
     """Another thread may replace the model at any time, so each method reads it only once."""
 
     categorical: Any
+    text: Any
     model_: Model
     classes_: np.ndarray
     _tuning: Tuning | None
@@ -103,7 +104,7 @@ class SupervisedEstimator(TableEstimator):
     def _validate(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, classes: Any = None
     ) -> Problem:
-        schema, cells = Schema.fit(X, self.categorical)
+        schema, cells = Schema.fit(X, self.categorical, self.text)
         return Problem.validate(
             self._task(), schema, cells, flat_target(y), sample_weight, groups, classes
         )

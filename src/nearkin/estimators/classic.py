@@ -146,6 +146,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
     scale : "standard", "minmax", "robust" or None.
     feature_weights : a sequence, a mapping by column name, or "learn". Multiplies scaled columns.
     categorical : further columns to treat as categories, by name or position.
+    text : further columns to treat as text, by name or position.
     criterion : what leave-one-out minimises: "squared" (Brier score) or "error" (or mean cost).
     cost : a matrix, cost[true][predicted] in the order of `classes_`, or a mapping
         {(true, predicted): cost} whose unnamed mistakes cost 1.
@@ -166,6 +167,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         scale: str | None = "standard",
         feature_weights: Any = None,
         categorical: Any = None,
+        text: Any = None,
         criterion: str = "squared",
         cost: Any = None,
         decision: str = "expected_cost",
@@ -181,6 +183,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self.scale = scale
         self.feature_weights = feature_weights
         self.categorical = categorical
+        self.text = text
         self.criterion = criterion
         self.cost = cost
         self.decision = decision
@@ -218,6 +221,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         scale: str | None = "standard",
         feature_weights: Any = None,
         categorical: Any = None,
+        text: Any = None,
         criterion: str = "squared",
         algorithm: str = "auto",
         n_jobs: int | None = None,
@@ -230,6 +234,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self.scale = scale
         self.feature_weights = feature_weights
         self.categorical = categorical
+        self.text = text
         self.criterion = criterion
         self.algorithm = algorithm
         self.n_jobs = n_jobs

@@ -45,6 +45,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         on the missing one. Hidden cells decide its share. "auto" allows it when `n_neighbors` is
         "auto" and there is a `scale`.
     categorical : further columns to treat as categories, by name or position.
+    text : further columns to treat as text, by name or position.
     n_jobs : threads. None is every core that the process may use.
 
     Attributes
@@ -63,6 +64,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         q: Any = "auto",
         guided: bool | str = "auto",
         categorical: Any = None,
+        text: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -71,6 +73,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         self.q = q
         self.guided = guided
         self.categorical = categorical
+        self.text = text
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -80,7 +83,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
             raise InputError(f"`guided` must be True, False or 'auto', not {self.guided!r}.")
         self_tuning = settings.ks is None and self.scale is not None
         guided = self_tuning if self.guided == "auto" else bool(self.guided)
-        schema, cells = Schema.fit(X, self.categorical)
+        schema, cells = Schema.fit(X, self.categorical, self.text)
         imputation = self._imputation = fit_imputation(schema, cells, settings, guided)
         source = TableAdapter(X)
         self._decoders = [

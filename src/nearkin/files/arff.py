@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from nearkin.files import numbers
-from nearkin.files.labels import distinct_names, quoted
 from nearkin.files.rows import FrameRows, Origin, Rows
+from nearkin.parsing import numbers
+from nearkin.parsing.labels import distinct_names, quoted
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_sparse_size
 

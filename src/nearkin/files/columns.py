@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files import dates, identifiers, labels, numbers
-from nearkin.files.cells import DistinctCells, is_word
-from nearkin.files.kinds import NUMBER_GAPS, SAMPLED, guess_kind
-from nearkin.files.labels import MISSING_WORDS, listed, quoted
-from nearkin.files.options import Expected, Kind, ReadOptions
+from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows, cell_text
+from nearkin.parsing import Kind, dates, identifiers, labels, numbers
+from nearkin.parsing.cells import DistinctCells, is_word
+from nearkin.parsing.kinds import NUMBER_GAPS, SAMPLED, guess_kind
+from nearkin.parsing.labels import MISSING_WORDS, listed, quoted
 from nearkin.utils.errors import InputError
 
 _MANY_ROWS = 100_000

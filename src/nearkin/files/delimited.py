@@ -12,13 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, union_categoricals
 
-from nearkin.files import dates, numbers
 from nearkin.files.blocks import TextBlock
-from nearkin.files.cells import is_word
-from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, fold_name, quoted
 from nearkin.files.layout import Dialect, Layout, split_lines
 from nearkin.files.row_filter import RowFilter
 from nearkin.files.rows import Origin, Rows
+from nearkin.parsing import dates, numbers
+from nearkin.parsing.cells import is_word
+from nearkin.parsing.labels import MISSING_MARKS, MISSING_WORDS, fold_name, quoted
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import run_chunks
 

@@ -10,10 +10,10 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
-from nearkin.files import numbers
-from nearkin.files.labels import distinct_names
 from nearkin.files.options import Expected
 from nearkin.files.rows import FrameRows, Origin, Rows
+from nearkin.parsing import numbers
+from nearkin.parsing.labels import distinct_names
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns, check_sparse_size
 

@@ -4,8 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from nearkin.files import dates, numbers
-from nearkin.files.cells import (
+from nearkin.files.options import Expected, ReadOptions
+from nearkin.parsing import dates, numbers
+from nearkin.parsing.cells import (
     Row,
     by_column,
     filled,
@@ -15,8 +16,7 @@ from nearkin.files.cells import (
     used_width,
     value_columns,
 )
-from nearkin.files.labels import fold_name
-from nearkin.files.options import Expected, ReadOptions
+from nearkin.parsing.labels import fold_name
 
 MAX_TITLE_LINES = 60
 _MAX_SUBHEADERS = 2  # survey tools put each question and its code under the names

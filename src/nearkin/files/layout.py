@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nearkin.files import dates
-from nearkin.files.cells import Row, by_column, is_value, is_word, used_width
 from nearkin.files.header import MAX_TITLE_LINES, fit_header, locate
-from nearkin.files.labels import MISSING_WORDS, fold_name
 from nearkin.files.options import WHITESPACE, Expected, ReadOptions
 from nearkin.files.rows import Origin
+from nearkin.parsing import dates
+from nearkin.parsing.cells import Row, by_column, is_value, is_word, used_width
+from nearkin.parsing.labels import MISSING_WORDS, fold_name
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
 

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from nearkin.utils.errors import InputError
-
-Kind = Literal["number", "category", "date", "ignored"]
 
 WHITESPACE = " "  # as a separator: any run of spaces and tabs
 _SEPARATOR_WORDS = {

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.files import dates, numbers
-from nearkin.files.labels import quoted
 from nearkin.files.rows import cell_text, objects
 from nearkin.files.table import Table
+from nearkin.parsing import dates, numbers
+from nearkin.parsing.labels import quoted
 from nearkin.utils.errors import InputError
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files import numbers
-from nearkin.files.labels import distinct_names, quoted
 from nearkin.files.outputs import Output, OutputColumn, Part
 from nearkin.files.rows import Origin, Rows, cell_text, objects
+from nearkin.parsing import numbers
+from nearkin.parsing.labels import distinct_names, quoted
 from nearkin.utils.errors import InputError, import_extra
 
 pa, pq = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")

@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.files import arff, dates, formats, labels, numbers, workbook
+from nearkin.files import arff, formats, workbook
 from nearkin.files.blocks import cut
 from nearkin.files.columns import Column, TypeInferrer
 from nearkin.files.delimited import Parser, skipped_note
-from nearkin.files.labels import find_name, find_names, listed
 from nearkin.files.layout import Layout, find_layout, split_lines
 from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows
 from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
+from nearkin.parsing import dates, labels, numbers
+from nearkin.parsing.labels import find_name, find_names, listed
 from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns

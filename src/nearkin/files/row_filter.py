@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import islice, tee
 
 from nearkin.files.blocks import TextBlock
-from nearkin.files.cells import Row, filled, holds, is_value, is_word, used_width, value_columns
-from nearkin.files.labels import fold_name, quoted
 from nearkin.files.layout import Layout, csv
+from nearkin.parsing.cells import Row, filled, holds, is_value, is_word, used_width, value_columns
+from nearkin.parsing.labels import fold_name, quoted
 from nearkin.utils.errors import InputError
 
 _TOTAL = re.compile(

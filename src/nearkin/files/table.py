@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files import dates, numbers
 from nearkin.files.columns import Column
-from nearkin.files.labels import find_name
 from nearkin.files.rows import Rows, objects
+from nearkin.parsing import dates, numbers
+from nearkin.parsing.labels import find_name
 
 
 @dataclass(eq=False)

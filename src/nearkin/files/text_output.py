@@ -4,12 +4,12 @@ import io
 import re
 from typing import IO
 
-from nearkin.files import numbers
 from nearkin.files.delimited import TextRows
-from nearkin.files.labels import FORMULA_START, quoted
 from nearkin.files.options import WHITESPACE
 from nearkin.files.outputs import Output, OutputColumn, Part
 from nearkin.files.rows import Origin
+from nearkin.parsing import numbers
+from nearkin.parsing.labels import FORMULA_START, quoted
 from nearkin.utils.errors import InputError
 
 

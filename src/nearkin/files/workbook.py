@@ -14,11 +14,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from nearkin.files import numbers
-from nearkin.files.labels import fold, listed, quoted
 from nearkin.files.layout import Dialect
 from nearkin.files.outputs import Output, Part
 from nearkin.files.rows import Origin, cell_text
+from nearkin.parsing import numbers
+from nearkin.parsing.labels import fold, listed, quoted
 from nearkin.utils.errors import InputError
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767

@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import pandas as pd
 
-from nearkin.files.labels import fold_name
 from nearkin.files.outputs import Output, OutputColumn, Part
 from nearkin.files.rows import Origin
 from nearkin.files.source import STDIN, examine
 from nearkin.files.table import Table
 from nearkin.files.text_output import TextOutput
 from nearkin.files.workbook import WorkbookOutput
+from nearkin.parsing.labels import fold_name
 from nearkin.utils.atomic import StrPath, atomic_write, check_writable
 from nearkin.utils.errors import InputError
 

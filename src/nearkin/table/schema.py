@@ -27,7 +27,9 @@ class Schema:
         require(self.columns and len(set(self.names)) == len(self.columns), "column names")
 
     @classmethod
-    def fit(cls, table: Any, categorical: Any = None) -> tuple["Schema", np.ndarray]:
+    def fit(
+        cls, table: Any, categorical: Any = None, text: Any = None
+    ) -> tuple["Schema", np.ndarray]:
         """The table's schema and its cells, which share no memory with it."""
         source = TableAdapter(table)
         for count, what in (source.rows, "sample(s)"), (source.width, "feature(s)"):
@@ -39,7 +41,9 @@ class Schema:
         names = source.names or [f"x{j}" for j in range(source.width)]
         if source.names:
             source.positions(names)  # refuses repeated names
-        forced = set(find_columns(categorical, names, "categorical"))
+        forced = set(
+            find_columns(categorical, names, "categorical") + find_columns(text, names, "text")
+        )
         columns = [
             NumberColumn(name, whole=kind == "i")
             if kind and j not in forced

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS
+from nearkin.parsing.labels import MISSING_MARKS, MISSING_WORDS
 
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 

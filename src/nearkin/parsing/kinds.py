@@ -5,11 +5,10 @@ from itertools import compress
 
 import numpy as np
 
-from nearkin.files import dates, labels, numbers
-from nearkin.files.cells import DistinctCells
-from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, quoted
-from nearkin.files.numbers import FEW_CODES
-from nearkin.files.options import Kind
+from nearkin.parsing import Kind, dates, labels, numbers
+from nearkin.parsing.cells import DistinctCells
+from nearkin.parsing.labels import MISSING_MARKS, MISSING_WORDS, quoted
+from nearkin.parsing.numbers import FEW_CODES
 
 SAMPLED = 400  # distinct cells that decide a column's kind; all of them are then held to it
 NUMBER_GAPS = MISSING_WORDS | MISSING_MARKS

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files import numbers
+from nearkin.parsing import numbers
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = r"(\d\d?)([/.-])(\d\d?)\2(?:\d{4}|\d\d)"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files import dates, numbers
-from nearkin.files.labels import MISSING_MARKS, MISSING_WORDS, tidy
+from nearkin.parsing import dates, numbers
+from nearkin.parsing.labels import MISSING_MARKS, MISSING_WORDS, tidy
 
 Row = list[str]
 
