@@ -20,9 +20,11 @@ from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
 from nearkin.table.category import CategoryColumn
 from nearkin.table.date import DateColumn
+from nearkin.table.ngrams import NgramMap, Vocabulary
 from nearkin.table.number import NumberColumn
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
+from nearkin.table.text import TextColumn
 
 
 def _keys(*same: str, **renamed: str) -> dict[str, str]:
@@ -47,6 +49,9 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "number": (NumberColumn, _keys("name", "empty", "whole")),
     "date": (DateColumn, _keys("name", "empty", "zone")),
     "category": (CategoryColumn, _keys("name", "empty", "levels")),
+    "text": (TextColumn, _keys("name", "empty", "levels", "projection", "spreads")),
+    "ngram_map": (NgramMap, _keys("vocabulary", "coefficients", "sketch")),
+    "vocabulary": (Vocabulary, _keys("hashes", "idf")),
     "training": (Training, _keys("cells", "targets", "weights", "groups", "classes")),
     "decision": (Decision, _keys("classes", "sizes", "cost", "by_cost")),
     "costs": (Costs, _keys("classes", "cells", "values")),

@@ -1,0 +1,132 @@
+"""Texts as TF-IDF vectors of hashed n-grams, and linear maps of those vectors.
+
+A text is NFKC-normalised and case-folded. Its n-grams are its words, its pairs of adjacent words,
+its words with every digit read as 0, and its runs of three and four characters. A punctuation
+mark, a symbol or a Chinese, Japanese or Korean character is a word by itself. An n-gram counts
+once in a text, however often it occurs.
+"""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.learn import ngrams as kernels
+from nearkin.utils.threads import run_chunks
+from nearkin.utils.validation import Float32Array, UInt32Array, finite, require
+
+CHARACTER_NANOSECONDS = 100
+WORD_WEIGHT = 2.0  # of n-grams made of words, as runs of characters outnumber them
+IDEOGRAPHS = 0x20000  # the first of the planes that hold little else
+
+
+class Ngrams(NamedTuple):
+    """The distinct n-grams of each of several texts."""
+
+    hashes: np.ndarray
+    starts: np.ndarray  # (texts + 1,)
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Ngrams":
+        folded = [unicodedata.normalize("NFKC", text).casefold() + " " for text in texts]
+        codes = np.frombuffer("".join(folded).encode("utf-32-le", "surrogatepass"), "<u4")
+        ends = np.cumsum([len(text) for text in folded], dtype=np.int64)
+        hashes = np.empty(kernels.NGRAMS_PER_CHARACTER * len(codes), np.uint32)
+        starts = np.empty(len(texts) + 1, np.int64)
+        classes = _character_classes(128 if codes.max(initial=0) < 128 else IDEOGRAPHS)
+        kernels.hash_ngrams(codes, ends, classes, hashes, starts)
+        return cls(hashes[: starts[-1]], starts)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    hashes: UInt32Array  # sorted
+    # For each hash, then for any other run of characters, then for any other n-gram of words.
+    idf: Float32Array
+
+    def __post_init__(self) -> None:
+        require(self.hashes.ndim == 1 and (self.hashes[1:] > self.hashes[:-1]).all(), "n-grams")
+        require(self.idf.shape == (len(self) + 2,) and finite(self.idf), "n-gram weights")
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    @classmethod
+    def fit(cls, ngrams: Ngrams, size: int, min_texts: int = 1) -> "Vocabulary":
+        """The `size` commonest of the n-grams that occur in `min_texts` texts or more."""
+        hashes, counts = np.unique(ngrams.hashes, return_counts=True)
+        kept = np.flatnonzero(counts >= min_texts)
+        kept = np.sort(kept[np.argsort(-counts[kept], kind="stable")[:size]])
+        idf = 1 + np.log((1 + len(ngrams.starts)) / (1 + np.r_[counts[kept], 1, 1]))
+        idf[np.r_[hashes[kept], 0, 1] % 2 == 1] *= WORD_WEIGHT
+        return cls(hashes[kept], idf.astype(np.float32))
+
+    def find(self, hashes: np.ndarray) -> np.ndarray:
+        """Each hash's position in `idf`."""
+        positions = np.empty(len(hashes), np.int32)
+        kernels.find_ngrams(hashes, self.hashes, *self._directory, positions)
+        return positions
+
+    @cached_property
+    def _directory(self) -> tuple[np.ndarray, int]:
+        bits = len(self).bit_length() + 1
+        counts = np.bincount(self.hashes >> (32 - bits), minlength=2**bits)
+        return np.r_[0, counts.cumsum()].astype(np.int32), 32 - bits
+
+
+@dataclass(frozen=True)
+class NgramMap:
+    """A linear map of a text's TF-IDF vector, scaled to length 1."""
+
+    vocabulary: Vocabulary
+    coefficients: Float32Array  # (n-grams, outputs)
+    sketch: float = 0.0  # the weight of a count sketch of all n-grams, in the vocabulary or not
+
+    def __post_init__(self) -> None:
+        shape = self.coefficients.shape
+        require(len(shape) == 2 and shape[0] == len(self.vocabulary), "n-gram coefficients")
+        require(finite(self.coefficients) and 0 <= self.sketch <= 1, "n-gram coefficients")
+
+    @property
+    def width(self) -> int:
+        return self.coefficients.shape[1]
+
+    def __call__(self, ngrams: Ngrams) -> np.ndarray:
+        outputs = np.zeros((len(ngrams.starts) - 1, self.width))
+        positions = self.vocabulary.find(ngrams.hashes)
+        how = self.vocabulary.idf, self.coefficients, self.sketch
+        kernels.project_ngrams(ngrams.hashes, positions, ngrams.starts, *how, outputs)
+        return outputs
+
+
+def for_chunks(
+    work: Callable[[slice, Ngrams], object], texts: Sequence[str], n_jobs: int | None
+) -> None:
+    """Call `work` on runs of the texts with their n-grams, which are never all held at once."""
+    lengths = np.array([len(text) + 1 for text in texts], np.int64)
+    offsets = lengths.cumsum() - lengths
+
+    def chunk(start: int, stop: int) -> None:
+        run = slice(*offsets.searchsorted([start, stop]).tolist())
+        if run.start < run.stop:
+            work(run, Ngrams.of(texts[run]))
+
+    run_chunks(chunk, int(lengths.sum()), CHARACTER_NANOSECONDS, n_jobs)
+
+
+@cache
+def _character_classes(count: int) -> np.ndarray:
+    """The classes of the first code points, and then the class of all later ones."""
+    return np.array([*(_class_of(chr(code)) for code in range(count)), kernels.SINGLE], np.uint8)
+
+
+def _class_of(character: str) -> int:
+    category = unicodedata.category(character)
+    if category[0] == "Z" or category in ("Cc", "Cf"):
+        return kernels.SPACE
+    if category[0] not in "LMN" or unicodedata.east_asian_width(character) == "W":
+        return kernels.SINGLE
+    return kernels.DIGIT if category == "Nd" else kernels.LETTER
