@@ -106,7 +106,7 @@ def test_bad_input_is_named(mixed):
         ShardedModel(model, lazy, dd.from_pandas(labels, 2))
     with pytest.raises(InputError, match=r"block 1.*row 0"):
         ShardedIndex(da.from_array(np.array([[1], [np.nan]]), 1))
-    with pytest.raises(InputError, match="only 3 rows"):
+    with pytest.raises(InputError, match="more than the 3 rows"):
         ShardedIndex(da.ones((4, 2), chunks=2)).query(k=4)
 
 

@@ -8,7 +8,6 @@ import copy
 import pickle
 import re
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,13 @@ from nearkin.classic.sharded import ShardPlan, ShardSummary
 from nearkin.estimators.base import SupervisedEstimator
 from nearkin.estimators.classic import ClassicEstimator
 from nearkin.estimators.index import NeighborIndex
-from nearkin.kernels.search.copying import drop_own_rows
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.search.metrics import check_metric
-from nearkin.search.searcher import check_algorithm
+from nearkin.search.searcher import check_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.errors import InputError, import_extra
 from nearkin.utils.limits import check_result_size
+from nearkin.utils.validation import check_k
 
 dask = import_extra("dask", "dask")
 da = import_extra("dask.array", "dask")
@@ -125,11 +124,7 @@ class ShardedIndex:
     def query(self, queries: Any = None, k: int = 1) -> Neighbors:
         """What `NeighborIndex.query` would return, with rows numbered through all the blocks."""
         own = queries is None
-        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
-            raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
-        if k > len(self) - own:
-            raise InputError(f"k is {k:,}, but there are only {len(self) - own:,} rows to find.")
-        k = int(k)
+        k = check_k(k, len(self) - own)
         width, step = k + own, _batch_size(k, len(self._shards))
         if own:
             check_result_size(len(self), width)
@@ -154,11 +149,7 @@ class ShardedIndex:
             for batch in batches
         ]
         distances, rows = map(np.concatenate, zip(*dask.compute(*merged), strict=True))
-        if not own:
-            return distances, rows
-        drop_own_rows(distances, rows, len(self), k)
-        size = len(self) * k
-        return distances.ravel()[:size].reshape(-1, k), rows.ravel()[:size].reshape(-1, k)
+        return without_own_rows(distances, rows) if own else (distances, rows)
 
 
 def _index_block(block: Any, position: int, *settings: Any) -> _Shard:

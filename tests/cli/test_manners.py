@@ -81,7 +81,7 @@ def models():
         ("fit --colour loans.csv -t risk", "--colour is no option"),
         ("fit loans.csv -t risk --ignore home debt", "'debt' is one argument too many"),
         ("fit loans.nkn -t risk -o m.nkn", "is a model, not a table"),
-        ("evaluate loans.csv -t risk -k 161", "160 rows that train a fold"),
+        ("evaluate loans.csv -t risk -k 161", "-k = 161 is more than the 160 rows"),
     ],
 )
 def test_a_mistake_gets_one_message_that_names_it(models, line, cause):

@@ -167,8 +167,8 @@ def test_bad_points_and_settings(arguments, message):
 @pytest.mark.parametrize(
     ("method", "arguments", "message"),
     [
-        ("query", ([[0]], 5), "k is 5, but the index has only 3 rows"),
-        ("query", (None, 3), "each has 2 others"),
+        ("query", ([[0]], 5), "k = 5 is more than the 3 rows"),
+        ("query", (None, 3), "k = 3 is more than the 2 rows"),
         ("query", ([[0]], 0), "k must be a whole number"),
         ("query", ([[0]], 1.5), "k must be a whole number"),
         ("query", ([[0, 1]],), "have 2 columns, but the index has 1"),

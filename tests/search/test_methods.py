@@ -7,8 +7,8 @@ from awkward_points import KINDS, points_and_queries
 
 from nearkin.kernels.search.collect import Batch
 from nearkin.search import scan
+from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.method import EveryRow
-from nearkin.search.metrics import NOTHING, Geometry
 from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
 from nearkin.search.tree import KdTree
@@ -18,7 +18,7 @@ NORMS = ["euclidean", "manhattan", "chebyshev"]
 
 def every_method(geometry):
     yield EveryRow(geometry, 1)
-    if geometry.metric != "masked":
+    if geometry.metric.name != "masked":
         yield KdTree(geometry, 1)
     for parts in Scan.forms(geometry):
         yield Scan(geometry, 1, parts)

@@ -120,7 +120,7 @@ def test_shared_search_threads_and_row_order_change_nothing(rng, monkeypatch, un
     y = (X[:, 2] > 0) ^ (X[:, 4] > 0) ^ (rng.random(700) < 0.2)
     shuffled = rng.permutation(700)
     first = GreedySelector(KNNClassifier(scale=None, n_jobs=3), 4).fit(X[shuffled], y[shuffled])
-    monkeypatch.setattr(incremental, "NORMS", {})
+    monkeypatch.setattr(incremental.IncrementalSearch, "of", lambda *_: None)
     second = GreedySelector(KNNClassifier(scale=None, n_jobs=1), 4).fit(X, y)
     assert_array_equal(first.order_, second.order_)
     assert_allclose(first.scores_, second.scores_)

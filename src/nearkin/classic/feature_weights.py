@@ -3,13 +3,15 @@
 import numpy as np
 
 from nearkin.classic.predictor import ClassicPredictor
+from nearkin.kernels.search.distances import MANHATTAN
 from nearkin.metric_learning.nca import learn_weights
 from nearkin.metric_learning.sample import LooSample
 from nearkin.metric_learning.significance import beats_chance, held_out_outputs, may_be_chance
 from nearkin.neighbors.copies import Copies
-from nearkin.neighbors.index import Metric, SearchOptions
+from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.vote import Vote
+from nearkin.search.metrics import METRICS
 from nearkin.table.scaling import CODE, FLAG, Scaling
 
 CHECKING_VOTE = Vote(32, "geometric", 0.9)
@@ -18,7 +20,7 @@ CHECKING_VOTE = Vote(32, "geometric", 0.9)
 def learn_column_weights(
     problem: Problem,
     scaling: Scaling,
-    metric: Metric,
+    metric: str,
     p: float | None,
     search_options: SearchOptions,
 ) -> np.ndarray:
@@ -32,8 +34,8 @@ def learn_column_weights(
     columns = standard.sources[main]
     if not len(columns):
         return equal
-    is_code = (standard.form[standard.used][main] == CODE) | (metric == "hamming")
-    squared = metric not in ("manhattan", "gower", "hamming") and p != 1
+    is_code = (standard.form[standard.used][main] == CODE) | METRICS[metric].all_codes
+    squared = METRICS[metric].norm != MANHATTAN and p != 1
 
     def learn(sample: LooSample) -> np.ndarray:
         points, queries = (
@@ -62,6 +64,6 @@ def learn_column_weights(
         sample, held_out_outputs(sample, lambda rest, cells: vote(rest, learn(rest), cells))
     ):
         return equal
-    if metric != "hamming":  # learned on z-scores, but applied to the chosen scale
+    if not METRICS[metric].all_codes:  # learned on z-scores, but applied to the chosen scale
         weights[columns] *= scaling.column_spreads[columns] / standard.column_spreads[columns]
     return weights

@@ -7,16 +7,16 @@ import numpy as np
 from nearkin.classic.feature_weights import learn_column_weights
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
-from nearkin.neighbors.index import EmbeddedIndex, Metric
+from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.loo import LooScorer, ScoreGrid
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
+from nearkin.search.metrics import METRICS
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
-from nearkin.utils.errors import InputError
 
 
 def fit_classic(
@@ -24,16 +24,11 @@ def fit_classic(
 ) -> tuple[Model[ClassicPredictor], Tuning | None]:
     """The model, and the scores behind it if there was anything to choose."""
     schema, training = problem.schema, problem.training
-    voters = len(training.voters)
-    if settings.ks and settings.ks[-1] > voters:
-        raise InputError(
-            f"n_neighbors = {settings.ks[-1]} is more than the {voters} rows that can vote "
-            f"(n_samples = {voters})."
-        )
+    settings.check_ks(len(training.voters))
 
-    def model_of(scaling: Scaling, metric: Metric, vote: Vote) -> Model[ClassicPredictor]:
+    def model_of(scaling: Scaling, metric: str, vote: Vote) -> Model[ClassicPredictor]:
         predictor = ClassicPredictor(
-            scaling, metric, settings.p if metric == "minkowski" else None, vote
+            scaling, metric, settings.p if METRICS[metric].takes_p else None, vote
         )
         return Model(schema, training, predictor, problem.decision, settings.search_options)
 
@@ -71,11 +66,11 @@ def score_classic(model: Model[ClassicPredictor], settings: Settings) -> Tuning:
     return _tuning(float(grid.scores[0, 0]), settings, [grid])
 
 
-def plain_scaling(schema: Schema, training: Training, scale: str | None, metric: Metric) -> Scaling:
-    return Scaling.fit(schema, training.voting_cells, "minmax" if metric == "gower" else scale)
+def plain_scaling(schema: Schema, training: Training, scale: str | None, metric: str) -> Scaling:
+    return Scaling.fit(schema, training.voting_cells, METRICS[metric].scale or scale)
 
 
-def fit_scaling(problem: Problem, settings: Settings, metric: Metric) -> Scaling:
+def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling:
     scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
     if settings.learns_weights:
         return scaling.weighted(

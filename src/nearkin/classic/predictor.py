@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.neighbors.index import EmbeddedIndex, Metric, SearchOptions
+from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
-from nearkin.search.metrics import check_metric
+from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
 from nearkin.utils.validation import require
@@ -21,7 +21,7 @@ class ClassicPredictor:
     """A `Predictor` with one index."""
 
     scaling: Scaling
-    metric: Metric
+    metric: str
     p: float | None
     vote: Vote
 
@@ -31,8 +31,9 @@ class ClassicPredictor:
     def check(self, model: Model) -> None:
         require(len(self.scaling.weights) == model.schema.width, "columns")
         require(self.vote.k <= len(model.training.voters), "number of neighbours")
-        if self.metric == "minkowski":
-            check_metric(self.metric, self.p)
+        require(self.metric in ESTIMATOR_METRICS, "metric")
+        if METRICS[self.metric].takes_p:
+            check_metric(self.metric, self.p, ESTIMATOR_METRICS)
         self.scaling(model.training.extremes())
 
     def indexes(self, training: Training, options: SearchOptions) -> list[EmbeddedIndex]:

@@ -13,6 +13,7 @@ from nearkin.neighbors.decision import Decision
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.problem import Problem, Task, class_weights, row_weights, target_classes
 from nearkin.neighbors.training import Training
+from nearkin.search.metrics import METRICS
 from nearkin.table.scaling import MISSING_LEVEL, Scaling, measure
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
@@ -92,7 +93,7 @@ class ShardPlan:
     def _revived(self, surveys: list[ShardSummary]) -> Scaling:
         """Scales from all the rows for the columns that were constant in the sample."""
         scaling = self.classic.scaling
-        scale = "minmax" if self.classic.metric == "gower" else self.scale
+        scale = METRICS[self.classic.metric].scale or self.scale
         recipes = np.array([scaling.offset, scaling.spread, scaling.centre])
         for at, feature in enumerate(np.flatnonzero(scaling.spread == 0)):
             counts = pd.concat([survey.values[at] for survey in surveys])

@@ -23,6 +23,7 @@ from nearkin.report.findings import Findings
 from nearkin.report.text import SCORE_NAMES, cell_text, counted, percent, score_text
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import MAX_LISTED_CLASSES
+from nearkin.utils.validation import check_k
 
 MAX_SHOWN_CLASSES = 30  # in a confusion matrix on the terminal
 
@@ -131,8 +132,8 @@ def _tested(result: Result) -> str:
 def _check_k(job: TrainingJob, split: Split) -> None:
     k = job.config.classic.get("n_neighbors", "auto")
     fewest = min(len(fold.train) for fold in split.folds)
-    if k != "auto" and np.max(k) > fewest:
-        raise InputError(f"-k {np.max(k)} is more than the {fewest} rows that train a fold.")
+    if k != "auto":
+        check_k(int(np.max(k)), fewest, "-k", "in the smallest training set of a fold")
 
 
 def _write_report(

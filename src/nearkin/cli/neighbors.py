@@ -16,8 +16,8 @@ from nearkin.files.source import STDIN
 from nearkin.files.tables import ReadOptions, Table, read_chunks, read_table
 from nearkin.parsing.labels import unused_name
 from nearkin.parsing.numbers import NO_UNIT
-from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
+from nearkin.utils.validation import check_k
 
 DEFAULT_K = 5
 LINES_AT_A_TIME = 100_000
@@ -49,9 +49,7 @@ def list_neighbors(
     if (metric := parameters.get("metric")) == "auto" or isinstance(metric, list):
         raise InputError("There is no target to choose a --metric by. Name just one.")
     others = len(table) - (queries is None)
-    k = k or max(1, min(DEFAULT_K, others))
-    if k > others:
-        raise InputError(f"-k {k} is more than the {counted(others, 'row')} to choose from.")
+    k = check_k(k or max(1, min(DEFAULT_K, others)), others, "-k")
 
     # With k and the weights given, fitting only scales the columns, and the target is never used.
     index = nearkin.KNNRegressor(1, weights="uniform", n_jobs=jobs, **parameters)

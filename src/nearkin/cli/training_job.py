@@ -11,12 +11,11 @@ from nearkin.evaluation import leakage as leaks
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import are_whole, holds_classes
 from nearkin.parsing.identifiers import names_someone
 from nearkin.parsing.labels import fold_name, listed, quoted
 from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
-
-MAX_CODES = 10  # distinct whole numbers that are taken for classes
 
 
 @dataclass(frozen=True)
@@ -159,13 +158,9 @@ def target_array(values: pd.Series, classify: bool) -> np.ndarray:
         return values.to_numpy(np.float64)
     if values.dtype.kind not in "fiu":
         return values.astype(str).to_numpy(object)
-    if _is_whole(values):
+    if are_whole(values):
         return values.to_numpy(np.int64)
     return np.array([repr(value).removesuffix(".0") for value in values.tolist()], object)
-
-
-def _is_whole(values: pd.Series) -> bool:
-    return bool(((values % 1 == 0) & (values.abs() < 2**63)).all())
 
 
 def _choose_task(table: Table, values: pd.Series, classify: bool | None) -> bool:
@@ -178,8 +173,8 @@ def _choose_task(table: Table, values: pd.Series, classify: bool | None) -> bool
         )
     hint = ""
     if classify is None:
-        classify = kind != "number" or (distinct <= MAX_CODES and _is_whole(values))
-        if kind == "number" and _is_whole(values):
+        classify = holds_classes(values)
+        if kind == "number" and are_whole(values):
             hint = f" --task {'regression' if classify else 'classification'} changes that."
     if classify:
         classes = counted(distinct, "class", "classes")

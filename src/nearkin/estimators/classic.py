@@ -1,6 +1,5 @@
 """The classic weighted method, with every choice visible."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,6 @@ from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, 
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Task
 from nearkin.neighbors.settings import Settings, one_of
-from nearkin.utils.errors import InputError
 from nearkin.utils.locks import write_lock
 
 
@@ -101,9 +99,7 @@ class ClassicEstimator(SupervisedEstimator):
         self, model: Model[ClassicPredictor], X: Any, k: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
         k = model.predictor.vote.k if k is None else k
-        if not isinstance(k, Integral) or k < 1:
-            raise InputError(f"`n_neighbors` must be a whole number from 1, not {k!r}.")
-        return model.neighbors(self._cells_or_none(model, X), int(k))
+        return model.neighbors(self._cells_or_none(model, X), k)
 
     def _settings(self) -> Settings:
         return Settings.parse(self.get_params(), self._task().classify)

@@ -1,14 +1,12 @@
 """The public index."""
 
-import math
 from itertools import pairwise
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from nearkin.persistence.archive import write_archive
-from nearkin.search.metrics import check_metric
+from nearkin.search.metrics import METRICS, check_metric
 from nearkin.search.searcher import Searcher, check_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.atomic import StrPath
@@ -16,6 +14,7 @@ from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.locks import write_lock
 from nearkin.utils.threads import thread_count
+from nearkin.utils.validation import check_k
 
 
 class NeighborIndex:
@@ -58,8 +57,8 @@ class NeighborIndex:
         rows = as_rows(points, "points", None, n_jobs, own=True)
         if not rows.size:
             raise InputError(f"The points are empty: their shape is {rows.shape}.")
-        if metric == "haversine":
-            _check_places(rows, "points")
+        if check_rows := METRICS[metric].check_rows:
+            check_rows(rows, "points")
         self._searcher = Searcher(rows, metric, p, None, algorithm, n_jobs)
 
     def __len__(self) -> int:
@@ -83,12 +82,7 @@ class NeighborIndex:
         """
         searcher = self._searcher  # read once, as `add` may replace it
         count = len(searcher.points)
-        if isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1:
-            raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
-        k = int(k)
-        if k > count - (queries is None):
-            others = f", so each has {count - 1:,} others" if queries is None else ""
-            raise InputError(f"k is {k:,}, but the index has only {count:,} rows{others}.")
+        k = check_k(k, count - (queries is None))
         if queries is not None:
             queries = self._checked(queries, "queries")
             check_result_size(len(queries), k)
@@ -155,8 +149,8 @@ class NeighborIndex:
                 f"The {what} have {rows.shape[1]:,} columns, "
                 f"but the index has {searcher.points.shape[1]:,}."
             )
-        if searcher.metric == "haversine":
-            _check_places(rows, what)
+        if check_rows := METRICS[searcher.metric].check_rows:
+            check_rows(rows, what)
         return rows
 
 
@@ -171,18 +165,3 @@ def _radii(r: Any, queries: int) -> np.ndarray:
     if radii.shape not in ((), (queries,)):
         raise InputError(f"r has the shape {radii.shape}, but there are {queries:,} queries.")
     return radii
-
-
-def _check_places(rows: np.ndarray, what: str) -> None:
-    if rows.shape[1] != 2:
-        raise InputError(
-            f"The haversine metric needs two columns, latitude and longitude, not {rows.shape[1]}."
-        )
-    beyond = np.abs(rows) > np.array([math.pi / 2, 2 * math.pi]) * (1 + 1e-7)
-    if beyond.any():
-        row, column = np.argwhere(beyond)[0]
-        raise InputError(
-            f"Row {row} of the {what} has the {('latitude', 'longitude')[column]} "
-            f"{rows[row, column]:g}. The haversine metric takes latitude and then longitude, "
-            "in radians: convert degrees with numpy.radians."
-        )

@@ -1,6 +1,5 @@
 """Greedy feature selection as a scikit-learn selector."""
 
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,12 +9,12 @@ from sklearn.utils import Tags
 
 from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
+from nearkin.neighbors.problem import holds_classes
 from nearkin.select.forward import select_columns
-from nearkin.table.adapter import TableAdapter, numpy_backed
+from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns
 from nearkin.utils.errors import InputError
-
-MAX_NUMBERED_CLASSES = 10
+from nearkin.utils.validation import is_count
 
 
 class GreedySelector(SelectorMixin, TableEstimator):
@@ -56,11 +55,12 @@ class GreedySelector(SelectorMixin, TableEstimator):
         """
         for name in "patience", "max_features":
             value = getattr(self, name)
-            whole = isinstance(value, Integral) and not isinstance(value, bool)
-            if value is not None and not (whole and value >= 1):
+            if value is not None and not is_count(value):
                 raise InputError(f"`{name}` must be None or a whole number from 1, not {value!r}.")
         y = flat_target(y)
-        estimator = _estimator_for(y) if self.estimator is None else self.estimator
+        estimator = self.estimator
+        if estimator is None:
+            estimator = KNNClassifier() if holds_classes(y) else KNNRegressor()
         if not isinstance(estimator, ClassicEstimator):
             raise InputError(
                 f"`estimator` must be nearkin's KNNClassifier or KNNRegressor, not {estimator!r}."
@@ -125,12 +125,3 @@ class GreedySelector(SelectorMixin, TableEstimator):
         tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _estimator_for(y: Any) -> ClassicEstimator:
-    y = numpy_backed(y) if isinstance(y, pd.Series) else y
-    values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
-    if values.dtype.kind not in "fiu" or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
-        return KNNClassifier()
-    numbered = values.nunique() <= MAX_NUMBERED_CLASSES and (values % 1 == 0).all()
-    return KNNClassifier() if numbered else KNNRegressor()

@@ -7,6 +7,7 @@ import pandas as pd
 
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.splits import Fold
+from nearkin.kernels.hashing import factorize_rows
 
 ENOUGH_ROWS = 20
 LOOKED_AT = 20_000  # rows that show whether a column gives the target away
@@ -31,7 +32,11 @@ def distinct_rows(examples: Examples, seed: int) -> np.ndarray:
 
 
 def _row_keys(examples: Examples) -> np.ndarray:
-    return pd.factorize(pd.util.hash_pandas_object(examples.features, index=False))[0]
+    cells, keys = np.empty(examples.features.shape), np.empty(len(examples), np.int64)
+    for j, (_, values) in enumerate(examples.features.items()):
+        cells[:, j] = values if values.dtype == np.float64 else pd.factorize(values)[0]
+    factorize_rows(cells, np.arange(cells.shape[1]), keys)
+    return keys
 
 
 def giveaways(examples: Examples) -> list[str]:

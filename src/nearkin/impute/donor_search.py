@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nearkin.kernels.hashing import factorize_rows
 from nearkin.search.searcher import SLAB_CELLS, Searcher
 
 # Costs, in units of one column of one distance.
@@ -121,7 +122,6 @@ def positions_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 def _distinct(queries: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Keep one of each kind of query: those with little but categories repeat, and tie widely."""
     asked, owners = np.unique(owners, return_inverse=True)
-    queries = np.ascontiguousarray(queries[asked])
-    as_bytes = queries.view(f"V{queries[0].nbytes}").ravel()
-    _, first, kind = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return queries[first], kind[owners]
+    queries, unique_of = queries[asked], np.empty(len(asked), np.int64)
+    factorize_rows(queries, np.arange(queries.shape[1]), unique_of)
+    return queries[np.unique(unique_of, return_index=True)[1]], unique_of[owners]

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.gower import common_gaps
+from nearkin.search.metrics import METRICS
 from nearkin.search.searcher import Algorithm, Searcher
 from nearkin.table.scaling import GowerScaling, Scaling
 
-Metric = Literal["euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "gower"]
 SHARED_GAPS = 64  # queries with the same gaps, from which on it pays to collapse the sites for them
 
 
@@ -62,12 +62,14 @@ class EmbeddedIndex:
         cls,
         training: Training,
         scaling: Scaling,
-        metric: Metric,
+        metric: str,
         p: float | None,
         search_options: SearchOptions,
     ) -> "EmbeddedIndex":
         embed, searched = classic_embedding(scaling, metric)
-        return cls(training, embed, searched, p if metric == "minkowski" else None, search_options)
+        return cls(
+            training, embed, searched, p if METRICS[metric].takes_p else None, search_options
+        )
 
     def extended(self, training: Training, batch: Training) -> "EmbeddedIndex | None":
         """The space of `training`, which ends in `batch`; None once it is time to build afresh."""
@@ -112,7 +114,7 @@ class EmbeddedIndex:
         left_out: np.ndarray | None = None,
     ) -> list[Result]:
         """Visit ballots for their ranks and entries alone, so a large tie need not be listed."""
-        if self.metric != "gower" or len(cells) < SHARED_GAPS:
+        if not METRICS[self.metric].by_gap_pattern or len(cells) < SHARED_GAPS:
             return self._map_ranks(visit, cells, k, left_out)
 
         def map_some(index: EmbeddedIndex, which: np.ndarray) -> list[Result]:
@@ -158,9 +160,11 @@ class EmbeddedIndex:
         return self._rare_levels
 
 
-def classic_embedding(scaling: Scaling, metric: Metric) -> tuple[Scaling | GowerScaling, str]:
+def classic_embedding(scaling: Scaling, metric: str) -> tuple[Scaling | GowerScaling, str]:
     """The points and the plain metric that together make one of the classic metrics."""
-    if metric not in ("hamming", "gower"):
-        return scaling, metric
-    mean = scaling.weighted(scaling.weights / len(scaling.weights))
-    return (mean.as_codes(), "manhattan") if metric == "hamming" else (GowerScaling(mean), metric)
+    kind = METRICS[metric]
+    if kind.averaged:
+        scaling = scaling.weighted(scaling.weights / len(scaling.weights))
+    if kind.all_codes:  # as a sum of mismatches, in which each column has its own weight
+        return scaling.as_codes(), "manhattan"
+    return GowerScaling(scaling) if kind.by_gap_pattern else scaling, metric

@@ -20,7 +20,7 @@ from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.threads import thread_count
-from nearkin.utils.validation import finite, require, within
+from nearkin.utils.validation import check_k, finite, require, within
 
 HARMLESS_COPIES = 0.1  # this share of the rows lowers a coverage of 90% to 87.5% at worst
 
@@ -181,8 +181,7 @@ class Model(Generic[P]):
         """The k nearest rows. Without cells, those of each training row but itself."""
         training, index, own = self.training, self.indexes[0], cells is None
         queries = training.cells if cells is None else cells
-        if k > (others := len(index.uniques.members) - own):
-            raise InputError(f"n_neighbors = {k} is more than the {others} rows to choose from.")
+        k = check_k(k, len(index.uniques.members) - own, "n_neighbors")
         check_result_size(len(queries), k)
         found = index.nearest_rows(queries, k + own)
         return without_own_rows(*found) if own else found

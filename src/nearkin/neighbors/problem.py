@@ -10,6 +10,7 @@ import pandas as pd
 from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.decision import Decision, class_position
 from nearkin.neighbors.training import Training
+from nearkin.table.adapter import numpy_backed
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_classes
@@ -17,6 +18,7 @@ from nearkin.utils.limits import check_classes
 # For the largest of each: weighted sums of squares must neither overflow nor underflow.
 TARGET_RANGE, WEIGHT_RANGE, PRODUCT_RANGE = (1e-140, 1e140), (1e-100, 1e100), (1e-280, 1e290)
 SMALLEST_WEIGHT = 1e-150
+MAX_NUMBERED_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,22 @@ class Problem:
             self.training.with_columns(self.schema.cells_of(columns)),
             self.decision,
         )
+
+
+def holds_classes(target: Any) -> bool:
+    """The task, where the user names none: classify anything but numbers, and a few whole ones."""
+    target = numpy_backed(target) if isinstance(target, pd.Series) else target
+    if isinstance(getattr(target, "dtype", None), pd.CategoricalDtype):
+        return True
+    values = pd.Series(np.asarray(target).ravel()).dropna().infer_objects()
+    if values.dtype.kind not in "fiu":
+        return True
+    return values.nunique() <= MAX_NUMBERED_CLASSES and are_whole(values)
+
+
+def are_whole(numbers: pd.Series) -> bool:
+    """Whether all are integers that 64 bits can hold."""
+    return bool(((numbers % 1 == 0) & (numbers.abs() < 2**63)).all())
 
 
 def one_per_row(values: Any, rows: int, name: str) -> np.ndarray:

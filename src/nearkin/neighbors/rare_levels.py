@@ -18,7 +18,7 @@ from nearkin.kernels.learn.ranks import CANCELLED
 from nearkin.neighbors.ranking import BATCH_CELLS, Finder
 from nearkin.neighbors.training import Training, count_within
 from nearkin.neighbors.unique_rows import UniqueRows
-from nearkin.search.metrics import Geometry
+from nearkin.search.geometry import Geometry
 from nearkin.search.searcher import Searcher
 
 SMALL_TIE = 32  # sites, which are as quick to list one by one

@@ -2,32 +2,33 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, get_args
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from nearkin.neighbors.index import Metric, SearchOptions
+from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.problem import checked_weights
 from nearkin.neighbors.weighting import WEIGHTINGS, Weighting
-from nearkin.search.metrics import check_metric
+from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric
 from nearkin.search.searcher import ALGORITHMS
 from nearkin.table.scaling import SCALES
 from nearkin.table.schema import Schema, find_columns
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import thread_count
+from nearkin.utils.validation import check_k, is_count
 
 # A vote spreads over 1 / (1 - q) rows, which about doubles at each step.
 AUTO_Q = (0.5, 0.7, 0.82, 0.9, 0.95, 0.975, 0.99)
 ALMOST_FLAT_Q = 0.9999  # an even vote leans to the nearer rows, and does not tie
-AUTO_METRICS: list[Metric] = ["euclidean", "manhattan"]
+AUTO_METRICS: list[str] = ["euclidean", "manhattan"]
 
 
 @dataclass(frozen=True)
 class Settings:
     ks: list[int] | None  # ascending; None leaves the range to leave-one-out
     weightings: list[tuple[Weighting, float]]  # each with its q
-    metrics: list[Metric]
+    metrics: list[str]
     p: float | None
     scale: str | None
     feature_weights: Any
@@ -39,10 +40,8 @@ class Settings:
         def candidates(name: str, valid: Callable[[Any], bool], what: str) -> list[Any] | None:
             return _candidates(name, parameters[name], valid, what)
 
-        ks = candidates(
-            "n_neighbors", lambda k: _is(k, Integral) and k >= 1, "a whole number from 1"
-        )
-        qs = candidates("q", lambda q: _is(q, Real) and 0 < q <= 1, "above 0 and at most 1")
+        ks = candidates("n_neighbors", is_count, "a whole number of at least 1")
+        qs = candidates("q", lambda q: _is_real(q) and 0 < q <= 1, "above 0 and at most 1")
         # Ties are all that lets costs into a plain vote, so that vote keeps them.
         may_tie = not classify or (
             parameters["decision"] == "vote" and parameters["cost"] is not None
@@ -53,11 +52,14 @@ class Settings:
             lambda w: callable(w) or w in WEIGHTINGS,
             f"a function or one of {WEIGHTINGS}",
         )
-        metrics = candidates("metric", get_args(Metric).__contains__, f"one of {get_args(Metric)}")
+        metrics = candidates(
+            "metric", ESTIMATOR_METRICS.__contains__, f"one of {ESTIMATOR_METRICS}"
+        )
         metrics, p = metrics or AUTO_METRICS, parameters["p"]
-        if "minkowski" in metrics:
-            p = 2.0 if p is None else p
-        check_metric("minkowski" if "minkowski" in metrics else metrics[0], p, get_args(Metric))
+        with_p = [metric for metric in metrics if METRICS[metric].takes_p]
+        if with_p and p is None:
+            p = 2.0
+        check_metric((with_p or metrics)[0], p, ESTIMATOR_METRICS)
         criteria = ("squared", "error") if classify else ("squared", "absolute")
         return cls(
             ks=ks and sorted(map(int, ks)),
@@ -81,6 +83,10 @@ class Settings:
     @property
     def learns_weights(self) -> bool:
         return isinstance(self.feature_weights, str) and self.feature_weights == "learn"
+
+    def check_ks(self, voters: int) -> None:
+        if self.ks:  # scikit-learn's checks look for "n_samples"
+            check_k(self.ks[-1], voters, "n_neighbors", f"that can vote (n_samples = {voters})")
 
     def given_weights(self, schema: Schema) -> np.ndarray:
         """A weight for each column: 1 unless the user gave one."""
@@ -126,5 +132,5 @@ def _candidates(name: str, value: Any, valid: Callable[[Any], bool], what: str) 
     return list(dict.fromkeys(values))
 
 
-def _is(value: Any, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
+def _is_real(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

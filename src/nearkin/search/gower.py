@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin.kernels.hashing import factorize_rows
 from nearkin.kernels.search.distances import MANHATTAN
-from nearkin.search.metrics import Geometry
+from nearkin.search.geometry import Geometry
 from nearkin.search.segment import Segment
 
 MAX_PATTERNS = 16

@@ -10,7 +10,7 @@ import numpy as np
 from nearkin.kernels.search.collect import BLOCK, Batch, Found, search_every_row
 from nearkin.kernels.search.copying import merge_results
 from nearkin.kernels.search.top_k import RUN, SPARE_LANES
-from nearkin.search.metrics import Geometry
+from nearkin.search.geometry import Geometry
 from nearkin.utils.threads import WORTH_A_THREAD, run_chunks
 
 Memory = TypeVar("Memory")

@@ -1,194 +1,71 @@
-"""The names of the metrics, and how each is searched through one of three norms."""
+"""The table of metrics. All that the rest of the package knows about one is in its entry.
 
-import copy
+To add a metric, give it a code and a branch of `measure` in kernels/search/distances.py, and an
+entry in `METRICS`. docs/search.md derives the bounds.
+"""
+
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.search import distances
-from nearkin.kernels.search.copying import scatter
-from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED, MetricSpace
+from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.utils.errors import InputError
-from nearkin.utils.threads import run_chunks
-
-METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine")
-_NAMED_POWERS = {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}
-_COLUMN_COSTS = {"minkowski": 15.0, "haversine": 20.0, "masked": 0.4, "gower": 0.4, "cosine": 0.15}
-NOTHING = np.empty(0)
-LEVEL_AXES = 16  # that a category's levels share in the screen of a cosine search
 
 
-def check_metric(metric: Any, p: Any, known: Collection[str] = METRICS) -> None:
-    """Refuse an unknown metric, and a power that is not valid or that the metric would ignore."""
-    if not isinstance(metric, str) or metric not in known:
-        raise InputError(f"metric must be one of {', '.join(map(repr, known))}, not {metric!r}.")
-    if p is None:
-        return
-    if isinstance(p, bool) or not isinstance(p, Real) or not float(p) >= 1:
-        raise InputError(f"p must be a number of at least 1, not {p!r}.")
-    if metric not in ("minkowski", _NAMED_POWERS.get(float(p))):
-        raise InputError(f"p={p} has no effect with metric={metric!r}. Use metric='minkowski'.")
+class NormBound(NamedTuple):
+    """Rows at distance d lie within `stretch` × `screen_distance`(d) + `slack` in `norm`."""
+
+    norm: int
+    stretch: float = 1.0
+    slack: float = 0.0
+    ranks_alike: bool = True  # whether the norm puts rows in the order of their distances
 
 
-class Geometry:
-    """Some rows under a metric.
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    code: int  # its branch of `distances.measure`
+    bound: Callable[[int, float, np.ndarray], NormBound]  # given the columns, p and `mismatch`
+    column_cost: float = 0.11  # nanoseconds to measure one column of one row
+    in_index: bool = True  # whether `NeighborIndex` offers it
+    in_estimators: bool = True  # whether the classic estimators do
 
-    `space` measures distances. To rule rows out, a search works on `embedded` in `norm`, where two
-    rows lie no farther apart than `stretch` × their `screen_distance` + `slack`. If it has
-    `guides`, that holds for so many last columns, and separately for the others.
-    """
+    takes_p: bool = False
+    power: float | None = None  # the p at which Minkowski's distance is this one
+    all_codes: bool = False  # every column is equal or not, as a category is
+    unit_length: bool = False  # rows are scaled to length 1 first
+    by_gap_pattern: bool = False  # it skips gaps, and rows with the same gaps are searched together
+    embed: Callable[[np.ndarray], np.ndarray] | None = None  # the coordinates that `bound` is in
+    check_rows: Callable[[np.ndarray, str], None] | None = None  # refuses what it cannot measure
 
-    def __init__(
-        self,
-        points: np.ndarray,
-        metric: str,
-        p: float | None,
-        mismatch: np.ndarray | None,
-        n_jobs: int | None = 1,
-    ) -> None:
-        self.count, columns = points.shape
-        self._n_jobs = n_jobs
-        self._rows: np.ndarray | None = None
-        p = 2.0 if p is None else float(p)
-        self.metric = _NAMED_POWERS.get(p, metric) if metric == "minkowski" else metric
-        if metric == "hamming":
-            mismatch = np.ones(columns)
-        elif mismatch is None or not mismatch.any():
-            mismatch = NOTHING
-        elif metric == "haversine":
-            raise InputError(f"The {metric} metric cannot compare categories.")
-        self.mismatch = mismatch = np.ascontiguousarray(mismatch, np.float64)
-        self._levels: dict[int, tuple[np.ndarray, float]] = {}
-        if metric == "cosine":  # its embedding has axes in place of codes
-            for j in np.flatnonzero(mismatch):
-                self._levels[int(j)] = np.unique(points[:, j]), mismatch[j] / math.sqrt(2)
-            self.mismatch, mismatch = NOTHING, mismatch[mismatch > 0]
-        self.codes = int(np.count_nonzero(self.mismatch > 0))  # columns of them
-        self.points, self.embedded = self.prepare(points)
-
-        code = getattr(distances, self.metric.upper())
-        self.space = MetricSpace(
-            self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
-        )
-        self.norm, self.stretch, self.slack = EUCLIDEAN, 1.0, 0.0
-        self.guides = 0
-        self.ranks_alike = True  # whether the norm puts rows in the order of their distances
-        if code in (MANHATTAN, distances.HAMMING):
-            self.norm = MANHATTAN
-        elif code == CHEBYSHEV:
-            self.norm = CHEBYSHEV
-        elif code == MASKED:
-            self.norm, self.stretch = MASKED, columns**-0.5
-        elif code == distances.GOWER:
-            weights = np.abs(mismatch)
-            self.norm, self.stretch = MASKED, math.sqrt(weights.max() / weights.sum())
-        elif code == distances.MINKOWSKI:
-            self.norm, power = _closest_norm(p)
-            self.stretch, self.ranks_alike = columns ** max(0, 1 / power - 1 / p), False
-        elif code == distances.HAVERSINE:
-            self.slack = 1e-14
-        elif code == distances.COSINE:
-            # A zero row is nearer on the sphere than it is by cosine.
-            lengths = np.einsum("ij,ij->i", self.embedded, self.embedded)
-            self.ranks_alike = bool(lengths.all()) and not self._levels
-        # Whether a column-by-column sum in the norm is the distance, to the last bit.
-        self.is_distance = code == self.norm and (columns < 8 or code == CHEBYSHEV)
-
-    def prepare(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows or queries as they are measured, and as they are embedded."""
-        if self._levels:
-            return self._with_level_axes(rows)
-        if self.metric == "cosine":
-            rows = _unit_length(rows, self._n_jobs)
-        return rows, _on_sphere(rows) if self.metric == "haversine" else rows
-
-    def _with_level_axes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Unit rows in which each level has an axis, without a column for each.
-
-        They are measured by their codes. In the embedding levels share a few axes, which can only
-        bring rows nearer.
-        """
-        codes = rows[:, list(self._levels)]
-        heights = (codes >= 0) * [height for _, height in self._levels.values()]
-        numbers = np.delete(rows, list(self._levels), axis=1)
-        units = _unit_length(np.ascontiguousarray(np.hstack([numbers, heights])), self._n_jobs)
-        numbers, heights = np.hsplit(units, [numbers.shape[1]])
-        blocks = [numbers]
-        for j, (levels, _) in enumerate(self._levels.values()):
-            shared, at = min(len(levels), LEVEL_AXES), levels.searchsorted(codes[:, j])
-            # One more axis is for a query's level that no row has.
-            axis = np.where(levels[at % len(levels)] == codes[:, j], at % shared, shared)
-            blocks.append(np.eye(shared + 1)[axis] * heights[:, [j]])
-        measured, embedded = np.hstack([numbers, codes, heights]), np.hstack(blocks)
-        return np.ascontiguousarray(measured), np.ascontiguousarray(embedded)
-
-    def measure(self, queries: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The distances from each query i to rows[starts[i]:starts[i + 1]]."""
-        found, room = np.empty(len(rows)), np.empty(self.space.columns)
-        prepared = self.prepare(queries)[0]
-        distances.measure_pairs(self.space, prepared, starts, rows.astype(np.int32), room, found)
-        return found
-
-    def only(self, rows: np.ndarray) -> "Geometry":
-        """The same, but with only these rows to search. They keep their numbers."""
-        narrowed = copy.copy(self)
-        narrowed._rows, narrowed.count = rows, len(rows)
-        return narrowed
-
-    def rows_at(self, places: np.ndarray) -> np.ndarray:
-        """The numbers of some of the `count` rows to search."""
-        return places if self._rows is None else self._rows[places]
-
-    def sample(self, count: int) -> np.ndarray:
-        return self.rows_at(scattered(self.count, count))
-
-    def embedded_as(
-        self, embedded: np.ndarray, guides: int, stretch: float, slack: float
-    ) -> "Geometry":
-        """The same, screened on a further embedding that has the given bound."""
-        other = copy.copy(self)
-        other.embedded, other.ranks_alike, other.is_distance = embedded, False, False
-        other.guides = guides
-        other.stretch, other.slack = self.stretch * stretch, self.slack * stretch + slack
-        return other
-
-    def measuring_cost(self) -> float:
-        """Nanoseconds to measure one row that is in the cache."""
-        columns = self.space.columns
-        if self.is_distance and columns < 8 and not len(self.mismatch):
-            return 0.5 + 0.25 * columns
-        if self.space.metric in (EUCLIDEAN, MANHATTAN) and not len(self.mismatch):
-            return 1.5 + 0.07 * columns
-        return 3 + columns * _COLUMN_COSTS.get(self.metric, 0.11)
+    # For the classic estimators and the selector.
+    averaged: bool = False  # a mean over the columns, and not a sum
+    scale: str | None = None  # used whatever `scale` the user gives
+    norm: int | None = None  # the norm of the columns' differences that it is a multiple of, if any
 
 
-def scattered(total: int, count: int) -> np.ndarray:
-    """`count` steps around range(total), in an order whose every start is spread evenly."""
-    step = int(total * (math.sqrt(5) - 1) / 2)
-    while math.gcd(step, total) != 1:
-        step += 1
-    order = np.empty(count, np.int32)
-    scatter(order, step, total)
-    return order
+def _within(norm: int, slack: float = 0.0) -> Callable[..., NormBound]:
+    return lambda *_: NormBound(norm, slack=slack)
 
 
-def _closest_norm(p: float) -> tuple[int, float]:
-    if p < 1.4:
-        return MANHATTAN, 1
-    return (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
+def _minkowski_bound(columns: int, p: float, _: np.ndarray) -> NormBound:
+    """By Hölder's inequality, in the closest of the three norms."""
+    norm, power = (MANHATTAN, 1) if p < 1.4 else (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
+    return NormBound(norm, columns ** max(0, 1 / power - 1 / p), ranks_alike=False)
 
 
-def _unit_length(rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
-    units, columns = np.empty(rows.shape), rows.shape[1]
+def _masked_bound(columns: int, *_: Any) -> NormBound:
+    return NormBound(MASKED, columns**-0.5)
 
-    def work(start: int, stop: int) -> None:
-        distances.normalise(rows[start:stop], columns, units[start:stop])
 
-    run_chunks(work, len(rows), 5 + columns, n_jobs)
-    return units
+def _gower_bound(_columns: int, _p: float, mismatch: np.ndarray) -> NormBound:
+    weights = np.abs(mismatch)
+    return NormBound(MASKED, math.sqrt(weights.max() / weights.sum()))
 
 
 def _on_sphere(places: np.ndarray) -> np.ndarray:
@@ -197,3 +74,80 @@ def _on_sphere(places: np.ndarray) -> np.ndarray:
     return np.column_stack(
         [radius * np.cos(longitude), radius * np.sin(longitude), np.sin(latitude)]
     )
+
+
+def _check_places(rows: np.ndarray, what: str) -> None:
+    if rows.shape[1] != 2:
+        raise InputError(
+            f"The haversine metric needs two columns, latitude and longitude, not {rows.shape[1]}."
+        )
+    beyond = np.abs(rows) > np.array([math.pi / 2, 2 * math.pi]) * (1 + 1e-7)
+    if beyond.any():
+        row, column = np.argwhere(beyond)[0]
+        raise InputError(
+            f"Row {row} of the {what} has the {('latitude', 'longitude')[column]} "
+            f"{rows[row, column]:g}. The haversine metric takes latitude and then longitude, "
+            "in radians: convert degrees with numpy.radians."
+        )
+
+
+METRICS = {
+    metric.name: metric
+    for metric in [
+        Metric("euclidean", EUCLIDEAN, _within(EUCLIDEAN), power=2, norm=EUCLIDEAN),
+        Metric("manhattan", MANHATTAN, _within(MANHATTAN), power=1, norm=MANHATTAN),
+        Metric("chebyshev", CHEBYSHEV, _within(CHEBYSHEV), power=math.inf, norm=CHEBYSHEV),
+        Metric("minkowski", distances.MINKOWSKI, _minkowski_bound, 15.0, takes_p=True),
+        Metric("cosine", distances.COSINE, _within(EUCLIDEAN), 0.15, unit_length=True),
+        Metric(
+            "hamming",
+            distances.HAMMING,
+            _within(MANHATTAN),
+            all_codes=True,
+            averaged=True,
+            norm=MANHATTAN,
+        ),
+        Metric(
+            "haversine",
+            distances.HAVERSINE,
+            _within(EUCLIDEAN, slack=1e-14),
+            20.0,
+            in_estimators=False,
+            embed=_on_sphere,
+            check_rows=_check_places,
+        ),
+        Metric(
+            "gower",
+            distances.GOWER,
+            _gower_bound,
+            0.4,
+            in_index=False,
+            by_gap_pattern=True,
+            averaged=True,
+            scale="minmax",
+            norm=MANHATTAN,
+        ),
+        # The imputer's: Euclidean distance over the columns that both rows have.
+        Metric("masked", MASKED, _masked_bound, 0.4, in_index=False, in_estimators=False),
+    ]
+}
+INDEX_METRICS = tuple(name for name, metric in METRICS.items() if metric.in_index)
+ESTIMATOR_METRICS = tuple(name for name, metric in METRICS.items() if metric.in_estimators)
+_BY_POWER = {metric.power: metric for metric in METRICS.values() if metric.power}
+
+
+def equivalent_metric(metric: Metric, p: float) -> Metric:
+    """The metric, or the quicker one that it equals at this p."""
+    return _BY_POWER.get(p, metric) if metric.code == distances.MINKOWSKI else metric
+
+
+def check_metric(metric: Any, p: Any, known: Collection[str] = INDEX_METRICS) -> None:
+    """Refuse an unknown metric, and a power that is not valid or that the metric would ignore."""
+    if not isinstance(metric, str) or metric not in known:
+        raise InputError(f"metric must be one of {', '.join(map(repr, known))}, not {metric!r}.")
+    if p is None:
+        return
+    if isinstance(p, bool) or not isinstance(p, Real) or not float(p) >= 1:
+        raise InputError(f"p must be a number of at least 1, not {p!r}.")
+    if not METRICS[metric].takes_p and METRICS[metric].power != float(p):
+        raise InputError(f"p={p} has no effect with metric={metric!r}. Use metric='minkowski'.")

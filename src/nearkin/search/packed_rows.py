@@ -13,8 +13,8 @@ from nearkin.kernels.search.distances import EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.kernels.search.quantize import PANEL, Quantizer, pack
 from nearkin.kernels.search.scan import PackedRows
 from nearkin.kernels.search.sweep import Panels, form_of, sweep
+from nearkin.search.geometry import Geometry
 from nearkin.search.method import aligned_empty
-from nearkin.search.metrics import Geometry
 from nearkin.search.tree import spatial_order
 from nearkin.utils.threads import run_chunks
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import MASKED
+from nearkin.search.geometry import Geometry
 from nearkin.search.method import EveryRow, Method
-from nearkin.search.metrics import Geometry
 from nearkin.search.projection import GUIDES, ProjectedScan, axis_count
 from nearkin.search.scan import Scan
 from nearkin.search.tree import KdTree

@@ -7,8 +7,8 @@ import numpy as np
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import EUCLIDEAN
 from nearkin.search.axes import fine_grid, principal_axes, projecting_cost
+from nearkin.search.geometry import Geometry
 from nearkin.search.method import Method
-from nearkin.search.metrics import Geometry
 from nearkin.search.packed_rows import SAMPLE, choose_grid
 from nearkin.search.scan import Scan
 from nearkin.search.tree import spatial_order

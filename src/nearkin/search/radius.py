@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.search.copying import copy_runs, count_found
-from nearkin.search.metrics import scattered
+from nearkin.search.geometry import scattered
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.threads import run_chunks
 

@@ -11,6 +11,7 @@ from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MA
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE
 from nearkin.kernels.search.scan import GAVE_UP, GUESSED_SHORT, Group, Stages, scan
 from nearkin.kernels.search.sweep import Log
+from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
     EveryRow,
     Method,
@@ -21,7 +22,6 @@ from nearkin.search.method import (
     list_length,
     per_thread,
 )
-from nearkin.search.metrics import Geometry
 from nearkin.search.packed_rows import build_screen, stage_ends, word_counts
 from nearkin.utils.threads import run_chunks
 
@@ -51,7 +51,7 @@ class Scan(Method):
         """The values of `parts` that this CPU has for the geometry, coarsest first."""
         if geometry.norm == MASKED:
             return (1,)
-        if geometry.norm == CHEBYSHEV or not VNNI or geometry.metric == "hamming":
+        if geometry.norm == CHEBYSHEV or not VNNI or geometry.metric.all_codes:
             return 2, 1
         return 4, 2, 1
 

@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from nearkin.kernels.search.copying import drop_own_rows, merge_results
+from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.gower import GowerSegment
-from nearkin.search.metrics import NOTHING, Geometry
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
 from nearkin.utils.errors import InputError
@@ -125,7 +125,7 @@ class Searcher:
             while segments and segments[-1].geometry.count < 8 * (len(points) - start) + 256:
                 start -= segments.pop().geometry.count
             geometry = Geometry(points[start:], self.metric, self.p, self.mismatch, self.n_jobs)
-            kind = GowerSegment if self.metric == "gower" else Segment
+            kind = GowerSegment if geometry.metric.by_gap_pattern else Segment
             segments.append(kind(geometry, self.algorithm, self.n_jobs))
             self._segments = segments
         for segment in segments:

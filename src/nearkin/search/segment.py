@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from nearkin.kernels.hashing import link_duplicates
 from nearkin.kernels.search.collect import Batch
-from nearkin.kernels.search.duplicates import add_duplicates, link_duplicates
+from nearkin.kernels.search.duplicates import add_duplicates
+from nearkin.search.geometry import NOTHING, Geometry, scattered
 from nearkin.search.method import EveryRow, found_lists, list_length, per_thread
-from nearkin.search.metrics import NOTHING, Geometry, scattered
 from nearkin.search.planner import PROBES, Plan, Planner
 from nearkin.search.scan import Scan
 from nearkin.utils.threads import run_chunks
@@ -80,8 +81,8 @@ class Segment:
         return 2 * repeats * len(points) >= MANY_DUPLICATES * size**2
 
     def _distinct(self) -> Geometry:
-        slots, self._following = _link(self.geometry.points)
-        return self.geometry.only(np.sort(slots[slots >= 0]))
+        table, self._following = _link(self.geometry.points)
+        return self.geometry.only(np.sort(table[table >= 0]))
 
     def _add_duplicates(self, batch: Batch) -> None:
         following, length = self._following, list_length(batch.k, self.geometry.count)
@@ -93,9 +94,4 @@ class Segment:
 
 
 def _link(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count, columns = points.shape
-    slots, following = np.full(2 * count, -1, np.int32), np.empty(count, np.int32)
-    step = 1 + 10_000_000 // (columns + 10)  # short calls let Ctrl-C through
-    for stop in range(count, 0, -step):
-        link_duplicates(points, columns, slots, following, max(0, stop - step), stop)
-    return slots, following
+    return link_duplicates(points, np.arange(points.shape[1]))

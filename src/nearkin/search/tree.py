@@ -17,6 +17,7 @@ from nearkin.kernels.search.tree_build import (
     transpose,
 )
 from nearkin.kernels.search.tree_search import Scoring, Trail, locate, search_tree, sort_by_home
+from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
     CACHE_BYTES,
     Method,
@@ -27,7 +28,6 @@ from nearkin.search.method import (
     list_length,
     per_thread,
 )
-from nearkin.search.metrics import Geometry
 from nearkin.utils.threads import run_chunks
 
 FREE_LEVELS = 24  # below these, rows are halved as they lie

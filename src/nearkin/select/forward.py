@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.classic.fit import fit_scaling
-from nearkin.neighbors.index import EmbeddedIndex, Metric, classic_embedding
+from nearkin.neighbors.index import EmbeddedIndex, classic_embedding
 from nearkin.neighbors.loo import LooScorer, Sweep
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.training import LEFT_OUT_ROWS
 from nearkin.neighbors.vote import Vote
+from nearkin.search.metrics import METRICS
 from nearkin.select.incremental import IncrementalSearch
 from nearkin.table.scaling import GowerScaling, Scaling
 from nearkin.utils import progress
@@ -25,7 +26,7 @@ HALVING_ROUNDS = (1_000, 8), (4_000, 2)
 class Step:
     column: int
     score: float
-    metric: Metric
+    metric: str
     vote: Vote
 
 
@@ -35,8 +36,7 @@ def select_columns(
     """Every step taken, and how many of them gave the lowest score."""
     if not problem.training.can_leave_out:
         raise InputError("Selection leaves rows out, but the table has 1 sample or 1 group.")
-    if settings.ks and settings.ks[-1] > (voters := len(problem.training.voters)):
-        raise InputError(f"n_neighbors = {settings.ks[-1]} is more than the {voters} rows.")
+    settings.check_ks(len(problem.training.voters))
     candidate_scorer = _CandidateScorer(problem, settings)
     final = LooScorer.of(problem, settings)
     large = len(problem.training.voters) > LEFT_OUT_ROWS
@@ -93,25 +93,23 @@ class _CandidateScorer:
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings = problem, settings
-        self._scalings: dict[Metric, Scaling] = {}
-        self._incremental: dict[Metric, IncrementalSearch] = {}
+        self._scalings: dict[str, Scaling] = {}
+        self._incremental: dict[str, IncrementalSearch] = {}
         # Learned weights differ from set to set, so nothing can be prepared for them.
         for metric in [] if settings.learns_weights else settings.metrics:
             scaling = self._scalings[metric] = fit_scaling(problem, settings, metric)
-            # Cosine is no sum of terms. Gower and Hamming are means, which gives other distances
-            # than the sum, but the same weights unless a user's function makes them.
-            averaged = metric in ("gower", "hamming")
-            if metric == "cosine" or (
-                averaged and any(callable(w) for w, _ in settings.weightings)
-            ):
+            kind = METRICS[metric]
+            # A mean gives other distances than the sum, but the same weights unless a user's
+            # function makes them.
+            if kind.averaged and any(callable(w) for w, _ in settings.weightings):
                 continue
-            embed, searched = classic_embedding(scaling, metric)
+            embed = classic_embedding(scaling, metric)[0]
             if isinstance(embed, GowerScaling):
                 if np.isnan(problem.training.voting_cells).any():
                     continue  # each pair of rows then has a divisor of its own
-                embed, searched = embed.scaling, "manhattan"
+                embed = embed.scaling
             if incremental := IncrementalSearch.of(
-                problem, embed, searched, settings.search_options.n_jobs
+                problem, embed, metric, settings.search_options.n_jobs
             ):
                 self._incremental[metric] = incremental
 
@@ -123,7 +121,7 @@ class _CandidateScorer:
         return [_best(scorer, [steps[column] for steps in options]) for column in candidates]
 
     def _steps(
-        self, scorer: LooScorer, chosen: list[int], candidates: list[int], metric: Metric
+        self, scorer: LooScorer, chosen: list[int], candidates: list[int], metric: str
     ) -> dict[int, Step]:
         steps, n_jobs = {}, self.settings.search_options.n_jobs
 
@@ -145,7 +143,7 @@ class _CandidateScorer:
         score([column for column in candidates if column not in steps], {})
         return steps
 
-    def _sweep(self, scorer: LooScorer, columns: list[int], metric: Metric) -> Sweep:
+    def _sweep(self, scorer: LooScorer, columns: list[int], metric: str) -> Sweep:
         columns, settings = sorted(columns), self.settings
         problem = self.problem.with_columns(columns)
         if settings.learns_weights:

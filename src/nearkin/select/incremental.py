@@ -11,7 +11,6 @@ from nearkin.kernels.learn.incremental import (
     IncrementalScratch,
     nearest_with_each,
 )
-from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 from nearkin.kernels.search.top_k import RUN, SPARE_LANES
 from nearkin.neighbors.loo import LooScorer, Sweep
 from nearkin.neighbors.problem import Problem
@@ -19,10 +18,10 @@ from nearkin.neighbors.ranking import map_neighbors
 from nearkin.neighbors.rare_levels import merge_rare_levels
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.method import aligned_empty
+from nearkin.search.metrics import METRICS
 from nearkin.table.scaling import Scaling
 from nearkin.utils.threads import run_chunks
 
-NORMS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "chebyshev": CHEBYSHEV}
 FEW_ROWS = 5_000
 MANY_DUPLICATES = 6  # for the average row, from which on it pays to collapse them
 SAFE_RANGE = 1e-100, 1e100  # of values whose differences can be squared as they are
@@ -63,13 +62,14 @@ class IncrementalSearch:
     def of(
         cls, problem: Problem, scaling: Scaling, metric: str, n_jobs: int | None
     ) -> "IncrementalSearch | None":
-        if metric not in NORMS or not len(scaling.used):
+        norm = METRICS[metric].norm
+        if norm is None or not len(scaling.used):
             return None
         points = scaling(problem.training.voting_cells)
         for sizes in map(np.abs, (points, scaling.weights)):
             if sizes.max() > SAFE_RANGE[1] or ((sizes > 0) & (sizes < SAFE_RANGE[0])).any():
                 return None
-        return cls(problem, scaling, points, NORMS[metric], n_jobs)
+        return cls(problem, scaling, points, norm, n_jobs)
 
     def batches(
         self, scorer: LooScorer, chosen: list[int], candidates: list[int]

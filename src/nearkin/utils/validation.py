@@ -3,10 +3,13 @@
 Compiled code checks no bounds, so each record checks its shapes in `__post_init__`.
 """
 
+from numbers import Integral
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nearkin.utils.errors import InputError
 
 # The annotations name the dtypes that a model file may hold there.
 Float64Array = Annotated[NDArray[np.float64], "float64"]
@@ -28,3 +31,18 @@ def within(values: np.ndarray, stop: int) -> bool:
 
 def finite(*values: Any) -> bool:
     return all(np.isfinite(value).all() for value in values)
+
+
+def is_count(value: Any) -> bool:
+    """Whether it is a whole number of at least 1. True is not."""
+    return isinstance(value, int | Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def check_k(k: Any, available: int, name: str = "k", which: str = "to choose from") -> int:
+    """A user's number of neighbours, if so many rows are available. `which` describes those."""
+    if not is_count(k):
+        raise InputError(f"{name} must be a whole number of at least 1, not {k!r}.")
+    if k > available:
+        rows = "row" if available == 1 else "rows"
+        raise InputError(f"{name} = {k} is more than the {available:,} {rows} {which}.")
+    return int(k)

@@ -1,0 +1,153 @@
+"""Rows under a metric: as they are measured, and as they are embedded to rule rows out."""
+
+import copy
+import math
+
+import numpy as np
+
+from nearkin.kernels.search import distances
+from nearkin.kernels.search.copying import scatter
+from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MetricSpace
+from nearkin.search.metrics import METRICS, equivalent_metric
+from nearkin.utils.errors import InputError
+from nearkin.utils.threads import run_chunks
+
+NOTHING = np.empty(0)
+LEVEL_AXES = 16  # that a category's levels share in the screen of a cosine search
+
+
+class Geometry:
+    """Some rows under a metric.
+
+    `space` measures distances. To rule rows out, a search works on `embedded` in `norm`, where two
+    rows lie no farther apart than `stretch` × their `screen_distance` + `slack`. If it has
+    `guides`, that holds for so many last columns, and separately for the others.
+    """
+
+    def __init__(
+        self,
+        points: np.ndarray,
+        metric: str,
+        p: float | None,
+        mismatch: np.ndarray | None,
+        n_jobs: int | None = 1,
+    ) -> None:
+        self.count, columns = points.shape
+        self._n_jobs = n_jobs
+        self._rows: np.ndarray | None = None
+        p = 2.0 if p is None else float(p)
+        self.metric = kind = equivalent_metric(METRICS[metric], p)
+        if kind.all_codes:
+            mismatch = np.ones(columns)
+        elif mismatch is None or not mismatch.any():
+            mismatch = NOTHING
+        elif kind.embed:
+            raise InputError(f"The {metric} metric cannot compare categories.")
+        self.mismatch = mismatch = np.ascontiguousarray(mismatch, np.float64)
+        self._levels: dict[int, tuple[np.ndarray, float]] = {}
+        if kind.unit_length:  # its embedding has axes in place of codes
+            for j in np.flatnonzero(mismatch):
+                self._levels[int(j)] = np.unique(points[:, j]), mismatch[j] / math.sqrt(2)
+            self.mismatch, mismatch = NOTHING, mismatch[mismatch > 0]
+        self.codes = int(np.count_nonzero(self.mismatch > 0))  # columns of them
+        self.points, self.embedded = self.prepare(points)
+
+        code = kind.code
+        self.space = MetricSpace(
+            self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
+        )
+        self.norm, self.stretch, self.slack, self.ranks_alike = kind.bound(columns, p, mismatch)
+        self.guides = 0
+        if kind.unit_length:
+            # A zero row is nearer on the sphere than it is by cosine.
+            lengths = np.einsum("ij,ij->i", self.embedded, self.embedded)
+            self.ranks_alike = bool(lengths.all()) and not self._levels
+        # Whether a column-by-column sum in the norm is the distance, to the last bit.
+        self.is_distance = code == self.norm and (columns < 8 or code == CHEBYSHEV)
+
+    def prepare(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows or queries as they are measured, and as they are embedded."""
+        if self._levels:
+            return self._with_level_axes(rows)
+        if self.metric.unit_length:
+            rows = _unit_length(rows, self._n_jobs)
+        return rows, self.metric.embed(rows) if self.metric.embed else rows
+
+    def _with_level_axes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Unit rows in which each level has an axis, without a column for each.
+
+        They are measured by their codes. In the embedding levels share a few axes, which can only
+        bring rows nearer.
+        """
+        codes = rows[:, list(self._levels)]
+        heights = (codes >= 0) * [height for _, height in self._levels.values()]
+        numbers = np.delete(rows, list(self._levels), axis=1)
+        units = _unit_length(np.ascontiguousarray(np.hstack([numbers, heights])), self._n_jobs)
+        numbers, heights = np.hsplit(units, [numbers.shape[1]])
+        blocks = [numbers]
+        for j, (levels, _) in enumerate(self._levels.values()):
+            shared, at = min(len(levels), LEVEL_AXES), levels.searchsorted(codes[:, j])
+            # One more axis is for a query's level that no row has.
+            axis = np.where(levels[at % len(levels)] == codes[:, j], at % shared, shared)
+            blocks.append(np.eye(shared + 1)[axis] * heights[:, [j]])
+        measured, embedded = np.hstack([numbers, codes, heights]), np.hstack(blocks)
+        return np.ascontiguousarray(measured), np.ascontiguousarray(embedded)
+
+    def measure(self, queries: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The distances from each query i to rows[starts[i]:starts[i + 1]]."""
+        found, room = np.empty(len(rows)), np.empty(self.space.columns)
+        prepared = self.prepare(queries)[0]
+        distances.measure_pairs(self.space, prepared, starts, rows.astype(np.int32), room, found)
+        return found
+
+    def only(self, rows: np.ndarray) -> "Geometry":
+        """The same, but with only these rows to search. They keep their numbers."""
+        narrowed = copy.copy(self)
+        narrowed._rows, narrowed.count = rows, len(rows)
+        return narrowed
+
+    def rows_at(self, places: np.ndarray) -> np.ndarray:
+        """The numbers of some of the `count` rows to search."""
+        return places if self._rows is None else self._rows[places]
+
+    def sample(self, count: int) -> np.ndarray:
+        return self.rows_at(scattered(self.count, count))
+
+    def embedded_as(
+        self, embedded: np.ndarray, guides: int, stretch: float, slack: float
+    ) -> "Geometry":
+        """The same, screened on a further embedding that has the given bound."""
+        other = copy.copy(self)
+        other.embedded, other.ranks_alike, other.is_distance = embedded, False, False
+        other.guides = guides
+        other.stretch, other.slack = self.stretch * stretch, self.slack * stretch + slack
+        return other
+
+    def measuring_cost(self) -> float:
+        """Nanoseconds to measure one row that is in the cache."""
+        columns = self.space.columns
+        if self.is_distance and columns < 8 and not len(self.mismatch):
+            return 0.5 + 0.25 * columns
+        if self.space.metric in (EUCLIDEAN, MANHATTAN) and not len(self.mismatch):
+            return 1.5 + 0.07 * columns
+        return 3 + columns * self.metric.column_cost
+
+
+def scattered(total: int, count: int) -> np.ndarray:
+    """`count` steps around range(total), in an order whose every start is spread evenly."""
+    step = int(total * (math.sqrt(5) - 1) / 2)
+    while math.gcd(step, total) != 1:
+        step += 1
+    order = np.empty(count, np.int32)
+    scatter(order, step, total)
+    return order
+
+
+def _unit_length(rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    units, columns = np.empty(rows.shape), rows.shape[1]
+
+    def work(start: int, stop: int) -> None:
+        distances.normalise(rows[start:stop], columns, units[start:stop])
+
+    run_chunks(work, len(rows), 5 + columns, n_jobs)
+    return units
