@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from commands import loans, nearkin
+from commands import loans, nearkin, refusal
 from sklearn import metrics
 
 import nearkin as library
@@ -33,7 +33,9 @@ def test_scores_on_a_test_file_are_scikit_learns():
 def test_regression_scores_are_scikit_learns():
     result = nearkin("evaluate margins.csv -t margin -k 9 --test new.csv --json").json
     new = loans(30, seed=1)
-    predicted = library.KNNRegressor(9).fit(loans()[FEATURES], loans()["margin"]).predict(new)
+    model = library.KNNRegressor(9).fit(loans()[FEATURES], loans()["margin"])
+    predicted = model.predict(new)
+    assert result["coverage"] == new.margin.between(*model.predict_interval(new).T).mean()
     assert result["rmse"] == pytest.approx(metrics.root_mean_squared_error(new.margin, predicted))
     assert result["mae"] == pytest.approx(metrics.mean_absolute_error(new.margin, predicted))
     assert result["r2"] == pytest.approx(metrics.r2_score(new.margin, predicted))
@@ -97,11 +99,11 @@ def test_selection_runs_inside_each_fold(rng):
     assert nearkin(f"evaluate {flags} --select").json["error"] > 0.35
 
 
-def test_twins_and_giveaways_are_noted():
+def test_duplicates_and_giveaways_are_noted():
     twice = pd.concat([loans(100)] * 2).drop(columns="margin")
     twice.assign(paid=twice["risk"] == "good").to_csv("leaky.csv", index=False)
     notes = " ".join(nearkin("evaluate leaky.csv --target risk -k 3 --json").json["notes"])
-    assert "exact twin" in notes
+    assert "exact duplicate" in notes
     assert "'paid' alone gives the target away" in notes
 
 
@@ -186,7 +188,7 @@ def test_the_terminal_and_the_report_show_the_score_without_duplicates():
     pd.concat([loans()] * 4).drop(columns="margin").to_csv("t.csv", index=False)
     line = "evaluate t.csv -t risk -k 1"
     error = f"{nearkin(line, '--json').json['without_duplicates']['error']:.1%}"
-    inflated, honest = nearkin(line, "--report", "r.html").out.split("Without duplicates, on 200")
+    inflated, honest = nearkin(line, "--report", "r.html").out.split("Without duplicates: 200")
     assert error in honest
     assert error not in inflated
     assert f"Without duplicates it is <b>{error}</b>" in Path("r.html").read_text("utf-8")
@@ -222,3 +224,79 @@ def test_tiny_and_huge_targets_are_scored_and_drawn(size):
     scaled = nearkin(line, "--report", "r.html").json
     assert (scaled["r2"], scaled["rmse"] / size) == pytest.approx((plain["r2"], plain["rmse"]))
     assert scaled["notes"] == []
+
+
+def dated(rng, trend):
+    x = rng.normal(size=300).round(3)
+    y = (x + trend * np.arange(300) + rng.normal(0, 0.3, 300)).round(3)
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=300), "x": x, "y": y})
+    table.sample(frac=1, random_state=0).to_csv("t.csv", index=False)
+    return table
+
+
+def test_a_date_brings_the_score_on_the_latest_fifth(rng):
+    table = dated(rng, trend=1)
+    line = "evaluate t.csv -t y -k 5 -q 1"
+    result = nearkin(line, "--json").json
+    later = result.pop("later")
+    assert later.keys() == result.keys()
+    past, future = table[:240], table[240:]
+    model = library.KNNRegressor(5, q=1).fit(past[["day", "x"]], past.y)
+    rmse = metrics.root_mean_squared_error(future.y, model.predict(future))
+    assert (later["tested"], later["rmse"]) == (60, pytest.approx(rmse))
+    assert later["coverage"] == future.y.between(*model.predict_interval(future).T).mean()
+    [note] = result["notes"]
+    assert "much worse on later rows" in note
+
+    shuffled, shown = nearkin(line, "--report", "r.html").out.split("On later rows: 60 held-out")
+    assert f"{rmse:.4g}" in shown
+    assert f"{rmse:.4g}" not in shuffled
+    assert f"On later rows it is <b>{rmse:.4g}</b>" in Path("r.html").read_text("utf-8")
+
+
+def test_later_rows_that_are_no_worse_get_no_note(rng):
+    dated(rng, trend=0)
+    result = nearkin("evaluate t.csv -t y -k 5 --feature-weights day=0 --json").json
+    assert (result["later"]["tested"], result["notes"]) == (60, [])
+
+
+@pytest.mark.parametrize("flags", ["--ignore day", "--time day", "--test t.csv"])
+def test_only_shuffled_folds_with_a_date_among_the_features_get_a_later_score(rng, flags):
+    dated(rng, trend=1)
+    assert "later" not in nearkin(f"evaluate t.csv -t y -k 5 --json {flags}").json
+
+
+def test_too_few_earlier_rows_never_cost_the_first_score(rng):
+    dated(rng, trend=0).assign(day=["2024-01-01"] * 3 + ["2024-01-02"] * 297).to_csv(
+        "t.csv", index=False
+    )
+    result = nearkin("evaluate t.csv -t y -k 5 --json").json
+    assert (result["tested"], "later" in result) == (300, False)
+    assert "no score on later rows" in result["notes"][0]
+
+
+@pytest.mark.parametrize("flags", ["", "--select --max-features 1"])
+def test_the_time_stays_a_feature_and_reaches_auto(rng, flags, monkeypatch):
+    table = dated(rng, trend=0).assign(day=np.arange(1, 301))  # which looks like a row number
+    table.to_csv("t.csv", index=False)
+    nearkin(f"fit t.csv -t y --time DAY {flags}")
+    model = library.load("t.nkn")
+    assert (model.time, set(model.feature_names_in_)) == ("day", {"day", "x"})
+
+    times, fit = [], library.AutoKNNRegressor.fit
+    monkeypatch.setattr(
+        library.AutoKNNRegressor,
+        "fit",
+        lambda self, *rows, **more: times.append(self.time) or fit(self, *rows, **more),
+    )
+    nearkin(f"evaluate t.csv -t y --time day --folds 2 {flags}")
+    assert times == ["day", "day"]
+
+
+def test_fit_keeps_rows_without_a_time_and_says_when_the_time_is_unused(rng):
+    table = dated(rng, trend=0)
+    table.assign(day=table.day.mask(table.index < 9)).to_csv("t.csv", index=False)
+    result = nearkin("fit t.csv -t y --time day -k 3 --json").json
+    assert result["rows"] == 300
+    assert "--time does not change this model" in result["notes"][0]
+    assert "--time needs dates or numbers" in refusal("fit loans.csv -t risk --time home")

@@ -51,6 +51,7 @@ def test_classic_flags_reach_the_estimator():
         "scale": "robust",
         "feature_weights": {"noise": 0},
         "categorical": None,
+        "text": None,
         "criterion": "error",
         "cost": None,
         "decision": "vote",

@@ -7,7 +7,7 @@ from nearkin import InputError, KNNClassifier
 from nearkin.evaluation import leakage as leaks
 from nearkin.evaluation.cross_validate import Examples, HeldOut, hold_out
 from nearkin.evaluation.metrics import scores
-from nearkin.evaluation.splits import Fold, forward_folds, shuffled_folds
+from nearkin.evaluation.splits import Fold, forward_folds, later_fold, shuffled_folds
 from nearkin.neighbors.training import strata_of
 
 
@@ -48,6 +48,31 @@ def test_forward_folds_train_on_the_past_of_other_groups(rng, moments, group_cou
     assert sorted(tested) == np.flatnonzero(times >= times[tested].min()).tolist()
 
 
+@pytest.mark.parametrize(
+    ("sizes", "tested"), [([1] * 100, 20), ([70, 12, 18], 18), ([78, 12, 10], 22), ([1, 99], 99)]
+)
+def test_the_later_fold_cuts_between_moments_nearest_to_a_fifth(rng, sizes, tested):
+    times = rng.permutation(np.r_[np.repeat(np.arange(len(sizes)), sizes), [np.nan] * 7])
+    train, test = later_fold(times, np.arange(107), 0)
+    assert (len(train), len(test)) == (100 - tested, tested)
+    assert times[train].max() < times[test].min()
+
+
+@pytest.mark.parametrize(
+    ("groups", "sizes", "shared"),
+    [
+        (np.arange(100) // 15, (75, 20), 0),  # one group spans the cut
+        (np.arange(100) % 10, (40, 10), 0),  # all of them do
+        (np.arange(100) // 99, (80, 1), 0),
+        (np.zeros(100, int), (80, 20), 1),
+    ],
+)
+def test_the_later_fold_keeps_groups_apart_where_that_leaves_rows(groups, sizes, shared):
+    train, test = later_fold(np.arange(100.0), groups, 0)
+    assert (len(train), len(test)) == sizes
+    assert len(set(groups[train]) & set(groups[test])) == shared
+
+
 def test_one_moment_has_no_past():
     with pytest.raises(InputError, match="same time"):
         forward_folds(np.zeros(9), np.arange(9), 5, 0)
@@ -80,7 +105,7 @@ def test_intervals_hold_the_true_score_also_when_groups_err_together(rng, copies
     for _ in range(200):
         labels, values = (rng.random(150) < 0.2).astype(int)[groups], rng.normal(size=150)[groups]
         guesses = np.zeros(len(rows), int), np.tile([1.0, 0.0], (len(rows), 1))
-        guesses += (np.ones((len(rows), 2), bool),)
+        guesses += np.ones((len(rows), 2), bool), np.ones((len(rows), 7))
         error = scores(HeldOut(Examples(features, labels, True, groups), rows, *guesses))["error"]
         rmse = scores(HeldOut(Examples(features, values, False, groups), rows, *guesses))["rmse"]
         hits.append([np.searchsorted(error.interval, 0.2), np.searchsorted(rmse.interval, 1)])
@@ -199,7 +224,9 @@ def test_auc_judges_a_class_only_where_the_model_knew_it():
     outputs = np.array(early + late)
     examples = Examples(pd.DataFrame(index=true), true, True)
     is_known = np.array([[True, True, False]] * 5 + [[True] * 3] * 4)
-    held = HeldOut(examples, np.arange(9), outputs.argmax(axis=1), outputs, is_known)
+    held = HeldOut(
+        examples, np.arange(9), outputs.argmax(axis=1), outputs, is_known, np.ones((9, 7))
+    )
     judged = [np.r_[:4, 5:9], np.r_[:4, 5:9], np.r_[5:9]]
     areas = [metrics.roc_auc_score(true[at] == c, outputs[at, c]) for c, at in enumerate(judged)]
     assert scores(held)["auc"].value == pytest.approx(np.mean(areas))
@@ -212,7 +239,8 @@ def test_scores_follow_the_size_of_the_target(rng, size):
     def scored(size):
         examples = Examples(pd.DataFrame(index=range(50)), size * true, False)
         outputs = size * predicted[:, None]
-        return scores(HeldOut(examples, np.arange(50), outputs[:, 0], outputs, outputs < np.inf))
+        known, covered = np.ones((50, 1), bool), np.ones((50, 7))
+        return scores(HeldOut(examples, np.arange(50), outputs[:, 0], outputs, known, covered))
 
     plain, scaled = scored(1), scored(size)
     assert scaled["r2"].value == pytest.approx(metrics.r2_score(true, predicted))

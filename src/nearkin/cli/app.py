@@ -26,7 +26,7 @@ USER_ERROR = 2
 # Messages from the estimators name their parameters, which are flags here.
 _PARAMETER = re.compile(
     r"`(n_neighbors|weights|q|metric|p|scale|feature_weights|categorical|criterion|cost|decision"
-    r"|class_weight|algorithm|patience|max_features|groups)`|\b(n_neighbors|n_jobs)\b(?!')"
+    r"|class_weight|algorithm|patience|max_features|groups|time)`|\b(n_neighbors|n_jobs)\b(?!')"
 )
 _FLAGS = {"n_neighbors": "-k", "q": "-q", "p": "-p", "groups": "--group", "n_jobs": "--jobs"}
 
@@ -128,6 +128,7 @@ def fit(
     *,
     target: flags.Target,
     output: Annotated[str | None, Parameter(alias="-o", metavar="MODEL")] = None,
+    time: Annotated[str | None, Parameter(metavar="COL")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
     goal: flags.GoalFlags = flags.NO_GOAL,
@@ -141,12 +142,15 @@ def fit(
     ----------
     output
         The model file. By default the table's name with .nkn, in the current folder.
+    time
+        The column along which new rows will come later. By default it is the latest date.
     """
     from nearkin.cli.fit import fit_model, model_path
     from nearkin.cli.training_job import TrainingJob
 
     path = model_path(data, output)
-    fit_model(TrainingJob.read(data, target, reading, goal, method, classic, jobs), path, json)
+    job = TrainingJob.read(data, target, reading, goal, method, classic, jobs, time)
+    fit_model(job, path, json)
 
 
 @app.command(sort_key=2)
@@ -214,7 +218,9 @@ def evaluate(
     from nearkin.cli.training_job import TrainingJob
 
     check_request(data, test, folds, report)
-    job = TrainingJob.read(data, target, reading, goal, method, classic, jobs, time)
+    job = TrainingJob.read(
+        data, target, reading, goal, method, classic, jobs, time, splits_by_time=True
+    )
     evaluate_job(job, test, folds, report, json)
 
 

@@ -19,6 +19,7 @@ class EstimatorConfig:
     classic: dict[str, Any]  # the classic parameters that were given
     class_weight: Any
     selection: dict[str, int] | None  # the selector's parameters
+    time: str | None  # the feature along which new rows will come later
     seed: int
     jobs: int | None
 
@@ -41,6 +42,7 @@ class EstimatorConfig:
         classic: flags.ClassicFlags,
         class_weight: Any,
         examples: Examples,
+        time: str | None,
         jobs: int | None,
     ) -> "EstimatorConfig":
         parameters = classic_parameters(classic, list(examples.features))
@@ -49,7 +51,8 @@ class EstimatorConfig:
         limits = {"patience": method.patience, "max_features": method.max_features}
         selection = {name: n for name, n in limits.items() if n} if method.select else None
         is_classic = method.method == "classic" or bool(parameters)
-        return cls(is_classic, parameters, class_weight, selection, method.seed, jobs)
+        time = time if time in examples.features and not is_classic else None
+        return cls(is_classic, parameters, class_weight, selection, time, method.seed, jobs)
 
     @property
     def method(self) -> str:
@@ -59,6 +62,8 @@ class EstimatorConfig:
         """The fitted estimator. With selection, its model knows only the chosen columns."""
         selection = None if self.selection is None else self.select(examples)
         if selection:
+            if self.time and self.time not in selection.selected:
+                selection = replace(selection, selected=[*selection.selected, self.time])
             examples = replace(examples, features=examples.features[selection.selected])
         estimator = self._estimator(examples, self.is_classic)
         estimator.fit(examples.features, examples.target, **_fit_parameters(examples))
@@ -78,7 +83,7 @@ class EstimatorConfig:
 
     def _estimator(self, examples: Examples, is_classic: bool) -> Any:
         parameters: dict[str, Any] = (
-            dict(self.classic) if is_classic else {"random_state": self.seed}
+            dict(self.classic) if is_classic else {"random_state": self.seed, "time": self.time}
         )
         if isinstance(weights := parameters.get("feature_weights"), dict):
             parameters["feature_weights"] = _only(weights, examples.features.columns)

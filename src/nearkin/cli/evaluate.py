@@ -11,7 +11,13 @@ import numpy as np
 from nearkin.cli import terminal
 from nearkin.cli.parameters import at_least
 from nearkin.cli.results import as_private_as_inputs, check_output
-from nearkin.cli.splits import Split, against_file, into_folds, into_folds_of_distinct_rows
+from nearkin.cli.splits import (
+    Split,
+    against_file,
+    into_earlier_and_later,
+    into_folds,
+    into_folds_of_distinct_rows,
+)
 from nearkin.cli.terminal import Cell, Styled
 from nearkin.cli.training_job import TrainingJob
 from nearkin.evaluation.cross_validate import HeldOut, hold_out
@@ -26,6 +32,8 @@ from nearkin.utils.limits import MAX_LISTED_CLASSES
 from nearkin.utils.validation import check_k
 
 MAX_SHOWN_CLASSES = 30  # in a confusion matrix on the terminal
+MUCH_WORSE = 1.25  # the ratio of the loss on later rows to that on shuffled ones
+CHECK_TITLES = {"later": "On later rows", "without_duplicates": "Without duplicates"}
 
 
 @dataclass(frozen=True)
@@ -57,16 +65,21 @@ def evaluate_job(
     job.note_suspect_columns()
     findings = Findings(split.row_numbers, len(split.folds)) if report else None
     result = _run_folds(job, split, "Evaluating folds", findings)
-    distinct = _without_duplicates(job, result, is_shuffled=not (test or job.time))
+    is_shuffled = not (test or job.time)
+    found = {
+        "later": _on_later_rows(job, result) if is_shuffled else None,
+        "without_duplicates": _without_duplicates(job, result, is_shuffled),
+    }
+    checks = {name: check for name, check in found.items() if check}
     main = next(iter(result.scores.values()))
     if main.value >= main.constant:
         terminal.note("The model does no better than a constant guess.")
 
     if report and findings:
         with as_private_as_inputs(job.data, test):
-            _write_report(report, job, result, distinct, findings)
+            _write_report(report, job, result, checks, findings)
     if as_json:
-        beside = {"without_duplicates": _as_json(job, distinct, report)} if distinct else {}
+        beside = {name: _as_json(job, check, report) for name, check in checks.items()}
         terminal.show_json(_as_json(job, result, report) | beside)
         return
     terminal.show(f"{job.config.method.title()} method, on {_tested(result)}.")
@@ -76,10 +89,10 @@ def evaluate_job(
     if result.selected:
         lines = ([name, f"{n} of {len(split.folds)}"] for name, n in result.selected.most_common())
         terminal.show_table(["Selected", "Folds"], lines)
-    if distinct:
+    for name, check in checks.items():
         terminal.show()
-        terminal.show(f"Without duplicates, on {_tested(distinct)}.")
-        _show_scores(distinct)
+        terminal.show(f"{CHECK_TITLES[name]}: {_tested(check)}.")
+        _show_scores(check)
     if report:
         terminal.show()
         terminal.show(f"Report: {report}")
@@ -89,9 +102,9 @@ def _run_folds(
     job: TrainingJob, split: Split, title: str, findings: Findings | None = None
 ) -> Result:
     parts, selected = [], Counter[str]()
-    trials = hold_out(lambda rows: job.config.fit(rows).model_, split.examples, split.folds)
+    fitted = hold_out(lambda rows: job.config.fit(rows).model_, split.examples, split.folds)
     with terminal.working(title, len(split.folds)) as advance:
-        for fold, (model, part) in zip(split.folds, trials, strict=True):
+        for fold, (model, part) in zip(split.folds, fitted, strict=True):
             parts.append(part)
             if selection := model.provenance.selection:
                 selected.update(selection.selected)
@@ -101,6 +114,29 @@ def _run_folds(
     return Result(split, HeldOut.join(parts), selected)
 
 
+def _on_later_rows(job: TrainingJob, shuffled: Result) -> Result | None:
+    """The result on the latest rows, if a feature is a date."""
+    if (times := job.examples.times) is None:
+        return None
+    split = into_earlier_and_later(job, times)
+    try:
+        _check_k(job, split)
+        later = _run_folds(job, split, "Evaluating on later rows")
+    except InputError as error:
+        terminal.note(f"There is no score on later rows. {error}")
+        return None
+    name, usual = next(iter(shuffled.scores.items()))
+    score = later.scores[name]
+    assert score.interval and usual.interval
+    if score.value > MUCH_WORSE * usual.value and score.interval[0] > usual.interval[1]:
+        terminal.note(
+            f"The model is much worse on later rows: {SCORE_NAMES[name]} "
+            f"{score_text(name, score.value)}, against {score_text(name, usual.value)} on shuffled "
+            f"ones. If new rows will have a later {quoted(times.name)}, go by the later score."
+        )
+    return later
+
+
 def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> Result | None:
     """The result on rows that equal no training row, if any tested row does equal one."""
     split = result.split
@@ -108,7 +144,7 @@ def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> 
     if not repeated.any():
         return None
     tested = counted(len(repeated), "test row")
-    fact = f"There is an exact twin in training for {repeated.sum():,} of {tested}"
+    fact = f"There is an exact duplicate in training for {repeated.sum():,} of {tested}"
     try:
         if is_shuffled:  # with enough copies every row has one in training, so split anew
             split = into_folds_of_distinct_rows(job, len(split.folds))
@@ -117,7 +153,8 @@ def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> 
         elif repeated.all():
             raise InputError("No other row is left to test.")
         else:
-            distinct = replace(result, held=result.held.take(~repeated))
+            split = replace(split, protocol=f"{split.protocol}, less those with a duplicate")
+            distinct = replace(result, split=split, held=result.held.take(~repeated))
     except InputError as error:
         terminal.note(f"{fact}, and there is no score without duplicates. {error}")
         return None
@@ -137,9 +174,9 @@ def _check_k(job: TrainingJob, split: Split) -> None:
 
 
 def _write_report(
-    path: str, job: TrainingJob, result: Result, distinct: Result | None, findings: Findings
+    path: str, job: TrainingJob, result: Result, checks: dict[str, Result], findings: Findings
 ) -> None:
-    from nearkin.report.page import Heading, write_page
+    from nearkin.report.page import Check, Heading, write_page
 
     with terminal.working("Drawing the report"):
         grid = job.config.over_k_and_q().fit(job.examples).loo_results_
@@ -150,7 +187,8 @@ def _write_report(
             result.split.protocol,
             terminal.notes(),
         )
-        write_page(path, heading, result.held, findings, grid, distinct.held if distinct else None)
+        others = [Check(n, CHECK_TITLES[n], _tested(c), c.scores) for n, c in checks.items()]
+        write_page(path, heading, result.held, findings, grid, others)
 
 
 def _as_json(job: TrainingJob, result: Result, report: str | None) -> dict[str, Any]:

@@ -23,6 +23,11 @@ def model_path(data: str, output: str | None) -> str:
 
 
 def fit_model(job: TrainingJob, path: str, as_json: bool) -> None:
+    if job.time and not job.config.time:
+        why = (
+            "the classic method takes none" if job.config.is_classic else "its column is no feature"
+        )
+        terminal.note(f"--time does not change this model, as {why}.")
     job.note_suspect_columns()
     with terminal.working("Fitting"), as_private_as_inputs(job.data):
         estimator = job.config.fit(job.examples)

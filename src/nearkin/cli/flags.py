@@ -11,7 +11,7 @@ from nearkin.utils.errors import InputError
 OPTIONS = Group("Options", sort_key=1)
 LEARNING = Group("Learning", sort_key=2)
 CLASSIC = Group("Classic method", sort_key=3)
-READING = Group("ReadingFlags", sort_key=4)
+READING = Group("Reading", sort_key=4)
 
 
 def _not_a_flag(_: object, path: str | None) -> None:

@@ -9,7 +9,7 @@ from nearkin.cli import terminal
 from nearkin.cli.training_job import TrainingJob, expected_like, known_rows, target_array
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.leakage import distinct_rows
-from nearkin.evaluation.splits import Fold, forward_folds, shuffled_folds
+from nearkin.evaluation.splits import Fold, forward_folds, later_fold, shuffled_folds
 from nearkin.files.tables import Table, read_table
 from nearkin.neighbors.training import strata_of
 from nearkin.parsing.labels import listed, quoted
@@ -44,10 +44,20 @@ def into_folds_of_distinct_rows(job: TrainingJob, count: int) -> Split:
     return replace(split, examples=job.examples, folds=folds)
 
 
+def into_earlier_and_later(job: TrainingJob, times: pd.Series) -> Split:
+    units = job.examples.units
+    fold = later_fold(times.to_numpy(), units, job.config.seed)
+    protocol = f"trained on {counted(len(fold.train), 'row')} of earlier {quoted(times.name)}"
+    if job.group:
+        is_shared = np.isin(units[fold.test], units[fold.train]).any()
+        protocol += f", with {'the same' if is_shared else 'no'} {quoted(job.group)} on both sides"
+    return Split(job.examples, [fold], job.rows + 1, protocol, len(np.r_[fold]))
+
+
 def _split_rows(job: TrainingJob, examples: Examples, count: int | None) -> Split:
     seed, units = job.config.seed, int(examples.units.max()) + 1
     if job.time:
-        times = _times(job.table, job.time)[job.rows]
+        times = job.table.frame[job.time].to_numpy()[job.rows]
         folds = forward_folds(times, examples.units, min(count or DEFAULT_FOLDS, len(times)), seed)
         protocol = f"{counted(len(folds), 'fold')}, each trained on earlier {quoted(job.time)}"
     else:
@@ -98,16 +108,6 @@ def against_file(job: TrainingJob, path: str) -> Split:
     return Split(both, [fold], np.r_[job.rows, rows] + 1, protocol, len(train))
 
 
-def _times(table: Table, name: str) -> np.ndarray:
-    times = table.frame[name]
-    if times.dtype.kind not in "fiuM":
-        raise InputError(
-            f"--time needs dates or numbers, but {quoted(name)} holds text such as "
-            f"{quoted(str(times.dropna().iloc[0]))}. If those are dates, give --date too."
-        )
-    return times.to_numpy()
-
-
 def _test_groups(job: TrainingJob, table: Table, rows: np.ndarray) -> np.ndarray:
     if job.group is None or job.group not in table.frame:
         return np.arange(len(rows))
@@ -122,8 +122,8 @@ def _test_groups(job: TrainingJob, table: Table, rows: np.ndarray) -> np.ndarray
 
 def _note_overlap_in_time(job: TrainingJob, table: Table) -> None:
     assert job.time
-    last = _times(job.table, job.time)[job.rows].max()
-    if early := np.count_nonzero(_times(table, job.time) < last):
+    last = job.table.frame[job.time].to_numpy()[job.rows].max()
+    if early := np.count_nonzero(table.frame[job.time].to_numpy() < last):
         terminal.note(
             f"{counted(early, 'test row')} of {len(table):,} come before the last training row, "
             "so this is no test on the future."

@@ -1,4 +1,4 @@
-"""A training file with its target, groups and times, and the recipe to learn it by."""
+"""A training file with its target, groups and times, and how to fit a model to it."""
 
 from dataclasses import dataclass, replace
 
@@ -41,6 +41,7 @@ class TrainingJob:
         classic: flags.ClassicFlags,
         jobs: int | None,
         time: str | None = None,
+        splits_by_time: bool = False,
     ) -> "TrainingJob":
         EstimatorConfig.check(method, classic)
         classify = parameters.wants_classes(goal.task)
@@ -53,7 +54,7 @@ class TrainingJob:
         ignored = {fold_name(part) for text in options.ignore for part in (text, *text.split(","))}
         ignored_time = time if time and fold_name(time) in ignored else None
         numeric = [target] if classify is False else []
-        table = read_table(data, options, keep=[target, goal.group, ignored_time], numeric=numeric)
+        table = read_table(data, options, keep=[target, goal.group, time], numeric=numeric)
         terminal.note(*table.notes)
 
         target = table.column(target).name
@@ -61,7 +62,9 @@ class TrainingJob:
         if target in (group, time):
             raise InputError(f"{quoted(target)} is the target, so it cannot split the rows too.")
         features = require_features(table, target, group, ignored_time)
-        rows = known_rows(table, target, time)
+        rows = known_rows(table, target, time if splits_by_time else None)
+        if time:
+            _check_time(table, time)
         values = table.frame[target].iloc[rows]
         classify = _choose_task(table, values, classify)
         frame = table.frame[features]
@@ -80,7 +83,7 @@ class TrainingJob:
             cost = parameters.costs(goal.cost, examples.classes)
             class_weight = parameters.class_weights(goal.class_weight, examples.classes)
             examples = replace(examples, cost=cost or None)
-        config = EstimatorConfig.of(method, classic, class_weight, examples, jobs)
+        config = EstimatorConfig.of(method, classic, class_weight, examples, time, jobs)
         return cls(data, table, options, target, group, time, rows, examples, config)
 
     @property
@@ -104,11 +107,23 @@ class TrainingJob:
                 f"new people or things, give --group {quoted(repeated[0])}: without it, scores "
                 "are too good."
             )
-        if telling := leaks.giveaways(self.examples):
+        telling, times = leaks.giveaways(self.examples), self.examples.times
+        # A target that drifts smoothly in time is no leak, and the score on later rows covers it.
+        time = self.time or (times.name if times is not None and times.notna().all() else None)
+        if telling := [name for name in telling if name != time]:
             terminal.note(
                 f"{_each(telling)} alone gives the target away. If it is not known at the time "
                 f"of predicting, give --ignore {quoted(telling[0])}."
             )
+
+
+def _check_time(table: Table, name: str) -> None:
+    if (kind := table.column(name).kind) not in ("date", "number"):
+        what = "times of day" if kind == "time" else "text"
+        raise InputError(
+            f"--time needs dates or numbers, but {quoted(name)} holds {what}. "
+            "If those are dates, give --date too."
+        )
 
 
 def _each(names: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Predicts rows with models that have never seen them."""
+"""Cross-validation: predicts rows with models that were fitted without them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +11,11 @@ import pandas as pd
 from nearkin.evaluation.splits import Fold
 from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.time import time_column
+from nearkin.table.schema import Schema
 from nearkin.utils.limits import check_classes, check_result_size
+
+COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)  # of the prediction intervals that are tested
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Examples:
         return classes
 
     @cached_property
-    def charges(self) -> Costs | None:
+    def costs(self) -> Costs | None:
         """The costs over `classes`."""
         return Costs.parse(self.cost, self.classes) if self.cost else None
 
@@ -53,6 +57,16 @@ class Examples:
     def units(self) -> np.ndarray:
         """Each row's group, or its own number if there are no groups."""
         return np.arange(len(self)) if self.groups is None else self.groups
+
+    @cached_property
+    def times(self) -> pd.Series | None:
+        """The date along which new rows will come, as numbers, if the features have one."""
+        dates = self.features.select_dtypes(["datetime", "datetimetz"])
+        if dates.empty:
+            return None
+        schema, cells = Schema.fit(dates)
+        j = time_column(schema, cells, None)
+        return None if j is None else pd.Series(cells[:, schema.own[j]], name=dates.columns[j])
 
     def positions(self, labels: np.ndarray) -> np.ndarray:
         return pd.Index(self.classes).get_indexer(labels)
@@ -78,24 +92,32 @@ class HeldOut:
     predicted: np.ndarray
     outputs: np.ndarray  # (rows, classes) of probabilities, or (rows, 1) of values
     is_known: np.ndarray  # like `outputs`: whether the row's model was trained on that class
+    # (rows, COVERAGES): 1 if that interval holds the true value, 0 if not, NaN if there is none.
+    covered: np.ndarray
 
     @classmethod
     def predict(
         cls, model: Model, examples: Examples, rows: np.ndarray, cells: np.ndarray | None = None
     ) -> "HeldOut":
-        """`cells` stand in for the rows' own, to see what a change to them does."""
+        """`cells` replace the rows' own, for permutation importance, and get no intervals."""
         raw = model.predict_raw(
             model.schema.encode(examples.features.iloc[rows]) if cells is None else cells
         )
+        covered = np.full((len(rows), len(COVERAGES)), np.nan)
         if model.decision is None:
-            return cls(
-                examples, rows, model.decide(raw), raw.outputs, np.ones((len(rows), 1), bool)
-            )
+            if cells is None and model.training.can_leave_out:
+                true = examples.truth[rows]
+                for j, coverage in enumerate(COVERAGES):
+                    low, high = model.interval(raw, coverage).T
+                    covered[:, j] = (low <= true) & (true <= high)
+            is_known = np.ones((len(rows), 1), bool)
+            return cls(examples, rows, model.decide(raw), raw.outputs, is_known, covered)
         outputs = np.zeros((len(rows), len(examples.classes)))  # a fold may lack a rare class
         is_known = np.zeros(outputs.shape, bool)
         known = examples.positions(model.decision.classes)
         outputs[:, known], is_known[:, known] = raw.outputs, True
-        return cls(examples, rows, examples.positions(model.decide(raw)), outputs, is_known)
+        predicted = examples.positions(model.decide(raw))
+        return cls(examples, rows, predicted, outputs, is_known, covered)
 
     @classmethod
     def join(cls, parts: list["HeldOut"]) -> "HeldOut":
@@ -110,9 +132,13 @@ class HeldOut:
         chosen = self.is_known[np.arange(len(self.rows)), self.true]
         return self if chosen.all() else self.take(chosen)
 
+    def with_intervals(self) -> "HeldOut":
+        """The rows whose model had enough training rows to give prediction intervals."""
+        return self.take(~np.isnan(self.covered[:, 0]))
+
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.rows, self.predicted, self.outputs, self.is_known
+        return self.rows, self.predicted, self.outputs, self.is_known, self.covered
 
     @cached_property
     def true(self) -> np.ndarray:
@@ -123,9 +149,9 @@ class HeldOut:
         """What each row's mistake costs: its cost, 1, or the size of its error."""
         if not self.examples.classify:
             return np.abs(self.predicted - self.true)
-        if self.examples.charges is None:
+        if self.examples.costs is None:
             return (self.predicted != self.true).astype(np.float64)
-        return self.examples.charges[self.true, self.predicted]
+        return self.examples.costs[self.true, self.predicted]
 
     @property
     def squared_errors(self) -> np.ndarray:

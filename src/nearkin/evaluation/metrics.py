@@ -1,11 +1,14 @@
-"""Scores held-out predictions, beside the best constant guess."""
+"""Scores held-out predictions, beside the best constant guess.
+
+Confidence intervals use cluster-robust standard errors, with each group as a cluster.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nearkin.evaluation.cross_validate import HeldOut
+from nearkin.evaluation.cross_validate import COVERAGES, HeldOut
 
 Z = 1.96  # of a 95% interval
 
@@ -36,12 +39,12 @@ def recall(held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _class_scores(held: HeldOut) -> dict[str, Score]:
-    labels, charges = held.examples.classes.tolist(), held.examples.charges
+    labels, costs = held.examples.classes.tolist(), held.examples.costs
     groups = held.examples.units[held.rows]
     priors = np.bincount(held.true, minlength=len(labels)) / len(held.true)
     found = {}
-    if charges is not None:
-        constants, most = charges.expected(priors), charges.max() or 1.0
+    if costs is not None:
+        constants, most = costs.expected(priors), costs.max() or 1.0
         low, high = share_interval(held.losses / most, groups)
         guess = labels[constants.argmin()]
         found["mean_cost"] = Score(
@@ -57,13 +60,13 @@ def _class_scores(held: HeldOut) -> dict[str, Score]:
 
 def _value_scores(held: HeldOut) -> dict[str, Score]:
     true, residuals, groups = held.true, held.losses, held.examples.units[held.rows]
-    rmse, spread = _root_mean_square(residuals), _root_mean_square(true - true.mean())
+    rmse, constant_rmse = _root_mean_square(residuals), _root_mean_square(true - true.mean())
     unit, median = rmse or 1.0, np.median(true)
     low, high = _mean_interval((residuals / unit) ** 2, groups)
     with np.errstate(over="ignore"):
-        r2 = 1 - np.square(rmse / spread) if np.ptp(true) else np.nan
+        r2 = 1 - np.square(rmse / constant_rmse) if np.ptp(true) else np.nan
     return {
-        "rmse": Score(rmse, spread, true.mean(), (unit * low**0.5, unit * high**0.5)),
+        "rmse": Score(rmse, constant_rmse, true.mean(), (unit * low**0.5, unit * high**0.5)),
         "mae": Score(
             residuals.mean(),
             np.abs(true - median).mean(),
@@ -71,7 +74,18 @@ def _value_scores(held: HeldOut) -> dict[str, Score]:
             _mean_interval(residuals, groups),
         ),
         "r2": Score(r2, 0.0),
+        "coverage": _coverage(held.with_intervals()),
     }
+
+
+def _coverage(held: HeldOut) -> Score:
+    """The share of true values inside their 90% prediction intervals."""
+    if not len(held.rows):
+        return Score(np.nan, np.nan)
+    inside = held.covered[:, COVERAGES.index(0.9)]
+    return Score(
+        inside.mean(), np.nan, None, share_interval(inside, held.examples.units[held.rows])
+    )
 
 
 def _root_mean_square(values: np.ndarray) -> float:
@@ -82,14 +96,14 @@ def _root_mean_square(values: np.ndarray) -> float:
 def _auc(held: HeldOut) -> float:
     """The mean over classes of the chance that a row of the class outranks a row of another.
 
-    A class is judged only on rows whose model was trained on it, and on the row's own class.
+    A class is scored only on rows whose model was trained on it, and on the row's own class.
     """
     held, areas = held.of_known_classes(), []
     for position in np.unique(held.true):
-        judged = held.is_known[:, position]
-        inside = held.true[judged] == position
+        scored = held.is_known[:, position]
+        inside = held.true[scored] == position
         if not inside.all():
-            ranks = pd.Series(held.outputs[judged, position]).rank().to_numpy()
+            ranks = pd.Series(held.outputs[scored, position]).rank().to_numpy()
             areas.append((ranks[inside].mean() - (inside.sum() + 1) / 2) / (~inside).sum())
     return float(np.mean(areas)) if areas else np.nan
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from nearkin.utils.errors import InputError
 
+LATER_SHARE = 0.2
+
 
 class Fold(NamedTuple):
     train: np.ndarray
@@ -14,7 +16,7 @@ class Fold(NamedTuple):
 
 def shuffled_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Fold]:
     """Each row is tested once, together with the rest of its group. Groups are numbered from 0."""
-    fold_of = _deal(strata, groups, count, seed)
+    fold_of = _assign_folds(strata, groups, count, seed)
     return [Fold(np.flatnonzero(fold_of != i), np.flatnonzero(fold_of == i)) for i in range(count)]
 
 
@@ -27,14 +29,14 @@ def forward_folds(times: np.ndarray, groups: np.ndarray, count: int, seed: int) 
     period_of_moment = earlier * (count + 1) // len(times)
     period_of_moment[-1] = max(period_of_moment[-1], 1)
     period_of = period_of_moment[moment_of]
-    half_of = _deal(np.zeros(len(times), int), groups, 2, seed)
+    half_of = _assign_folds(np.zeros(len(times), int), groups, 2, seed)
 
     folds = []
     for period in np.unique(period_of)[1:]:
         past, present = np.flatnonzero(period_of < period), np.flatnonzero(period_of == period)
-        # Groups that last would leave no past if all were tested at once, so halves take turns.
-        lasting = np.isin(groups[past], groups[present]).any()
-        for test in [present[half_of[present] == h] for h in (0, 1)] if lasting else [present]:
+        # Testing every group that spans periods would leave no past, so halves take turns.
+        spanning = np.isin(groups[past], groups[present]).any()
+        for test in [present[half_of[present] == h] for h in (0, 1)] if spanning else [present]:
             train = past[~np.isin(groups[past], groups[test])]
             if len(train) and len(test):
                 folds.append(Fold(train, test))
@@ -43,14 +45,32 @@ def forward_folds(times: np.ndarray, groups: np.ndarray, count: int, seed: int) 
     return folds
 
 
-def _deal(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each row's fold. Groups are dealt out like cards, sorted by stratum and then by size."""
+def later_fold(times: np.ndarray, groups: np.ndarray, seed: int) -> Fold:
+    """About the latest fifth of the rows, tested on the earlier ones. No moment is split.
+
+    A row with no time is in neither part. Groups are kept apart, unless that leaves no rows.
+    """
+    moments, sizes = np.unique(times[~np.isnan(times)], return_counts=True)
+    later = sizes.sum() - np.cumsum(sizes)[:-1]
+    start = moments[1 + np.abs(later - LATER_SHARE * sizes.sum()).argmin()]
+    past, present = np.flatnonzero(times < start), np.flatnonzero(times >= start)
+    # If most groups span the cut, testing only half of them leaves the others' past to train on.
+    tested_groups = np.unique(groups[present], return_inverse=True)[1]
+    half_of = _assign_folds(np.zeros(len(present), int), tested_groups, 2, seed)
+    tests = present, present[half_of == 0], present[half_of == 1]
+    folds = [Fold(past[~np.isin(groups[past], groups[test])], test) for test in tests]
+    best = max(folds, key=lambda fold: len(fold.train) * len(fold.test))
+    return best if len(best.train) and len(best.test) else Fold(past, present)
+
+
+def _assign_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each row's fold. Groups are sorted by stratum and then by size, and assigned in turn."""
     sizes = np.bincount(groups)
     # A group stands for its rarest stratum, as that is the one that a fold could go without.
     rarest_last = np.argsort(-np.bincount(strata)[strata], kind="stable")
     stratum = np.empty(len(sizes), np.int64)
     stratum[groups[rarest_last]] = strata[rarest_last]
-    luck = np.random.default_rng(seed).permutation(len(sizes))
+    tie_break = np.random.default_rng(seed).permutation(len(sizes))
     fold_of = np.empty(len(sizes), np.int64)
-    fold_of[np.lexsort((luck, -sizes, stratum))] = np.arange(len(sizes)) % count
+    fold_of[np.lexsort((tie_break, -sizes, stratum))] = np.arange(len(sizes)) % count
     return fold_of[groups]

@@ -9,10 +9,10 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from nearkin.evaluation.cross_validate import HeldOut
-from nearkin.evaluation.metrics import scores
+from nearkin.evaluation.cross_validate import COVERAGES, HeldOut
+from nearkin.evaluation.metrics import Score, scores
 from nearkin.report import canvas, plots, text
-from nearkin.report.findings import COVERAGES, Findings
+from nearkin.report.findings import Findings
 from nearkin.utils.atomic import StrPath, atomic_write
 
 HALF, WHOLE = (4.9, 3.3), (10.3, 4.2)  # inches
@@ -24,6 +24,15 @@ class Heading(NamedTuple):
     method: str
     protocol: str
     notes: list[str]
+
+
+class Check(NamedTuple):
+    """The scores on another choice of held-out rows."""
+
+    name: str
+    title: str
+    tested: str  # which rows, in words
+    scores: dict[str, Score]
 
 
 class Panel(NamedTuple):
@@ -48,15 +57,12 @@ def write_page(
     held: HeldOut,
     findings: Findings,
     grid: pd.DataFrame,
-    distinct: HeldOut | None = None,
+    checks: list[Check],
 ) -> None:
-    """`grid` is the `loo_results_` of a classic model of the same rows.
-
-    `distinct` is what was predicted without duplicates, if the table has any.
-    """
-    judged = _class_panels(held) if held.examples.classify else _value_panels(held, findings)
-    panels = [*judged, *_feature_panels(findings), _map_panel(grid, heading)]
-    if sum(not panel.is_wide for panel in panels) % 2:  # or it would stand beside a hole
+    """`grid` is the `loo_results_` of a classic model of the same rows."""
+    task_panels = _class_panels(held) if held.examples.classify else _value_panels(held)
+    panels = [*task_panels, *_feature_panels(findings), _map_panel(grid, heading)]
+    if sum(not panel.is_wide for panel in panels) % 2:  # fill the last row of the grid
         panels[-1] = panels[-1]._replace(size=(WHOLE[0], 2.8))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nearkin.report", "."),
@@ -69,8 +75,7 @@ def write_page(
         heading=heading,
         held=held,
         scores=scores(held),
-        distinct=distinct,
-        distinct_scores=scores(distinct) if distinct else None,
+        checks=checks,
         panels=[*panels, _scatter_panel(held, findings)],
         mistakes=findings.mistakes,
         strongest=findings.importances.index.tolist(),
@@ -81,7 +86,7 @@ def write_page(
 
 
 def _class_panels(held: HeldOut) -> Iterator[Panel]:
-    classes, cost = held.examples.classes, held.examples.charges
+    classes, cost = held.examples.classes, held.examples.costs
     caption = "Held-out rows by class. Blue is right and orange is wrong."
     if cost is not None:
         caption += " × gives the cost of each such mistake."
@@ -121,14 +126,15 @@ def _calibration_panel(held: HeldOut) -> Panel:
     )
 
 
-def _value_panels(held: HeldOut, findings: Findings) -> Iterator[Panel]:
+def _value_panels(held: HeldOut) -> Iterator[Panel]:
     yield Panel(
         "residuals",
         "Residuals",
         "A row above the line was predicted too low, and one below it too high.",
         lambda ax: plots.residuals(held.true, held.predicted, ax=ax),
     )
-    if (covered := findings.covered) is not None:
+    if len((measured := held.with_intervals()).rows):
+        covered = measured.covered.mean(axis=0)
         yield Panel(
             "calibration",
             "Calibration of intervals",

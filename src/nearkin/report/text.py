@@ -13,6 +13,7 @@ SCORE_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "coverage": "90% coverage",
 }
 # Control characters, those that reorder or break a line, and those that XML forbids.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -50,7 +51,9 @@ def percent(share: float) -> str:
 def score_text(name: str, value: float) -> str:
     if name in ("auc", "r2") and math.isfinite(value):
         return f"{value:.3f}"
-    return percent(value) if name == "error" else figure(value, 4 if value >= 1 else 3)
+    return (
+        percent(value) if name in ("error", "coverage") else figure(value, 4 if value >= 1 else 3)
+    )
 
 
 def cell_text(value: Any) -> str:
