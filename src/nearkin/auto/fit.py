@@ -19,6 +19,7 @@ from nearkin.auto.features import VIEW_SPECS, ViewFeatures
 from nearkin.auto.isolation_fit import isolation_views
 from nearkin.auto.kriging import View
 from nearkin.auto.predictor import KrigingEnsemble, mean_prediction
+from nearkin.auto.text import with_text_scores
 from nearkin.auto.views import FittedView, fit_view
 from nearkin.metric_learning.sample import POOL_ROWS, LooSample
 from nearkin.metric_learning.significance import held_out_outputs, may_be_chance
@@ -38,6 +39,7 @@ CLASS_ERROR_FLOOR, VALUE_ERROR_FLOOR = 0.1, 1e-4
 
 
 def fit_auto(problem: Problem, seed: int, search_options: SearchOptions) -> Model:
+    problem = with_text_scores(problem, seed, search_options.n_jobs)
     schema, training = problem.schema, problem.training
     if not training.can_leave_out:
         return _fit_lone_row(problem, search_options)

@@ -24,7 +24,7 @@ from nearkin.table.ngrams import NgramMap, Vocabulary
 from nearkin.table.number import NumberColumn
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
-from nearkin.table.text import TextColumn
+from nearkin.table.text import TextColumn, TextScores
 
 
 def _keys(*same: str, **renamed: str) -> dict[str, str]:
@@ -49,7 +49,8 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "number": (NumberColumn, _keys("name", "empty", "whole")),
     "date": (DateColumn, _keys("name", "empty", "zone")),
     "category": (CategoryColumn, _keys("name", "empty", "levels")),
-    "text": (TextColumn, _keys("name", "empty", "levels", "projection", "spreads")),
+    "text": (TextColumn, _keys("name", "empty", "levels", "projection", "spreads", "scores")),
+    "text_scores": (TextScores, _keys("linear", "intercepts", "out_of_fold")),
     "ngram_map": (NgramMap, _keys("vocabulary", "coefficients", "sketch")),
     "vocabulary": (Vocabulary, _keys("hashes", "idf")),
     "training": (Training, _keys("cells", "targets", "weights", "groups", "classes")),

@@ -4,13 +4,18 @@ A text is NFKC-normalised and case-folded. Its n-grams are its words, its pairs 
 its words with every digit read as 0, and its runs of three and four characters. A punctuation
 mark, a symbol or a Chinese, Japanese or Korean character is a word by itself. An n-gram counts
 once in a text, however often it occurs.
+
+The extended n-grams help to predict a target, but would set a text too far from its misspellings.
+They add triples of words, pairs with one or two words between them, both ends of the text as
+words, runs of four with every letter read as "a" and every digit as 0, and the text's length, as
+one n-gram for each step of about 40% that it reaches.
 """
 
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,9 +23,12 @@ from nearkin.kernels.learn import ngrams as kernels
 from nearkin.utils.threads import run_chunks
 from nearkin.utils.validation import Float32Array, UInt32Array, finite, require
 
+MAX_CHARACTERS = 50_000  # the rest of a longer text has no n-grams
 CHARACTER_NANOSECONDS = 100
 WORD_WEIGHT = 2.0  # of n-grams made of words, as runs of characters outnumber them
 IDEOGRAPHS = 0x20000  # the first of the planes that hold little else
+
+Result = TypeVar("Result")
 
 
 class Ngrams(NamedTuple):
@@ -30,14 +38,14 @@ class Ngrams(NamedTuple):
     starts: np.ndarray  # (texts + 1,)
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> "Ngrams":
-        folded = [unicodedata.normalize("NFKC", text).casefold() + " " for text in texts]
+    def of(cls, texts: Sequence[str], extended: bool = False) -> "Ngrams":
+        folded = [_folded(text) + " " for text in texts]
         codes = np.frombuffer("".join(folded).encode("utf-32-le", "surrogatepass"), "<u4")
         ends = np.cumsum([len(text) for text in folded], dtype=np.int64)
         hashes = np.empty(kernels.NGRAMS_PER_CHARACTER * len(codes), np.uint32)
         starts = np.empty(len(texts) + 1, np.int64)
         classes = _character_classes(128 if codes.max(initial=0) < 128 else IDEOGRAPHS)
-        kernels.hash_ngrams(codes, ends, classes, hashes, starts)
+        kernels.hash_ngrams(codes, ends, classes, extended, hashes, starts)
         return cls(hashes[: starts[-1]], starts)
 
 
@@ -102,19 +110,30 @@ class NgramMap:
         return outputs
 
 
-def for_chunks(
-    work: Callable[[slice, Ngrams], object], texts: Sequence[str], n_jobs: int | None
-) -> None:
-    """Call `work` on runs of the texts with their n-grams, which are never all held at once."""
-    lengths = np.array([len(text) + 1 for text in texts], np.int64)
+def text_sizes(texts: Sequence[str]) -> np.ndarray:
+    """How many characters of each text are read, counting its end."""
+    return np.minimum(np.fromiter(map(len, texts), np.int64, len(texts)), MAX_CHARACTERS) + 1
+
+
+def map_chunks(
+    work: Callable[[slice], Result], texts: Sequence[str], n_jobs: int | None
+) -> list[Result]:
+    """The results of `work` on consecutive runs of the texts, whose n-grams take little memory."""
+    lengths = text_sizes(texts)
     offsets = lengths.cumsum() - lengths
+    results = {}
 
     def chunk(start: int, stop: int) -> None:
         run = slice(*offsets.searchsorted([start, stop]).tolist())
         if run.start < run.stop:
-            work(run, Ngrams.of(texts[run]))
+            results[start] = work(run)
 
     run_chunks(chunk, int(lengths.sum()), CHARACTER_NANOSECONDS, n_jobs)
+    return [results[start] for start in sorted(results)]
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text[:MAX_CHARACTERS]).casefold()[:MAX_CHARACTERS]
 
 
 @cache

@@ -9,11 +9,36 @@ import pandas as pd
 
 from nearkin.table.category import CategoryColumn, _factorize, level_text
 from nearkin.table.lsa import SAMPLE_CHARACTERS, fit_lsa, sample_texts
-from nearkin.table.ngrams import NgramMap, Ngrams, for_chunks
-from nearkin.utils.validation import Float64Array, finite, require
+from nearkin.table.ngrams import NgramMap, Ngrams, map_chunks
+from nearkin.utils.validation import Float32Array, Float64Array, finite, require
 
 LEVEL_WEIGHT = 0.25  # small, as equal texts have equal coordinates anyway
 MIN_SPREAD = 1e-3
+
+
+@dataclass(frozen=True)
+class TextScores:
+    """Linear predictions of a target from a text's extended n-grams."""
+
+    linear: NgramMap
+    intercepts: Float32Array
+    # (levels, scores), from models that never saw the level. A query with a known text gets these
+    # too, so that it has the same cells as the training rows with that text.
+    out_of_fold: Float32Array
+
+    def __post_init__(self) -> None:
+        shape = (self.linear.width,)
+        require(self.intercepts.shape == self.out_of_fold.shape[1:] == shape, "text scores")
+        require(finite(self.intercepts, self.out_of_fold), "text scores")
+
+    def __call__(self, texts: Sequence[str], levels: np.ndarray) -> np.ndarray:
+        """`levels` has each text's position among the levels, or -1."""
+        known = (levels >= 0) & (levels < len(self.out_of_fold))
+        scores = np.empty((len(texts), self.linear.width))
+        scores[known] = self.out_of_fold[levels[known]]
+        if new := [texts[at] for at in np.flatnonzero(~known)]:
+            scores[~known] = self.linear(Ngrams.of(new, extended=True)) + self.intercepts
+        return scores
 
 
 @dataclass(frozen=True)
@@ -21,23 +46,28 @@ class TextColumn(CategoryColumn):
     """Its further cells are the direction of a text's projection, each divided by its spread.
 
     Their weights restore the spreads, so the distance between two texts is the same whether or
-    not cells are standardised, and has the mean square of one standardised column's.
+    not cells are standardised, and has the mean square of one standardised column's. Any
+    scores follow them.
     """
 
     kind = "text"
 
     projection: NgramMap | None = None  # set by the first `learn`, and then kept
     spreads: Float64Array = field(default_factory=lambda: np.empty(0))
+    scores: TextScores | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         width = self.projection.width if self.projection else 0
         require(self.spreads.shape == (width,) and finite(self.spreads), "spreads")
         require(((self.spreads >= MIN_SPREAD) & (self.spreads <= 2)).all(), "spreads")
+        require(width or not self.scores, "text scores")
 
     @property
     def weights(self) -> Sequence[float]:
-        return LEVEL_WEIGHT, *(self.spreads / np.sqrt(np.sum(self.spreads**2))).tolist()
+        directions = self.spreads / np.sqrt(np.sum(self.spreads**2))
+        scores = self.scores.linear.width if self.scores else 0
+        return LEVEL_WEIGHT, *directions.tolist(), *[1.0] * scores
 
     def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
         if self.projection:
@@ -49,27 +79,25 @@ class TextColumn(CategoryColumn):
         spreads = _spreads(_directions(projection(ngrams)))
         return replace(self, projection=projection, spreads=spreads).learn(values)
 
-    def coordinates(self, ngrams: Ngrams) -> np.ndarray:
-        """The further cells of the texts that have these n-grams."""
-        assert self.projection
-        return _directions(self.projection(ngrams)) / self.spreads
-
     def _further_cells(self, values: pd.Series, own: np.ndarray) -> list[np.ndarray]:
-        if not self.projection:
+        if not (projection := self.projection):
             return []
         codes, found = _factorize(values)
+        levels = np.array([self._codes.get(level_text(level), -1) for level in found], np.int64)
         # Another spelling of a level, such as 1 for True, gets that level's cells.
-        levels = (self._codes.get(level_text(level)) for level in found)
         texts = [
-            level_text(level if code is None else self.levels[code])
+            level_text(level if code < 0 else self.levels[code])
             for level, code in zip(found, levels, strict=True)
         ]
         cells = np.full((len(self.weights) - 1, len(texts) + 1), np.nan)
 
-        def work(run: slice, ngrams: Ngrams) -> None:
-            cells[:, run] = self.coordinates(ngrams).T
+        def work(run: slice) -> None:
+            directions = _directions(projection(Ngrams.of(texts[run])))
+            cells[: projection.width, run] = (directions / self.spreads).T
+            if self.scores:
+                cells[projection.width :, run] = self.scores(texts[run], levels[run]).T
 
-        for_chunks(work, texts, n_jobs=1)
+        map_chunks(work, texts, n_jobs=1)
         return [line[codes] for line in cells]
 
 

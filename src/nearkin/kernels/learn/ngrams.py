@@ -12,8 +12,8 @@ from nearkin.kernels.jit.compile import inline, kernel
 # The classes of characters. A word is a run of letters and digits, or one SINGLE.
 SPACE, LETTER, DIGIT, SINGLE = range(4)
 # The kinds of n-gram. One that is made of whole words has an odd hash.
-TRIGRAM, WORD, FOURGRAM, PAIR, _, SHAPE = range(6)
-NGRAMS_PER_CHARACTER = 5  # at most, if a text's end counts as a character
+TRIGRAM, WORD, FOURGRAM, PAIR, SKIPGRAM, SHAPE, PATTERN, TRIPLE, _, LENGTH = range(10)
+NGRAMS_PER_CHARACTER = 11  # at most, if a text's end counts as a character
 
 _scramble = inline(scramble)
 
@@ -37,23 +37,31 @@ def _add(bits: np.uint64, kind: int, seen: np.ndarray, hashes: np.ndarray, count
     return count
 
 
+@inline
+def _joined(first: np.uint64, second: np.uint64) -> np.uint64:
+    return _scramble(first) + second
+
+
 @kernel
 def hash_ngrams(
     codes: np.ndarray,  # code points; a space follows each text
     ends: np.ndarray,  # (texts,), in `codes`
     classes: np.ndarray,  # by code point; the last entry serves all higher ones
+    extended: bool,
     hashes: np.ndarray,  # filled with each text's distinct hashes
     starts: np.ndarray,  # (texts + 1,), filled with positions in `hashes`
 ) -> None:
     zero, blank = np.uint64(0), np.uint64(32)
+    edge = blank if extended else zero  # stands for a word before the first and after the last
     count = start = starts[0] = 0
     for text in range(len(ends)):
         size = 16
-        while size < 2 * NGRAMS_PER_CHARACTER * (ends[text] - start):
+        while size <= NGRAMS_PER_CHARACTER * (ends[text] - start):
             size *= 2
         seen = np.zeros(size, np.uint32)
-        word = shape = previous = last_two = last_three = zero
-        last_one, before, has_digit = blank, SPACE, False
+        word = shape = two_back = three_back = last_two = last_three = pattern = zero
+        previous, last_one, before, has_digit = edge, blank, SPACE, False
+        length, next_step = 0, 1
         for at in range(start, ends[text]):
             code = np.int64(codes[at])
             kind = np.int64(classes[min(code, len(classes) - 1)])
@@ -64,10 +72,17 @@ def hash_ngrams(
             if word and (kind in (SPACE, SINGLE) or before == SINGLE):
                 count = _add(word, WORD, seen, hashes, count)
                 if previous:
-                    count = _add(_scramble(previous) + word, PAIR, seen, hashes, count)
+                    count = _add(_joined(previous, word), PAIR, seen, hashes, count)
                 if has_digit:
                     count = _add(shape, SHAPE, seen, hashes, count)
-                previous, word, shape, has_digit = word, zero, zero, False
+                if extended and two_back:
+                    triple = _joined(_joined(two_back, previous), word)
+                    count = _add(triple, TRIPLE, seen, hashes, count)
+                    count = _add(_joined(two_back, word), SKIPGRAM, seen, hashes, count)
+                if extended and three_back:
+                    count = _add(_joined(three_back, word), SKIPGRAM, seen, hashes, count)
+                three_back, two_back, previous = two_back, previous, word
+                word, shape, has_digit = zero, zero, False
             if kind != SPACE:
                 word = _extended(word, code)
                 shape = _extended(shape, 48 if kind == DIGIT else code)
@@ -78,6 +93,17 @@ def hash_ngrams(
                 last_three = _extended(last_two, code)
                 count = _add(last_three, TRIGRAM, seen, hashes, count)
             last_two, last_one, before = _extended(last_one, code), np.uint64(code), kind
+            if extended:
+                symbol = 97 if kind == LETTER else 48 if kind == DIGIT else min(code, 0xFFFF)
+                pattern = pattern << np.uint64(16) | np.uint64(symbol)  # of the last four
+                count = _add(pattern, PATTERN, seen, hashes, count)
+                length += 1
+                if length == next_step:
+                    count = _add(np.uint64(length), LENGTH, seen, hashes, count)
+                    next_step += (2 * length + 4) // 5
+        if extended and two_back:
+            count = _add(_joined(previous, edge), PAIR, seen, hashes, count)
+            count = _add(_joined(_joined(two_back, previous), edge), TRIPLE, seen, hashes, count)
         start, starts[text + 1] = ends[text], count
 
 
