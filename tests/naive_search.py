@@ -19,7 +19,7 @@ def distances_to(points, query, metric="euclidean", p=None, mismatch=None):
     if mismatch is not None:
         gaps = np.where((mismatch > 0) & (gaps > 0), mismatch, gaps)
     if metric == "masked":
-        shared = (~np.isnan(gaps)).sum(axis=1)
+        shared = (~np.isnan(gaps if mismatch is None else gaps[:, mismatch >= 0])).sum(axis=1)
         with np.errstate(all="ignore"):
             return np.sqrt(len(query) / shared * np.nansum(gaps**2, axis=1))
     if metric == "manhattan":

@@ -13,7 +13,7 @@ from sklearn.utils import estimator_checks
 
 from nearkin import InputError, KNNImputer
 from nearkin.impute import donor_search as donors
-from nearkin.impute import fit as learning
+from nearkin.impute import fit as fitting
 from nearkin.impute import gaussian_fit as gaussian
 from nearkin.impute import predictor as imputation
 
@@ -104,9 +104,9 @@ def test_rare_levels_do_not_cost_a_column_its_guided_vote(rng, monkeypatch, leve
     assert_array_equal(imputer.fit_transform(X), filled)
 
 
-@pytest.mark.parametrize("most_terms", [43, 42, 3])
-def test_many_levels_do_not_cost_the_numbers_their_guided_vote(rng, monkeypatch, most_terms):
-    monkeypatch.setattr(gaussian, "MAX_TERMS", most_terms)
+@pytest.mark.parametrize("max_terms", [43, 42, 3])
+def test_many_levels_do_not_cost_the_numbers_their_guided_vote(rng, monkeypatch, max_terms):
+    monkeypatch.setattr(gaussian, "MAX_TERMS", max_terms)
     X = np.c_[rng.normal(size=(400, 3)), rng.integers(0, 4, (400, 10))]
     truth = X[:, 1] - X[:, 2]
     X[:, 0] = np.where(np.arange(400) < 60, np.nan, truth)
@@ -132,10 +132,10 @@ def test_noise_in_few_rows_is_filled_about_as_well_as_by_the_mean(rng, rows):
 
 
 @pytest.mark.parametrize("columns", [60, 61, 200])
-def test_a_draft_is_the_conditional_mean_however_wide_the_table(rng, columns):
+def test_the_conditional_mean_is_exact_however_wide_the_table(rng, columns):
     X = rng.normal(size=(30, 1)) + rng.normal(size=(30, columns))
     X[:5, :2] = np.nan
-    fitted = gaussian.fit_gaussian(X, np.zeros(columns, bool))
+    fitted = gaussian.fit_gaussian(X, np.zeros(columns, bool), np.arange(columns), np.ones(columns))
     known, covariance = fitted.terms(X)[:5, 2:], fitted.covariance
     expected = known @ np.linalg.solve(covariance[2:, 2:], covariance[2:, :2])
     assert_allclose(fitted.conditional_mean(X)[:5, :2], expected, atol=1e-9)
@@ -166,7 +166,7 @@ def test_every_way_to_donors_equals_the_oracle(rng, monkeypatch, share, ties, pi
 
 @pytest.mark.parametrize("columns", [20, 21, 90])
 def test_columns_beyond_those_tried_are_tuned_too(rng, monkeypatch, columns):
-    monkeypatch.setattr(learning, "HIDDEN_CELLS", 200)  # enough for 20 columns
+    monkeypatch.setattr(fitting, "HIDDEN_CELLS", 200)  # enough for 20 columns
     noise = rng.normal(size=(60, columns))
     pairs = np.repeat(noise[:30], 2, axis=0) + 0.01 * noise
     for X, k in (noise, 30), (pairs, 1):
@@ -177,7 +177,7 @@ def test_columns_beyond_those_tried_are_tuned_too(rng, monkeypatch, columns):
 
 
 def test_memory_is_linear_in_the_columns(rng, monkeypatch):
-    monkeypatch.setattr(learning, "HIDDEN_CELLS", 200)
+    monkeypatch.setattr(fitting, "HIDDEN_CELLS", 200)
 
     def peak(columns):
         X = np.where(rng.random((30, columns)) < 0.02, np.nan, rng.normal(size=(30, columns)))
@@ -333,11 +333,11 @@ def test_large_integers_are_untouched():
 
 
 def test_bad_input_is_named():
-    with pytest.raises(InputError, match="n_neighbors"):
+    with pytest.raises(InputError, match="`n_neighbors` must be"):
         KNNImputer(0).fit([[1.0]])
-    with pytest.raises(InputError, match="guided"):
+    with pytest.raises(InputError, match="`guided` must be True, False or 'auto', not 'yes'"):
         KNNImputer(guided="yes").fit([[1.0]])
-    with pytest.raises(InputError, match="infinity"):
+    with pytest.raises(InputError, match="'x1' holds infinity in row 0"):
         KNNImputer().fit([[1.0, np.inf]])
     with pytest.raises(InputError, match=r"lacks.*'b'"):
         KNNImputer().fit(pd.DataFrame({"a": [1], "b": [2]})).transform(pd.DataFrame({"a": [1]}))

@@ -145,6 +145,11 @@ def test_missing_cells(kind, columns):
     mismatch = np.where(np.arange(columns) % 3 == 1, 0.8, 0) if kind == "ties" else None
     for table in (points, queries):
         table[rng.random(table.shape) < 0.3] = np.nan
+    if kind == "outliers":  # the second half are further coordinates of one column
+        last = columns // 2 - 1
+        mismatch = np.where(np.arange(columns) > last, -1.0, 0)
+        for table in (points, queries):
+            table[:, last:] = np.nan_to_num(table[:, last:]) + 0 * table[:, [last]]
     distances, rows = naive_search.nearest(points, queries, 9, metric="masked", mismatch=mismatch)
     for method in every_method(Geometry(points, "masked", None, mismatch)):
         found = search(method, queries, 9)

@@ -1,7 +1,8 @@
 """Imputation as a scikit-learn transformer."""
 
 import warnings
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,11 @@ from nearkin.table.containers import take_columns, with_changes
 from nearkin.table.decoding import ValueDecoder
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
+from nearkin.utils.typing import ColumnSelection, TableLike
 
+Table = TypeVar("Table", bound=TableLike)
+Weighting: TypeAlias = str | Callable[[np.ndarray], np.ndarray]
+# The settings of the classic estimators that the imputer does not offer.
 FIXED = {
     "metric": "euclidean",
     "p": None,
@@ -28,43 +33,84 @@ FIXED = {
 }
 
 
+class GapCounts(NamedTuple):
+    """For each column."""
+
+    missing: np.ndarray
+    filled: np.ndarray
+    centred: np.ndarray
+
+
 class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     """Fills each missing cell from the nearest rows that have it.
 
-    Numbers and dates get a weighted mean, and categories a vote. Observed cells never change.
+    Numbers and dates get a weighted mean, times of day a circular mean, and categories a vote.
+    Gaps in free text and identifiers stay, though text that repeats like a label is voted on.
+    Observed cells never change.
 
-    `n_neighbors`, `weights` and `q` each take one value, a list of candidates, or "auto". Each
-    column takes the candidate that best restores known cells when they are hidden.
+    Where `n_neighbors`, `weights` or `q` gives several candidates, each column takes the one that
+    best restores known cells when they are hidden.
 
     Parameters
     ----------
-    n_neighbors : k. "auto" covers 1 to 64.
-    weights, q : as for `KNNClassifier`.
-    scale : "standard", "minmax", "robust", or None to compare the columns in their own units.
-    guided : whether a second vote may join in, among donors that are near in the columns that bear
-        on the missing one. Hidden cells decide its share. "auto" allows it when `n_neighbors` is
-        "auto" and there is a `scale`.
-    categorical : further columns to treat as categories, by name or position.
-    text : further columns to treat as text, by name or position.
-    n_jobs : threads. None is every core that the process may use.
+    n_neighbors : int, list of int or "auto", default="auto"
+        The number of donors, k. "auto" covers 1 to 64.
+    weights : str, callable, list of these or "auto", default="distance_squared"
+        How much each donor counts, as for `KNNClassifier`. The default is 1 / distance².
+    scale : {"standard", "minmax", "robust"} or None, default="standard"
+        How to scale the columns for distances. None compares them in their own units.
+    q : float, list of float or "auto", default="auto"
+        The ratio of each rank's weight to the one before, for `weights="geometric"`.
+    guided : bool or "auto", default="auto"
+        Whether to blend in a second vote, whose donors are near in the columns that predict the
+        missing one. Hidden cells decide its share. "auto" allows it when `n_neighbors` is "auto"
+        and there is a `scale`.
+    categorical : str, int or list of these, default=None
+        Further columns to treat as categories, by name or position.
+    text : str, int or list of these, default=None
+        Further columns to treat as text, by name or position.
+    n_jobs : int, default=None
+        The number of threads. None is every core that the process may use.
 
     Attributes
     ----------
-    n_neighbors_ : each column's k; 0 for an empty or constant column, which needs no vote.
-    guided_share_ : each column's share of the guided vote. Above a half, k is that vote's.
-    empty_columns_ : the names of the columns that had no value to learn from.
+    n_neighbors_ : ndarray of shape (n_features_in_,)
+        Each column's k, or 0 if it is constant or is not filled.
+    guided_share_ : ndarray of shape (n_features_in_,)
+        Each column's share of the guided vote. Above a half, `n_neighbors_` is that vote's.
+    empty_columns_ : list of str
+        The columns that had no value to learn from.
+    column_kinds_ : dict of str to str
+        Each column's kind: "number", "date", "time", "category", "text" or "ignored".
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the table had any.
+
+    References
+    ----------
+    .. [1] O. Troyanskaya et al., "Missing value estimation methods for DNA microarrays",
+       Bioinformatics 17(6), 2001.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from nearkin import KNNImputer
+    >>> flats = pd.DataFrame({"area": [30, 32, 80, 90], "kind": ["studio", None, "loft", "loft"]})
+    >>> KNNImputer(n_neighbors=1).fit_transform(flats)["kind"].tolist()
+    ['studio', 'studio', 'loft', 'loft']
     """
 
     def __init__(
         self,
-        n_neighbors: Any = "auto",
-        weights: Any = "distance_squared",
-        scale: str | None = "standard",
+        n_neighbors: int | Iterable[int] | Literal["auto"] = "auto",
+        weights: Weighting | Iterable[Weighting] = "distance_squared",
+        scale: Literal["standard", "minmax", "robust"] | None = "standard",
         *,
-        q: Any = "auto",
-        guided: bool | str = "auto",
-        categorical: Any = None,
-        text: Any = None,
+        q: float | Iterable[float] | Literal["auto"] = "auto",
+        guided: bool | Literal["auto"] = "auto",
+        categorical: ColumnSelection | None = None,
+        text: ColumnSelection | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -76,8 +122,19 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         self.text = text
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep these rows as the donors, and learn the scales and each column's k."""
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Keep these rows as the donors, and learn the scales and each column's k.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+            The rows, which may have gaps.
+        y : ignored
+
+        Returns
+        -------
+        self : KNNImputer
+        """
         settings = Settings.parse(self.get_params() | FIXED, classify=False)
         if self.guided not in ("auto", True, False):
             raise InputError(f"`guided` must be True, False or 'auto', not {self.guided!r}.")
@@ -93,62 +150,85 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
             )
         ]
         self._note_columns(schema)
-        ks, shares = np.zeros(schema.width, np.int64), np.zeros(schema.width)
-        for j, votes in zip(imputation.pool.scaling.sources, imputation.column_votes, strict=True):
-            ks[j], shares[j] = votes.k, votes.share
-        self.n_neighbors_, self.guided_share_ = ks[schema.own], shares[schema.own]
+        self.n_neighbors_ = np.zeros(self.n_features_in_, np.int64)
+        self.guided_share_ = np.zeros(self.n_features_in_)
+        for j, votes in imputation.votes.items():
+            self.n_neighbors_[j], self.guided_share_[j] = votes.k, votes.share
         self.empty_columns_ = [column.name for column in schema.columns if column.empty]
         return self
 
-    def transform(self, X: Any) -> Any:
-        """A filled copy of X, in the same container and with the same columns, dtypes and index.
+    def transform(self, X: Table) -> Table:
+        """Fill the gaps, and warn of those that no row could fill.
 
-        It warns of cells that no row could fill. `fill` reports them instead.
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+            The rows to fill.
+
+        Returns
+        -------
+        filled : data frame or ndarray
+            A copy of X in the same container, with the same columns, dtypes and index.
         """
-        table, (missing, filled, centred) = self._fill(X)
-        names = self._imputation.pool.schema.names
-        for trouble, counts in {
-            "had no value in fit, and stay as they are": missing - filled,
-            "have cells with no usable donor, which took the column's centre": centred,
+        table, counts = self._fill(X)
+        schema = self._imputation.pool.schema
+        is_empty = np.array([column.empty for column in schema.columns])
+        left = counts.missing > counts.filled
+        for trouble, columns in {
+            "had no value in fit, and stay as they are": left & is_empty,
+            "hold free text or identifiers, so their gaps stay": left & ~is_empty,
+            "have cells with no usable donor, which took the column's centre": counts.centred,
         }.items():
-            if counts.any():
-                listed = ", ".join(repr(names[j]) for j in np.flatnonzero(counts))
+            if columns.any():
+                listed = ", ".join(repr(schema.names[j]) for j in np.flatnonzero(columns))
                 warnings.warn(f"These columns {trouble}: {listed}.", UserWarning, stacklevel=3)
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
         if (chosen or get_config()["transform_output"]) == "default":
             return table
         # scikit-learn is about to label the columns with the fitted names, by position.
         source = TableAdapter(table)
-        return take_columns(source, self._imputation.pool.schema.locate(source))
+        return take_columns(source, schema.locate(source))
 
-    def fill(self, X: Any) -> tuple[Any, pd.DataFrame]:
-        """What `transform` returns, and a report with a line for each fitted column.
+    def fill(self, X: Table) -> tuple[Table, pd.DataFrame]:
+        """Fill the gaps, and report on them in place of the warnings of `transform`.
 
-        The report counts the cells that were `missing`, those `filled`, and among them those
-        `centred` for want of a donor. It also has `n_neighbors`, and whether fit found it `empty`.
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+            The rows to fill.
+
+        Returns
+        -------
+        filled : data frame or ndarray
+            As from `transform`.
+        report : pandas.DataFrame
+            A line for each fitted column. It counts the cells that were `missing`, those `filled`,
+            and among them those `centred` for want of a donor. It also has `n_neighbors`, and
+            whether `fit` found the column `empty`.
         """
-        table, (missing, filled, centred) = self._fill(X)
-        counts = {"missing": missing, "filled": filled, "centred": centred}
+        table, counts = self._fill(X)
         schema = self._imputation.pool.schema
-        facts = {"n_neighbors": self.n_neighbors_, "empty": [c.empty for c in schema.columns]}
-        names = pd.Index(schema.names, name="column")
-        return table, pd.DataFrame(counts | facts, names)
+        report = pd.DataFrame(counts._asdict(), pd.Index(schema.names, name="column"))
+        is_empty = [column.empty for column in schema.columns]
+        return table, report.assign(n_neighbors=self.n_neighbors_, empty=is_empty)
 
-    def _fill(self, X: Any) -> tuple[Any, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def _fill(self, X: Table) -> tuple[Table, GapCounts]:
         imputation: ImputationModel = self._fitted("_imputation")
         schema, source = imputation.pool.schema, TableAdapter(X)
         self._check_names(X, schema)
         cells = schema.encode(X, type(self).__name__)
         complete, centred = imputation.fill(cells)
-        gaps, centred = np.isnan(cells)[:, schema.own], centred[schema.own]
+        gaps = np.isnan(cells)[:, schema.own]
         missing = gaps.sum(axis=0)
-        filled = missing * ~np.isnan(imputation.centres[schema.own])
+        filled = missing * ~np.isnan(imputation.pool.centres)
         changes = {}
         for j, position in enumerate(schema.locate(source)):
             if filled[j]:
                 rows = np.flatnonzero(gaps[:, j])
-                changes[position] = rows, self._decoders[j].values(complete[rows, schema.own[j]])
-        return with_changes(source, changes), (missing, filled, centred)
+                changes[position] = rows, self._decoders[j].values(complete[rows, j])
+            elif schema.columns[j].kind == "ignored":  # its cells do not show its gaps
+                missing[j] = source.column(position).isna().sum()
+        return with_changes(source, changes), GapCounts(missing, filled, centred)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

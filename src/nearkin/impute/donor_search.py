@@ -26,21 +26,18 @@ class DonorSearch:
         self._points, self._mismatch, self._n_jobs = np.ascontiguousarray(points), mismatch, n_jobs
         self._known = ~np.isnan(points)
         self._counts = self._known.sum(axis=0)
-        self._everyone = self._searcher(self._points)
+        self._all_rows = self._searcher(self._points)
 
     def query(
-        self, queries: np.ndarray, k: int, wanted: np.ndarray | None = None
+        self, queries: np.ndarray, k: int, wanted: np.ndarray | bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """The k nearest rows that have each missing cell's column, and share one with its query.
 
         Returns (distances, rows), each (cells, k), with the cells in the order of
         `np.nonzero(np.isnan(queries))`. Each is by distance and then row, padded with inf and -1.
-        `wanted` narrows the cells to one missing column for each query.
+        `wanted` is a mask that leaves out some of those cells.
         """
-        if wanted is None:
-            owners, columns = np.nonzero(np.isnan(queries))
-        else:
-            owners, columns = np.arange(len(queries)), wanted
+        owners, columns = np.nonzero(np.isnan(queries) & wanted)
         distances = np.full((len(owners), k), np.inf)
         rows = np.full((len(owners), k), -1, np.int64)
         pending = self._counts[columns] > 0
@@ -53,13 +50,13 @@ class DonorSearch:
         while listed.any():
             cells = np.flatnonzero(listed & (lengths <= LENGTH_STEP * lengths[listed].min()))
             cells, length = cells[np.argsort(owners[cells], kind="stable")], lengths[cells].max()
-            if not self._lists_pay(owners[cells], columns[cells], length):
+            if not self._lists_are_cheaper(owners[cells], columns[cells], length):
                 listed[cells] = False
                 continue
             step = max(1, 4 * SLAB_CELLS // length)
             for some in (cells[start : start + step] for start in range(0, len(cells), step)):
                 asked, owner = np.unique(owners[some], return_inverse=True)
-                near, found = self._everyone.query(queries[asked], length)
+                near, found = self._all_rows.query(queries[asked], length)
                 near, found = near[owner], found[owner]
                 pending[some] = self._pick(near, found, columns[some], distances, rows, some)
             listed &= pending
@@ -68,12 +65,12 @@ class DonorSearch:
         # The other cells search just the rows that have their column.
         cells = np.flatnonzero(pending)
         for column, own in positions_by_value(columns[cells]):
-            some, able = cells[own], np.flatnonzero(self._known[:, column])
+            some, donors = cells[own], np.flatnonzero(self._known[:, column])
             asked, owner = np.unique(owners[some], return_inverse=True)
-            size = min(k, len(able))
-            near, found = self._searcher(self._points[able]).query(queries[asked], size)
+            size = min(k, len(donors))
+            near, found = self._searcher(self._points[donors]).query(queries[asked], size)
             distances[some, :size] = near[owner]
-            rows[some, :size] = np.where(found >= 0, able[found], -1)[owner]
+            rows[some, :size] = np.where(found >= 0, donors[found], -1)[owner]
         return distances, rows
 
     def _searcher(self, points: np.ndarray) -> Searcher:
@@ -86,7 +83,7 @@ class DonorSearch:
         lengths = np.ceil((k + 4 * np.sqrt(k * (1 - share)) + 3) / share)
         return np.minimum(lengths, len(self._points)).astype(np.int64)
 
-    def _lists_pay(self, owners: np.ndarray, columns: np.ndarray, length: int) -> bool:
+    def _lists_are_cheaper(self, owners: np.ndarray, columns: np.ndarray, length: int) -> bool:
         """Whether a search for each query costs less than one for each of these cells."""
         width, distinct = float(self._points.shape[1]), np.unique(columns)
         by_query = len(np.unique(owners)) * len(self._points) * width
@@ -120,7 +117,7 @@ def positions_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _distinct(queries: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep one of each kind of query: those with little but categories repeat, and tie widely."""
+    """The distinct queries, and each cell's. Queries of few known categories often repeat."""
     asked, owners = np.unique(owners, return_inverse=True)
     queries, unique_of = queries[asked], np.empty(len(asked), np.int64)
     factorize_rows(queries, np.arange(queries.shape[1]), unique_of)

@@ -13,6 +13,8 @@ from nearkin.impute.predictor import (
     DonorPool,
     Found,
     ImputationModel,
+    own_cells,
+    target_cells,
 )
 from nearkin.kernels.hashing import hash_rows, scramble
 from nearkin.kernels.learn.ranks import TIE
@@ -21,39 +23,49 @@ from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.ranking import Finder, RankedNeighbors, map_neighbors
 from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.training import Training
+from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.neighbors.vote import Vote
 from nearkin.table.scaling import CODE, NUMBER, Scaling, measure
 from nearkin.table.schema import Schema
 
 HIDDEN_CELLS = 10_000
 HIDDEN_IN_A_COLUMN = 10, 1_000  # at least and at most
-# A few hundred cells tell recipes apart only roughly, and columns tend to agree. So all the
-# columns' losses count as this many more of a column's own cells.
-BORROWED_CELLS = 200
+# A few hundred cells tell votes apart only roughly, and columns tend to agree. So a column's losses
+# are shrunk toward the mean over all columns, which counts as this many cells of its own.
+PRIOR_CELLS = 200
 SHARES = np.linspace(0, 1, 6)
-WORTH_A_SEARCH = 0.015  # the least relative gain for which the guided vote joins in
+MIN_GUIDED_GAIN = 0.015  # relative; for less, a second search is not worth its time
+# The share of rows whose text occurs once estimates the chance that a missing text is one that no
+# donor has (Good and Turing). Above this share, gaps in a text column stay.
+MAX_SINGLETON_SHARE = 0.25
 
-# The rows in which to hide a feature, and the share of the whole that each stands for.
+# The rows in which to hide a column, and the share of the whole that each stands for.
 Sample = tuple[np.ndarray, np.ndarray]
 
 
 def fit_imputation(
     schema: Schema, cells: np.ndarray, settings: Settings, guided: bool
 ) -> ImputationModel:
-    scaling, centres = _measure(schema, cells, settings.scale)
-    pool = DonorPool(schema, cells, scaling, settings.search_options.n_jobs)
+    scaling = _fit_scaling(schema, cells, settings.scale)
+    centres = np.array([_centre(schema, cells, scaling, j) for j in range(len(schema.columns))])
+    pool = DonorPool(schema, cells, scaling, centres, settings.search_options.n_jobs)
     ks = np.minimum(settings.ks or THIN_GRID[THIN_GRID <= FIRST_MAX_K], len(cells))
     settings = replace(settings, ks=np.unique(ks).tolist())
-    if len(scaling.used) < 2 or not (settings.leaves_a_choice or guided):
+    columns = pool.voted_columns.tolist()
+    if not columns or pool.is_first.sum() < 2 or not (settings.leaves_a_choice or guided):
         vote = Vote(int(ks[0]), *settings.weightings[0])
-        return ImputationModel(pool, [ColumnVotes(vote, vote)] * len(scaling.used), centres)
+        return ImputationModel(pool, dict.fromkeys(columns, ColumnVotes(vote, vote)))
     if guided:
-        pool.gaussian = fit_gaussian(pool.points, schema.is_category[scaling.sources])
-    return ImputationModel(pool, _choose_column_votes(pool, settings, int(ks[-1])), centres)
+        used = scaling.sources
+        pool.gaussian = fit_gaussian(
+            pool.points, schema.is_category[used], pool.owners, schema.weights[used]
+        )
+    return ImputationModel(pool, _choose_column_votes(pool, settings, int(ks[-1])))
 
 
-def _measure(schema: Schema, cells: np.ndarray, scale: str | None) -> tuple[Scaling, np.ndarray]:
-    features, centres = [], np.full(cells.shape[1], np.nan)
+def _fit_scaling(schema: Schema, cells: np.ndarray, scale: str | None) -> Scaling:
+    """Unlike the classic estimators' scaling, it has no level or indicator for a gap."""
+    features: list[tuple[float, ...]] = []
     for j, is_category in enumerate(schema.is_category):
         values = cells[:, j].astype(np.float64)
         values = values[~np.isnan(values)]
@@ -62,106 +74,121 @@ def _measure(schema: Schema, cells: np.ndarray, scale: str | None) -> tuple[Scal
             features.append((j, CODE, 0.0, float(np.ptp(values) > 0), float(commonest)))
         else:
             features.append((j, NUMBER, *measure(values, scale)))
-        if len(values):
-            centres[j] = features[-1][-1]
-    return Scaling._of(list(features), schema.weights), centres
+    return Scaling._of(features, schema.weights)
 
 
-def _choose_column_votes(pool: DonorPool, settings: Settings, max_k: int) -> list[ColumnVotes]:
-    trials = _trials(pool, _samples(pool), max_k)
-    grids = [trial.grids(settings) for trial in trials]
-    *plain, common = _choose_votes(trials, [own[0] for own in grids], settings)
-    column_votes = [ColumnVotes(common, common)] * len(pool.scaling.sources)
-    for trial, vote in zip(trials, plain, strict=True):
-        column_votes[trial.feature] = ColumnVotes(vote, vote)
-    if able := [j for j, own in enumerate(grids) if len(own) > 1]:
-        trials = [trials[j] for j in able]
-        guided = _choose_votes(trials, [grids[j][1] for j in able], settings)[:-1]
-        losses = [t.blends(plain[j], v) for j, t, v in zip(able, trials, guided, strict=True)]
-        shares = _choose(trials, losses)[:-1]
-        for j, trial, vote, (share,) in zip(able, trials, guided, shares, strict=True):
-            column_votes[trial.feature] = ColumnVotes(plain[j], vote, float(SHARES[share]))
-    return column_votes
+def _centre(schema: Schema, cells: np.ndarray, scaling: Scaling, j: int) -> float:
+    """The column's own cell for a gap with no donor; NaN if its gaps are not to be filled."""
+    column = schema.columns[j]
+    if column.empty or column.kind == "ignored":
+        return np.nan
+    if column.kind == "text":
+        codes = cells[:, schema.own[j]]
+        counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64))
+        if np.count_nonzero(counts == 1) > MAX_SINGLETON_SHARE * counts.sum():
+            return np.nan
+    return own_cells(column, scaling.centre[None, target_cells(schema, j)])[0]
 
 
-def _choose_votes(trials: list["_Trial"], grids: list[ScoreGrid], settings: Settings) -> list[Vote]:
-    best = _choose(trials, [grid.scores.T for grid in grids])
+def _choose_column_votes(pool: DonorPool, settings: Settings, max_k: int) -> dict[int, ColumnVotes]:
+    hidden = _hide(pool, _samples(pool), max_k)
+    grids = [own.grids(settings) for own in hidden]
+    *plain, common = _choose_votes(hidden, [own[0] for own in grids], settings)
+    votes = dict.fromkeys(pool.voted_columns.tolist(), ColumnVotes(common, common))
+    for own, vote in zip(hidden, plain, strict=True):
+        votes[own.column] = ColumnVotes(vote, vote)
+    if both := [j for j, own in enumerate(grids) if len(own) > 1]:
+        hidden = [hidden[j] for j in both]
+        guided = _choose_votes(hidden, [grids[j][1] for j in both], settings)[:-1]
+        losses = [h.blend_losses(plain[j], v) for j, h, v in zip(both, hidden, guided, strict=True)]
+        shares = _choose(hidden, losses)[:-1]
+        for j, own, vote, (share,) in zip(both, hidden, guided, shares, strict=True):
+            votes[own.column] = ColumnVotes(plain[j], vote, float(SHARES[share]))
+    return votes
+
+
+def _choose_votes(
+    hidden: list["_HiddenCells"], grids: list[ScoreGrid], settings: Settings
+) -> list[Vote]:
+    best = _choose(hidden, [grid.scores.T for grid in grids])
     return [Vote(int(grids[0].ks[at]), *settings.weightings[weighting]) for at, weighting in best]
 
 
-def _choose(trials: list["_Trial"], losses: list[np.ndarray]) -> list[np.ndarray]:
-    """The place of each column's first lowest loss, with some regard for the other columns'.
+def _choose(hidden: list["_HiddenCells"], losses: list[np.ndarray]) -> list[np.ndarray]:
+    """The index of each column's first lowest loss, after shrinkage toward the other columns'.
 
-    One more place follows, for a column with no trial of its own.
+    The index that is best for all columns together follows, for those with no hidden cells.
     """
-    # Targets are about 1 in size, so the offset drowns errors that are only rounding.
+    # Targets are about 1 in size, so the offset outweighs errors that are only rounding.
     relative = [(own + 1e-20) / (np.nanmean(own) + 1e-20) for own in losses]
-    borrowed = BORROWED_CELLS * np.mean(relative, axis=0)
-    blended = [len(t.rows) * own + borrowed for t, own in zip(trials, relative, strict=True)]
-    return [np.argwhere(own <= np.nanmin(own) * (1 + TIE))[0] for own in [*blended, borrowed]]
+    prior = PRIOR_CELLS * np.mean(relative, axis=0)
+    shrunk = [len(h.rows) * own + prior for h, own in zip(hidden, relative, strict=True)]
+    return [np.argwhere(own <= np.nanmin(own) * (1 + TIE))[0] for own in [*shrunk, prior]]
 
 
 def _samples(pool: DonorPool) -> dict[int, Sample]:
-    """By feature. In a very wide table, only some features are drawn."""
-    sources, rows = pool.scaling.sources, len(pool.cells)
-    size = int(np.clip(HIDDEN_CELLS // len(sources), *HIDDEN_IN_A_COLUMN))
+    """By column. In a very wide table, only some columns are drawn."""
+    columns, rows = pool.voted_columns, len(pool.cells)
+    own_cell = pool.schema.own[columns]
+    size = int(np.clip(HIDDEN_CELLS // len(columns), *HIDDEN_IN_A_COLUMN))
     # Rows and columns are drawn by their ranks, which neither units nor the table's order change.
-    ranks = np.empty((rows, len(sources)), np.float32)
-    for feature, column in enumerate(sources):
-        ranks[:, feature] = np.unique(pool.cells[:, column], return_inverse=True)[1]
+    varying = pool.owners[pool.is_first]
+    ranks = np.empty((rows, len(varying)), np.float32)
+    for j, cell in enumerate(pool.schema.own[varying]):
+        ranks[:, j] = np.unique(pool.cells[:, cell], return_inverse=True)[1]
     keys = np.empty(rows, np.uint64)
-    hash_rows(ranks, np.arange(len(sources)), keys)
-    column_keys = [scramble(keys ^ own.astype(np.uint64)).sum() for own in ranks.T]
+    hash_rows(ranks, np.arange(len(varying)), keys)
+    voted_ranks = [ranks[:, j] for j in varying.searchsorted(columns)]
+    column_keys = [scramble(keys ^ own.astype(np.uint64)).sum() for own in voted_ranks]
     content = (keys >> np.uint64(11)).astype(np.float64)[:, None]
     samples = {}
-    for feature in np.sort(np.argsort(column_keys)[: HIDDEN_CELLS // size]).tolist():
-        known = 1.0 - np.isnan(pool.cells[:, sources[feature]])
-        training = Training(content, ranks[:, feature].astype(float), known, np.arange(rows), 0)
-        samples[feature] = training.sample(size)
+    for j in np.sort(np.argsort(column_keys)[: HIDDEN_CELLS // size]).tolist():
+        known = 1.0 - np.isnan(pool.cells[:, own_cell[j]])
+        training = Training(content, voted_ranks[j].astype(float), known, np.arange(rows), 0)
+        samples[int(columns[j])] = training.sample(size)
     return samples
 
 
-def _trials(pool: DonorPool, samples: dict[int, Sample], max_k: int) -> list["_Trial"]:
+def _hide(pool: DonorPool, samples: dict[int, Sample], max_k: int) -> list["_HiddenCells"]:
     sizes = [len(rows) for rows, _ in samples.values()]
-    features = np.repeat(list(samples), sizes)
+    columns = np.repeat(list(samples), sizes)
     rows = np.concatenate([rows for rows, _ in samples.values()])
     step = max(1, BATCH_CELLS // max(pool.points.shape[1], max_k))
-    pieces = []
+    batches = []
     for at in (slice(start, start + step) for start in range(0, len(rows), step)):
-        points = _hidden(pool, rows[at], features[at])
-        pieces.append((*pool.search(points, max_k, features[at]), *_drafts(pool, points)))
+        points = _without(pool, rows[at], columns[at])
+        batches.append((*pool.search(points, max_k, columns[at]), *_complete(pool, points)))
     parts = (
-        np.split(np.concatenate(own), np.cumsum(sizes)[:-1]) for own in zip(*pieces, strict=True)
+        np.split(np.concatenate(own), np.cumsum(sizes)[:-1]) for own in zip(*batches, strict=True)
     )
     return [
-        _Trial(pool, feature, *samples[feature], (distances, uniques), completed, leverage)
-        for feature, distances, uniques, completed, leverage in zip(samples, *parts, strict=True)
+        _HiddenCells(pool, column, *samples[column], (distances, uniques), completed, leverage)
+        for column, distances, uniques, completed, leverage in zip(samples, *parts, strict=True)
     ]
 
 
-def _drafts(pool: DonorPool, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points' drafted terms, and their leverage on the guide."""
+def _complete(pool: DonorPool, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points' terms with conditional means in the gaps, and their leverage on the Gaussian."""
     if not pool.gaussian:
         return np.empty((len(points), 0)), np.zeros(len(points))
     completed = pool.gaussian.conditional_mean(points)
-    return completed, np.sum(pool.gaussian.times_precision(completed) * completed, axis=1) / len(
-        pool.points
-    )
+    mahalanobis = np.sum(pool.gaussian.times_precision(completed) * completed, axis=1)
+    return completed, mahalanobis / len(pool.points)
 
 
-def _hidden(pool: DonorPool, rows: np.ndarray, features: np.ndarray | int) -> np.ndarray:
-    """The points of these rows, each without its feature."""
+def _without(pool: DonorPool, rows: np.ndarray, columns: np.ndarray | int) -> np.ndarray:
+    """The points of these rows, each without any coordinate of its column."""
     points = pool.points[pool.unique_of[rows]]
-    points[np.arange(len(rows)), features] = np.nan
+    np.copyto(points, np.nan, where=pool.owners == np.reshape(columns, (-1, 1)))
     return points
 
 
 @dataclass
-class _Trial:
-    """Some rows with one feature hidden, each to be restored from the other rows."""
+class _HiddenCells:
+    """Some rows with one column hidden, each to be restored from the other rows."""
 
     pool: DonorPool
-    feature: int
+    column: int
     rows: np.ndarray
     importance: np.ndarray
     found: Found
@@ -170,53 +197,51 @@ class _Trial:
 
     def grids(self, settings: Settings) -> list[ScoreGrid]:
         """The plain votes' scores, and the guided votes' if the column can have them."""
-        column_donors = ColumnDonors(self.pool, self.feature)
-        problem = Problem(self.pool.schema, column_donors.training, column_donors.decision)
-        scorer = LooScorer(problem, settings, self.rows, self.importance)
-        return [
-            scorer.grid(self._sweep(column_donors, *search))
-            for search in self._searches(column_donors)
-        ]
+        donors, grids = ColumnDonors(self.pool, self.column), []
+        problems = [Problem(self.pool.schema, own, donors.decision) for own in donors.trainings]
+        scorers = [LooScorer(problem, settings, self.rows, self.importance) for problem in problems]
+        for search in self._searches(donors):
+            by_target = [
+                scorer.grid(self._sweep(uniques, *search))
+                for scorer, uniques in zip(scorers, donors.uniques, strict=True)
+            ]
+            grids.append(ScoreGrid(by_target[0].ks, np.sum([g.scores for g in by_target], axis=0)))
+        return grids
 
-    def blends(self, plain: Vote, guided: Vote) -> np.ndarray:
+    def blend_losses(self, plain: Vote, guided: Vote) -> np.ndarray:
         """The squared error for each share of the guided vote."""
-        column_donors = ColumnDonors(self.pool, self.feature)
-        searches, losses = list(self._searches(column_donors)), np.zeros(len(SHARES))
-        for cells in column_donors.pieces(len(self.rows)):
+        donors = ColumnDonors(self.pool, self.column)
+        searches, losses = list(self._searches(donors)), np.zeros(len(SHARES))
+        for chunk in donors.chunks(len(self.rows)):
             first, second = (
-                column_donors.predict_raw(finder, queries[cells], vote, self.rows[cells]).outputs
+                donors.predict_raw(finder, queries[chunk], vote, self.rows[chunk]).outputs
                 for (finder, queries), vote in zip(searches, (plain, guided), strict=True)
             )
-            truth = column_donors.training.targets[self.rows[cells], None]
-            if column_donors.decision:
-                truth = truth == column_donors.decision.classes
-            residuals = first + SHARES[:, None, None] * (second - first) - truth
-            losses += np.nansum(residuals**2, axis=2) @ self.importance[cells]
-        return losses * (1 + WORTH_A_SEARCH * (SHARES > 0))
+            blends = first + SHARES[:, None, None] * (second - first)
+            residuals = blends - donors.true_outputs(self.rows[chunk])
+            losses += np.nansum(residuals**2, axis=2) @ self.importance[chunk]
+        return losses * (1 + MIN_GUIDED_GAIN * (SHARES > 0))
 
-    def _searches(self, column_donors: ColumnDonors) -> Iterator[tuple[Finder, np.ndarray]]:
-        cells, gaussian = np.arange(len(self.rows)), self.pool.gaussian
-        points = _hidden(self.pool, self.rows, self.feature)
-        yield column_donors.finder(points, cells, self.found), cells
-        if gaussian and self.feature in gaussian.feature:
-            guided_metric, completed = gaussian.guided_metric(self.feature), self.completed
-            # The guide has seen these cells. Their rows' leverage takes that out of its guesses.
-            truth = self.pool.completed[np.ix_(self.pool.unique_of[self.rows], guided_metric.own)]
-            residuals = (completed @ guided_metric.slopes - truth) / (
-                1 - self.leverage.clip(max=0.9)[:, None]
-            )
-            yield (
-                column_donors.guided_finder(guided_metric),
-                guided_metric.queries(completed, cells, truth + residuals),
-            )
+    def _searches(self, donors: ColumnDonors) -> Iterator[tuple[Finder, np.ndarray]]:
+        positions, gaussian = np.arange(len(self.rows)), self.pool.gaussian
+        points = _without(self.pool, self.rows, self.column)
+        yield donors.finder(points, positions, self.found), positions
+        if gaussian and self.column in gaussian.column:
+            metric, completed = gaussian.guided_metric(self.column), self.completed
+            # The Gaussian was fitted to these cells too, so use its leave-one-out residuals.
+            truth = self.pool.completed[np.ix_(self.pool.unique_of[self.rows], metric.own)]
+            residuals = completed @ metric.slopes - truth
+            residuals /= 1 - self.leverage.clip(max=0.9)[:, None]
+            queries = metric.queries(completed, positions, truth + residuals)
+            yield donors.guided_finder(metric), queries
 
-    def _sweep(self, column_donors: ColumnDonors, finder: Finder, queries: np.ndarray) -> Sweep:
+    def _sweep(self, uniques: UniqueRows, finder: Finder, queries: np.ndarray) -> Sweep:
         def sweep(k: int, visit: Callable[[RankedNeighbors], np.ndarray]) -> list[np.ndarray]:
             def visit_answered(ranked: RankedNeighbors) -> np.ndarray:
                 answered = ranked.ranks["rows"][:, 0] > 0
                 return visit(ranked if answered.all() else ranked.only(answered))
 
-            uniques, n_jobs = column_donors.uniques, self.pool.n_jobs
+            n_jobs = self.pool.n_jobs
             return map_neighbors(visit_answered, finder, uniques, queries, k, self.rows, n_jobs)
 
         return sweep

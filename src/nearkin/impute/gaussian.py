@@ -1,7 +1,8 @@
-"""A second distance for imputation, which knows the column that is being filled.
+"""The distance of the guided vote, which depends on the column that is being filled.
 
-The columns' covariance gives a linear draft of every gap, and says which columns bear on which.
-It only chooses donors: a filled cell is still a weighted mean of observed ones.
+A multivariate Gaussian gives the conditional mean of every gap, and says which columns bear on
+which. It only chooses donors, as in predictive mean matching: a filled cell is still a weighted
+mean of observed ones.
 """
 
 from dataclasses import dataclass, replace
@@ -15,15 +16,18 @@ from nearkin.kernels.learn.ranks import TIE
 BLOCK_CELLS = 1 << 15
 SOLVER_STEPS = 8
 MAX_COLUMNS = 40  # that one column's distance looks at
-DRAFT_WEIGHT = 0.7  # beside 1 for all the other columns together
-DOUBT = 0.15  # of the draft's error; keeps a chance match from taking the whole vote
+MEAN_WEIGHT = 0.7  # of the conditional mean, beside 1 for all the other columns together
+# The least distance, in conditional standard deviations. Without it, a donor that matches by chance
+# would take the whole vote.
+DISTANCE_FLOOR = 0.15
 
 
 @dataclass(frozen=True)
 class GaussianModel:
     """Its terms are the standardised numbers, and indicators of the commoner levels."""
 
-    feature: np.ndarray  # the coordinate of the points behind each term
+    column: np.ndarray  # the input column behind each term
+    feature: np.ndarray  # and the coordinate of the points
     level: np.ndarray  # NaN for a number
     offset: np.ndarray
     spread: np.ndarray
@@ -85,46 +89,46 @@ class GaussianModel:
             before = size
         return values
 
-    def guided_metric(self, feature: int) -> "GuidedMetric":
-        own = self.feature == feature
+    def guided_metric(self, column: int) -> "GuidedMetric":
+        own = self.column == column
         error = np.linalg.inv(self.precision[np.ix_(own, own)])
         slopes = -self.precision[:, own] @ error
         slopes[own] = 0
-        # A column weighs as the fourth root of the variance that it adds to the draft.
-        added = np.bincount(self.feature, _dots(slopes, self._within_columns @ slopes)[:, 0])
+        # A column weighs as the fourth root of the variance that it adds to the conditional mean.
+        added = np.bincount(self.column, _dots(slopes, self._within_columns @ slopes)[:, 0])
         floor = np.sort(added)[-MAX_COLUMNS - 1] if len(added) > MAX_COLUMNS else 0
         squares = np.sqrt(np.where(added > floor * (1 + TIE) + 1e-12, added, 0))
-        weights = np.sqrt(squares / (squares.sum() or 1))[self.feature]
-        return GuidedMetric(own, weights, slopes, DOUBT * np.sqrt(np.trace(error)))
+        weights = np.sqrt(squares / (squares.sum() or 1))[self.column]
+        return GuidedMetric(own, weights, slopes, DISTANCE_FLOOR * np.sqrt(np.trace(error)))
 
     @cached_property
     def _within_columns(self) -> sparse.csr_array:
-        return sparse.csr_array(self.covariance * (self.feature[:, None] == self.feature))
+        return sparse.csr_array(self.covariance * (self.column[:, None] == self.column))
 
 
 @dataclass(frozen=True)
 class GuidedMetric:
-    """From drafted terms to the points among which one column's donors are found."""
+    """From completed terms to the points among which one column's donors are found."""
 
     own: np.ndarray  # which terms are that column's
     weights: np.ndarray
     slopes: np.ndarray  # from the other terms to its own
-    doubt: float
+    floor: float  # a coordinate in which every query differs from every donor
 
     def donors(self, completed: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return replace(self, doubt=0.0).queries(completed, rows)
+        return replace(self, floor=0.0).queries(completed, rows)
 
     def queries(
-        self, completed: np.ndarray, rows: np.ndarray, guesses: np.ndarray | None = None
+        self, completed: np.ndarray, rows: np.ndarray, means: np.ndarray | None = None
     ) -> np.ndarray:
-        """The points of these rows. `guesses` takes the place of the column's own drafts."""
+        """The points of these rows. `means` replaces the column's own conditional means."""
         used = np.flatnonzero(self.weights)
         points = np.empty((len(rows), len(used) + self.slopes.shape[1] + 1))
         for at in _blocks(len(rows), completed.shape[1]):
             block = completed[rows[at]]
-            guess = block @ self.slopes if guesses is None else guesses[at]
+            mean = block @ self.slopes if means is None else means[at]
             points[at, : len(used)] = block[:, used] * self.weights[used]
-            points[at, len(used) : -1], points[at, -1] = DRAFT_WEIGHT * guess, self.doubt
+            points[at, len(used) : -1], points[at, -1] = MEAN_WEIGHT * mean, self.floor
         return points
 
 

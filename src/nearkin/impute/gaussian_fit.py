@@ -1,8 +1,7 @@
-"""Estimates the covariance that guides imputation, from rows with gaps."""
+"""Estimates a covariance from rows with gaps, by a few rounds of approximate EM."""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,13 @@ RAREST_LEVEL = 0.01  # as a share of the rows
 ROUNDS = 3
 
 
-def fit_gaussian(points: np.ndarray, is_category: np.ndarray) -> GaussianModel | None:
-    """None if the rows are too few, or the numeric columns too many."""
+def fit_gaussian(
+    points: np.ndarray, is_category: np.ndarray, columns: np.ndarray, weights: np.ndarray
+) -> GaussianModel | None:
+    """None if the rows are too few, or the numeric columns too many.
+
+    `columns` and `weights` give each coordinate's input column, and its standard deviation there.
+    """
     shares = {
         feature: _level_shares(values)
         for feature, values in enumerate(points.T)
@@ -27,7 +31,7 @@ def fit_gaussian(points: np.ndarray, is_category: np.ndarray) -> GaussianModel |
         return None
     # The commonest levels fill the room that the numbers leave.
     too_rare = np.sort(np.concatenate([np.zeros(room + 1), *shares.values()]))[-room - 1]
-    terms: list[tuple[Any, ...]] = []
+    terms: list[tuple[float, ...]] = []
     for feature, values in enumerate(points.T):
         if not is_category[feature]:
             offset, spread, _ = measure(values[~np.isnan(values)], "standard")
@@ -35,21 +39,27 @@ def fit_gaussian(points: np.ndarray, is_category: np.ndarray) -> GaussianModel |
             continue
         own = shares[feature]
         levels = np.flatnonzero((own >= RAREST_LEVEL) & (own > too_rare))
-        spread = math.sqrt(own[levels] @ (1 - own[levels]))  # so that the column's variance is 1
-        terms += [(feature, level, own[level], spread) for level in levels]
+        spread = math.sqrt(own[levels] @ (1 - own[levels]))  # a variance of 1 over all levels
+        terms += [(feature, level, own[level], spread) for level in levels.tolist()]
     if len(terms) < 2:
         return None
 
     features, levels, offsets, spreads = np.array(terms).T
+    features = features.astype(np.int64)
     gaussian = GaussianModel(
-        features.astype(np.int64), levels, offsets, spreads, np.eye(len(terms))
+        columns[features],
+        features,
+        levels,
+        offsets,
+        spreads / weights[features],
+        np.eye(len(terms)),
     )
     gaps = np.isnan(points).mean(axis=0)[gaussian.feature]
     ridge = 0.01 + 0.25 * len(terms) / len(points)
     completed = np.nan_to_num(gaussian.terms(points), copy=False)
     unexplained = np.einsum("ij,ij->j", completed, completed) / len(points) / (1 - gaps)
     for left in reversed(range(ROUNDS)):
-        # A draft varies less than the cell that it stands for, by the variance of its error.
+        # A conditional mean varies less than its cell, by the conditional variance.
         covariance = completed.T @ completed / len(points) + np.diag(gaps * unexplained + ridge)
         rows = completed / math.sqrt(len(points)) if 2 * len(points) < len(terms) else None
         gaussian = replace(gaussian, covariance=covariance, rows=rows)

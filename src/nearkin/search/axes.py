@@ -62,8 +62,9 @@ def fine_grid(centre: np.ndarray, half_width: float) -> Quantizer:
     columns = len(centre)
     levels, words = float(min(32_767, LONGEST_ROW // math.sqrt(columns))), -(-columns // 2)
     numbers, scale = np.arange(columns, dtype=np.int32), levels / half_width
+    none = numbers[:0]
     return Quantizer(
-        EUCLIDEAN, 2, columns, numbers, numbers[:0], centre, scale, levels, words, words
+        EUCLIDEAN, 2, columns, numbers, none, none, centre, scale, levels, words, words
     )
 
 

@@ -53,6 +53,9 @@ class Geometry:
         self.points, self.embedded = self.prepare(points)
 
         code = kind.code
+        self.counted = np.arange(columns, dtype=np.int32)  # toward the columns that two rows share
+        if code == distances.MASKED and len(mismatch):
+            self.counted = self.counted[mismatch >= 0]
         self.space = MetricSpace(
             self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
         )

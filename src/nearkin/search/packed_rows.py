@@ -27,7 +27,7 @@ _NO_BOXES = Boxes(0, np.empty(0, np.float32), 1.0, 0.0, 0)
 def word_counts(geometry: Geometry, parts: int) -> tuple[int, int]:
     """How many of a row's words hold numbers, and how many hold anything else."""
     columns, codes = geometry.embedded.shape[1], geometry.codes
-    presence = -(-columns // 32) if geometry.norm == MASKED else 0
+    presence = -(-len(geometry.counted) // 32) if geometry.norm == MASKED else 0
     return -(-(columns - codes - geometry.guides) // parts), codes + presence
 
 
@@ -102,6 +102,7 @@ def choose_grid(geometry: Geometry, parts: int) -> Quantizer:
         columns,
         numbers.astype(np.int32),
         codes.astype(np.int32),
+        geometry.counted,
         centre,
         scale,
         float(levels),

@@ -41,7 +41,8 @@ class Searcher:
     as that difference. Under cosine, a negative code is on no level's axis.
 
     "masked" and "gower" take NaN for a gap. For "gower", `mismatch` also holds minus the weight of
-    each column of numbers, and one column must have no gaps.
+    each column of numbers, and one column must have no gaps. For "masked", a negative `mismatch`
+    marks a further coordinate of the column before it, which is not counted as shared again.
 
     Structures are built when queries need them, and are not pickled.
     """

@@ -5,11 +5,33 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """Data, a parameter or a file cannot be used. The message names the cause."""
+    """Data, a parameter or a file cannot be used. The message names the cause.
+
+    Examples
+    --------
+    >>> import nearkin
+    >>> try:
+    ...     nearkin.KNNRegressor(text="title").fit([[0], [1]], [0, 1])
+    ... except nearkin.InputError as error:
+    ...     print(error)
+    `text` names 'title', which is not a column of the table.
+    """
 
 
 class ModelFileError(InputError):
-    """A saved file is damaged, foreign, or from a newer release."""
+    """A file given to `load` is damaged, is not nearkin's, or comes from a newer release.
+
+    It is an `InputError`, and so a `ValueError`.
+
+    Examples
+    --------
+    >>> import nearkin
+    >>> try:
+    ...     nearkin.load(nearkin.__file__)
+    ... except nearkin.ModelFileError:
+    ...     print("That is no model.")
+    That is no model.
+    """
 
 
 class MissingExtraError(ImportError):

@@ -304,6 +304,8 @@ def _masked(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> f
     shared = 0
     for j in range(len(row)):
         shared += absolute(row[j] - query[j]) >= 0
+    for j in range(len(mismatch)):  # a negative one marks a further coordinate of a column
+        shared -= (mismatch[j] < 0) & (absolute(row[j] - query[j]) >= 0)
     return math.sqrt(len(row) / shared * _fold(MASKED, row, query, mismatch, upcoming, 1.0))
 
 

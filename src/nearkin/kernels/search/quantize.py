@@ -40,6 +40,7 @@ class Quantizer(NamedTuple):
     columns: int
     numbers: Ints  # the columns that hold numbers
     codes: Ints  # the columns that hold category codes
+    counted: Ints  # the columns that get a bit for being present
     centre: Doubles  # of each of `numbers`
     scale: float  # grid steps in one unit
     levels: float  # coordinates are clipped this many steps from the centre
@@ -130,8 +131,8 @@ def encode(
 @inline
 def _presence(quantizer: Quantizer, table: Reals, starts: Any, first: int) -> Any:
     word = full(np.int32(0), EIGHT)
-    for j in range(first, minimum(first + 32, quantizer.columns)):
-        x = gather(table, j, starts)
+    for j in range(first, minimum(first + 32, len(quantizer.counted))):
+        x = gather(table, quantizer.counted[j], starts)
         word = where(x == x, word | 1 << j - first, word)
     return word
 
