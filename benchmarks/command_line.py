@@ -51,26 +51,26 @@ def run(line, *more, **environment):
 
 
 def measure_time(data):
-    def show(name, best, aim):
-        print(f"| {name} | {best.seconds:.2f} s | {best.processor_seconds:.2f} s | {aim} |")
+    def show(name, best):
+        print(f"| {name} | {best.seconds:.2f} s | {best.processor_seconds:.2f} s |")
 
     def warm(line, *more):
         run(line, *more)
         return min(run(line, *more) for _ in range(5))
 
-    print("| Command | Time | Processor time | Aim |\n|---|---|---|---|")
-    show("`--help`", warm("--help"), "0.3 s")
-    show("`evaluate --help`", warm("evaluate --help"), "0.3 s")
+    print("| Command | Time | Processor time |\n|---|---|---|")
+    show("`--help`", warm("--help"))
+    show("`evaluate --help`", warm("evaluate --help"))
     for method in "auto", "classic":
         run(f"fit train.csv --target y --method {method}")
-        show(f"`predict`, 100 rows, {method}", warm("predict train.nkn small.csv"), "1.5 s")
+        show(f"`predict`, 100 rows, {method}", warm("predict train.nkn small.csv"))
     for method in ("auto", "classic") if data else ():
         line = f"evaluate --target 25 --cost 2:1=5 --method {method}"
         german = data / "classic" / "german.data-numeric"
-        show(f"`evaluate`, German credit, {method}", warm(line, german), "3 s")
+        show(f"`evaluate`, German credit, {method}", warm(line, german))
     nothing_cached = dict.fromkeys(["NEARKIN_CACHE_DIR", "MPLCONFIGDIR"], str(Path.cwd() / "cache"))
-    show("First `demo`, with empty caches", run("demo", **nothing_cached), "25 s")
-    show("Second `demo`", run("demo", **nothing_cached), "–")
+    show("First `demo`, with empty caches", run("demo", **nothing_cached))
+    show("Second `demo`", run("demo", **nothing_cached))
 
 
 def measure_memory(method, fewer):

@@ -231,7 +231,7 @@ def test_on_windows_a_lost_ctrl_c_comes_again_as_an_exception(monkeypatch):
     signals = Mock(SIGINT=signal.SIGINT, SIGTERM=signal.SIGTERM)
     raised, system = threading.Event(), Mock()
     signals.raise_signal.side_effect = lambda number: raised.set()
-    doubles = {"signal": signals, "os": system, "sys": Mock(platform="win32"), "PATIENCE": 0}
+    doubles = {"signal": signals, "os": system, "sys": Mock(platform="win32"), "RESEND_SECONDS": 0}
     for name, double in doubles.items():
         monkeypatch.setattr(cli, name, double)
     cli._stop_by_exception()

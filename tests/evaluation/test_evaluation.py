@@ -227,8 +227,8 @@ def test_auc_judges_a_class_only_where_the_model_knew_it():
     held = HeldOut(
         examples, np.arange(9), outputs.argmax(axis=1), outputs, is_known, np.ones((9, 7))
     )
-    judged = [np.r_[:4, 5:9], np.r_[:4, 5:9], np.r_[5:9]]
-    areas = [metrics.roc_auc_score(true[at] == c, outputs[at, c]) for c, at in enumerate(judged)]
+    scored = [np.r_[:4, 5:9], np.r_[:4, 5:9], np.r_[5:9]]
+    areas = [metrics.roc_auc_score(true[at] == c, outputs[at, c]) for c, at in enumerate(scored)]
     assert scores(held)["auc"].value == pytest.approx(np.mean(areas))
 
 

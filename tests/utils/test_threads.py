@@ -54,7 +54,7 @@ def test_thread_count(eight_cores, monkeypatch):
 
 @pytest.mark.parametrize("n_jobs", [0, 1.5, "2", True])
 def test_bad_thread_count(n_jobs):
-    with pytest.raises(InputError, match="n_jobs"):
+    with pytest.raises(InputError, match="n_jobs must be None or a whole number other than 0"):
         thread_count(n_jobs)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from nearkin.utils.errors import InputError
 
-PATIENCE = 1.0  # seconds that a stopped command waits for its threads
+RESEND_SECONDS = 1.0  # how long a stopped command waits for its threads
 
 
 def main() -> NoReturn:
@@ -57,14 +57,14 @@ def _replace_closed_streams() -> None:
 
 
 def _stop_by_exception() -> list[int]:
-    """Make Ctrl-C and SIGTERM raise, which removes half-written drafts. They join the list."""
+    """Make Ctrl-C and SIGTERM raise, which removes partial files. Returns the signals so far."""
     stops: list[int] = []
 
     def stop(number: int, _: object) -> None:
         stops.append(number)
         # The exception may be lost in a callback of the compiler, or wait for a thread that is
         # compiling. So it comes again until the process has ended.
-        again = threading.Timer(PATIENCE, _send_signal, (number,))
+        again = threading.Timer(RESEND_SECONDS, _send_signal, (number,))
         again.daemon = True
         again.start()
         raise KeyboardInterrupt

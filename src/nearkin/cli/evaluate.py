@@ -144,7 +144,7 @@ def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> 
     if not repeated.any():
         return None
     tested = counted(len(repeated), "test row")
-    fact = f"There is an exact duplicate in training for {repeated.sum():,} of {tested}"
+    finding = f"There is an exact duplicate in training for {repeated.sum():,} of {tested}"
     try:
         if is_shuffled:  # with enough copies every row has one in training, so split anew
             split = into_folds_of_distinct_rows(job, len(split.folds))
@@ -156,9 +156,11 @@ def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> 
             split = replace(split, protocol=f"{split.protocol}, less those with a duplicate")
             distinct = replace(result, split=split, held=result.held.take(~repeated))
     except InputError as error:
-        terminal.note(f"{fact}, and there is no score without duplicates. {error}")
+        terminal.note(f"{finding}, and there is no score without duplicates. {error}")
         return None
-    terminal.note(f"{fact}. If those are copies of one record, go by the score without duplicates.")
+    terminal.note(
+        f"{finding}. If those are copies of one record, go by the score without duplicates."
+    )
     return distinct
 
 

@@ -50,7 +50,7 @@ def _find_row(model: Model, data: str, options: ReadOptions, row: int | None) ->
 
 
 def _show(case: Case, row: int, target: str, columns: int) -> None:
-    terminal.show(f"Prediction for row {row}: {case.verdict}", "bold")
+    terminal.show(f"Prediction for row {row}: {case.summary}", "bold")
     if case.probabilities and max(case.probabilities.values()) > (
         case.probabilities[case.prediction] + 1e-6
     ):
@@ -75,7 +75,9 @@ def _show(case: Case, row: int, target: str, columns: int) -> None:
         lines.append([f"row {near.row}", weight, distance, cell_text(near.target), *values])
     terminal.show_table(["", "Weight", "Distance", target, *(name + " " for name in names)], lines)
     terminal.show()
-    terminal.show("* differs from the query: another label, or by over half a standard deviation.")
+    terminal.show(
+        "* differs from the query: another label or text, or by over half a standard deviation."
+    )
     for sentence in case.remainder:
         terminal.show(sentence)
     if hidden := len(case.values) - len(names):

@@ -52,8 +52,9 @@ def select_features(job: TrainingJob, as_json: bool) -> None:
     )
     criterion = _criterion(job)
     if as_json:
-        about = {"task": job.task, "target": job.target, "criterion": criterion}
-        terminal.show_json(about | asdict(steps))
+        terminal.show_json(
+            {"task": job.task, "target": job.target, "criterion": criterion, **asdict(steps)}
+        )
         return
     kept = steps.selected
     terminal.show(f"Leave-one-out {criterion} after each step; lower is better.")

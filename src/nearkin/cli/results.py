@@ -118,7 +118,7 @@ class Results:
 
 
 class _Screen(io.RawIOBase):
-    """Passes whole lines of UTF-8 to a terminal, with the cells' control characters disarmed."""
+    """Passes whole lines of UTF-8 to a terminal, with control characters spelled as escapes."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream

@@ -9,9 +9,9 @@ from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.splits import Fold
 from nearkin.kernels.hashing import factorize_rows
 
-ENOUGH_ROWS = 20
-LOOKED_AT = 20_000  # rows that show whether a column gives the target away
-GIVEN_AWAY = 0.05  # of the disagreement between any two rows
+MIN_ROWS = 20
+SAMPLED_ROWS = 20_000  # rows that show whether a column gives the target away
+LEAK_DISAGREEMENT = 0.05  # of the disagreement between any two rows
 MANY_VALUES = 20
 VERY_MANY_VALUES = 50
 # How much rows with one value disagree on the target, as a share of how much others do.
@@ -41,24 +41,24 @@ def _row_keys(examples: Examples) -> np.ndarray:
 
 def giveaways(examples: Examples) -> list[str]:
     """The columns that alone all but determine the target."""
-    if len(examples) < ENOUGH_ROWS:
+    if len(examples) < MIN_ROWS:
         return []
-    rows = np.random.default_rng(0).permutation(len(examples))[:LOOKED_AT]
+    rows = np.random.default_rng(0).permutation(len(examples))[:SAMPLED_ROWS]
     truth, features = _scaled_truth(examples)[rows], examples.features.iloc[rows]
     chance = _disagreements(truth, examples.classify).mean()
-    if examples.classify and len(truth) - np.bincount(truth).max() < ENOUGH_ROWS / 2:
-        return []  # a handful of rare rows can lie side by side by luck
+    if examples.classify and len(truth) - np.bincount(truth).max() < MIN_ROWS / 2:
+        return []  # a handful of rare rows can lie side by side by chance
 
-    # Each class has to end somewhere, however well a column sorts them.
-    borders = len(np.unique(truth)) - 1 if examples.classify else 0
-    free = len(truth) - 1 - borders
+    # Even a column that sorts the classes perfectly has a disagreement at each class boundary.
+    n_boundaries = len(np.unique(truth)) - 1 if examples.classify else 0
+    n_pairs = len(truth) - 1 - n_boundaries
 
-    def tells(values: pd.Series) -> bool:
+    def determines_target(values: pd.Series) -> bool:
         ordered = truth[np.argsort(_sort_keys(values), kind="stable")]
-        excess = _disagreements(ordered, examples.classify).sum() - borders
-        return free >= len(truth) / 2 and excess < GIVEN_AWAY * chance * free
+        excess = _disagreements(ordered, examples.classify).sum() - n_boundaries
+        return n_pairs >= len(truth) / 2 and excess < LEAK_DISAGREEMENT * chance * n_pairs
 
-    return [name for name, values in features.items() if tells(values)]
+    return [name for name, values in features.items() if determines_target(values)]
 
 
 def repeated_identifiers(examples: Examples, is_id_name: Callable[[str], bool]) -> list[str]:
@@ -81,8 +81,8 @@ def repeated_identifiers(examples: Examples, is_id_name: Callable[[str], bool]) 
             return True
         if len(counts) < MANY_VALUES or counts.max() > counts.sum() / 5:
             return False
-        if counts.sum() - len(counts) < (VERY_MANY_VALUES if is_number else ENOUGH_ROWS):
-            return False  # too few repeats to judge by
+        if counts.sum() - len(counts) < (VERY_MANY_VALUES if is_number else MIN_ROWS):
+            return False  # too few repeats to tell
         is_code = not is_number and counts.index.astype(str).str.contains("[0-9]").mean() > 0.9
         # Words such as job titles have a few very common values and a long tail of rare ones.
         has_long_tail = counts.std() > 1.5 * counts.mean()
@@ -106,15 +106,15 @@ def _predicts_by_equality(
     """A measurement predicts by its size, and an identifier only by being the same."""
     rng, keys = np.random.default_rng(0), _sort_keys(values)
     # A sample of whole values, as one of rows would hold few repeats.
-    stride = min(len(keys) // LOOKED_AT, len(pd.unique(keys)) // (2 * VERY_MANY_VALUES)) + 1
+    stride = min(len(keys) // SAMPLED_ROWS, len(pd.unique(keys)) // (2 * VERY_MANY_VALUES)) + 1
     rows = rng.permutation(np.flatnonzero(pd.util.hash_array(keys) % stride == 0))
     order = rows[np.argsort(keys[rows], kind="stable")]
     _, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
-    place = np.repeat(np.arange(len(sizes)), sizes)
-    repeats = np.flatnonzero(np.diff(place) == 0)
-    if len(repeats) < ENOUGH_ROWS or len(sizes) < 2:
+    value_of = np.repeat(np.arange(len(sizes)), sizes)
+    repeats = np.flatnonzero(np.diff(value_of) == 0)
+    if len(repeats) < MIN_ROWS or len(sizes) < 2:
         return False
-    beside = np.abs(place[repeats] - 1)
+    beside = np.abs(value_of[repeats] - 1)
     in_next_value = starts[beside] + rng.integers(sizes[beside])
     anywhere = rng.integers(len(order), size=len(repeats))
     # All three start from the same rows, so that a few extreme targets weigh alike in each.

@@ -29,7 +29,7 @@ class Archive(NamedTuple):
 def write_archive(path: StrPath, kind: str, state: Any) -> None:
     arrays: list[np.ndarray] = []
 
-    def refer(value: Any) -> Any:
+    def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
             return {"$objects": value.tolist()}
         if isinstance(value, np.ndarray):
@@ -39,7 +39,7 @@ def write_archive(path: StrPath, kind: str, state: Any) -> None:
             return value.item()
         raise InputError(f"A model file cannot hold {value!r}, a {type(value).__name__}.")
 
-    manifest = json.dumps({"format": FORMAT_VERSION, "kind": kind, "state": state}, default=refer)
+    manifest = json.dumps({"format": FORMAT_VERSION, "kind": kind, "state": state}, default=encode)
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), manifest)  # no timestamp: equal bytes
         for number, array in enumerate(arrays):

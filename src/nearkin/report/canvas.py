@@ -1,5 +1,6 @@
 """What the plots share: colours, labels that stay text, and the way from a figure to SVG."""
 
+import datetime
 import io
 import warnings
 from collections.abc import Callable
@@ -72,7 +73,7 @@ def colour_bar(ax: Axes, colours: Any, title: str) -> Colorbar:
 def place(along: Axis, values: pd.Series) -> np.ndarray:
     """Label the axis for a column of any kind, and return where its values lie."""
     along.set_label_text(label(values.name, 50))
-    noise = np.random.default_rng(along.axis_name == "x").uniform(-0.3, 0.3, len(values))  # type: ignore[attr-defined]
+    jitter = np.random.default_rng(along.axis_name == "x").uniform(-0.3, 0.3, len(values))  # type: ignore[attr-defined]
     if values.dtype.kind == "M":
         along.set_major_locator(locator := dates.AutoDateLocator())
         along.set_major_formatter(dates.ConciseDateFormatter(locator))
@@ -81,14 +82,25 @@ def place(along: Axis, values: pd.Series) -> np.ndarray:
         numbers = values.to_numpy(float, na_value=np.nan)
         steps = np.diff(np.unique(numbers[~np.isnan(numbers)]))
         # Rows on a few exact values would hide each other.
-        return numbers + noise * steps.min() if 0 < len(steps) < 2 * MAX_LEVELS else numbers
+        return numbers + jitter * steps.min() if 0 < len(steps) < 2 * MAX_LEVELS else numbers
+    if pd.api.types.infer_dtype(values) == "time":
+        along.set_ticks(range(0, 25, 3), [f"{hour:02}:00" for hour in range(0, 25, 3)])
+        return values.map(_hours, na_action="ignore").to_numpy(float, na_value=np.nan)
     texts = values.astype(object).map(cell_text)
     levels = texts.value_counts().index[:MAX_LEVELS].sort_values()
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+        levels = levels[
+            pd.Index(map(cell_text, values.cat.categories)).get_indexer(levels).argsort()
+        ]
     codes = levels.get_indexer(texts)
     names = [label(level, 16) for level in levels] + ["(others)"] * int(codes.min() < 0)
     is_crowded = along.axis_name == "x" and len(names) * max(map(len, names)) > 80  # type: ignore[attr-defined]
     along.set_ticks(range(len(names)), names, **SLANTED if is_crowded else {})
-    return np.where(codes < 0, len(levels), codes) + noise
+    return np.where(codes < 0, len(levels), codes) + jitter
+
+
+def _hours(time: datetime.time) -> float:
+    return time.hour + time.minute / 60 + time.second / 3600
 
 
 def svg(draw: Callable[[Axes], object], size: tuple[float, float], name: str) -> str:

@@ -45,12 +45,11 @@ class Case:
         voters = lines[is_row].sort_values("weight", key=np.abs, ascending=False, kind="stable")
         shown, others = voters.iloc[:top], voters.iloc[top:]
 
-        names = [model.schema.names[j] for j in np.argsort(-model.importances(), kind="stable")]
+        columns = [model.schema.columns[j] for j in np.argsort(-model.importances(), kind="stable")]
+        names = [column.name for column in columns if column.kind != "ignored"]
         rows = shown["row"].to_numpy()
         values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))[names]
-        differs = pd.DataFrame(
-            _differences(model, cells[0], rows)[:, model.schema.own], columns=model.schema.names
-        )
+        differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
         neighbors = [
             Neighbor(int(row_numbers[row]), weight, distance, target, own, _named(unlike))
             for (row, weight, distance, target), own, unlike in zip(
@@ -84,7 +83,7 @@ class Case:
         return self.novelty is not None and self.novelty >= NOVEL
 
     @property
-    def verdict(self) -> str:
+    def summary(self) -> str:
         """The prediction, with how sure it is."""
         if self.probabilities:
             likeliest = list(self.probabilities.items())[:4]
@@ -114,16 +113,23 @@ class Case:
         return sentences
 
 
-def _named(marks: dict[str, bool]) -> list[str]:
-    return [name for name, marked in marks.items() if marked]
+def _named(flags: dict[str, bool]) -> list[str]:
+    return [name for name, is_set in flags.items() if is_set]
 
 
 def _differences(model: Model, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """By (row, column): another level, a gap on one side only, or a clearly different number."""
-    cells = model.training.cells
+    """By (row, column): another level, a gap on one side only, or a clearly different quantity."""
+    schema, cells = model.schema, model.training.cells
     spread = pd.DataFrame(cells[:: len(cells) // 10_000 + 1]).std().fillna(0).to_numpy()
-    tolerance = np.where(model.schema.is_category, 0, DIFFERENT * spread)
-    return (np.abs(cells[rows] - query) > tolerance) | (np.isnan(cells[rows]) != np.isnan(query))
+    distances = np.abs(cells[rows] - query)
+    differs = (distances > np.where(schema.is_category, 0, DIFFERENT * spread))[:, schema.own]
+    for j, column in enumerate(schema.columns):
+        if column.kind == "time":  # on the circle, where 23:55 is near 00:05
+            circle = schema.cells_of([j])[1:]
+            differs[:, j] = np.hypot(*distances[:, circle].T) > DIFFERENT * np.hypot(
+                *spread[circle]
+            )
+    return differs | (np.isnan(cells[rows]) != np.isnan(query))[:, schema.own]
 
 
 def _adjustment(lines: pd.DataFrame, model: Model) -> float | dict[Any, float] | None:

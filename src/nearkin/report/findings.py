@@ -30,12 +30,14 @@ class Findings:
     mistakes: list[Mistake] = field(default_factory=list)
     selections: list[Selection] = field(default_factory=list)
     shuffled: bool = False  # whether the importances come from shuffling, and not from weights
+    text_columns: set[str] = field(default_factory=set)
     _importances: list[pd.Series] = field(default_factory=list)
 
     def add(self, model: Model, train: np.ndarray, held: HeldOut) -> None:
         """Take in one fold: its model, the examples that trained it, and its predictions."""
         self._add_mistakes(model, train, held)
         self._add_importances(model, held)
+        self.text_columns.update(c.name for c in model.schema.columns if c.kind == "text")
         if selection := model.provenance.selection:
             self.selections.append(selection)
 

@@ -61,7 +61,7 @@ def write_page(
 ) -> None:
     """`grid` is the `loo_results_` of a classic model of the same rows."""
     task_panels = _class_panels(held) if held.examples.classify else _value_panels(held)
-    panels = [*task_panels, *_feature_panels(findings), _map_panel(grid, heading)]
+    panels = [*task_panels, *_feature_panels(findings), _map_panel(grid)]
     if sum(not panel.is_wide for panel in panels) % 2:  # fill the last row of the grid
         panels[-1] = panels[-1]._replace(size=(WHOLE[0], 2.8))
     environment = jinja2.Environment(
@@ -76,7 +76,7 @@ def write_page(
         held=held,
         scores=scores(held),
         checks=checks,
-        panels=[*panels, _scatter_panel(held, findings)],
+        panels=[*panels, *_scatter_panels(held, findings)],
         mistakes=findings.mistakes,
         strongest=findings.importances.index.tolist(),
         text=text,
@@ -108,9 +108,9 @@ def _class_panels(held: HeldOut) -> Iterator[Panel]:
 def _calibration_panel(held: HeldOut) -> Panel:
     classes = held.examples.classes
     # A stray label does not make a choice between two classes one among three.
-    in_play = np.union1d(held.true, np.flatnonzero(held.is_known.all(axis=0)))
-    if len(in_play) == 2:
-        rarer = in_play[np.bincount(held.true, minlength=len(classes))[in_play].argmin()]
+    present = np.union1d(held.true, np.flatnonzero(held.is_known.all(axis=0)))
+    if len(present) == 2:
+        rarer = present[np.bincount(held.true, minlength=len(classes))[present].argmin()]
         held = held.take(held.is_known[:, rarer])
         chosen, event = np.full(len(held.rows), rarer), f"“{text.cell_text(classes[rarer])}”"
     else:
@@ -165,22 +165,25 @@ def _feature_panels(findings: Findings) -> Iterator[Panel]:
         )
 
 
-def _map_panel(grid: pd.DataFrame, heading: Heading) -> Panel:
+def _map_panel(grid: pd.DataFrame) -> Panel:
     best = grid.iloc[grid["score"].argmin()]
-    whose = "For comparison, a classic model" if heading.method == "auto" else "The classic method"
     return Panel(
         "loo-map",
         "Leave-one-out over k and q",
-        f"{whose} on all training rows and features: k neighbours vote, each weighing q times "
-        f"the one before. Darker is better; the dot is k\xa0=\xa0{best['n_neighbors']}, "
+        "A classic model of all training rows and features: k neighbours vote, each weighing q "
+        f"times the one before. Darker is better; the dot is k\xa0=\xa0{best['n_neighbors']}, "
         f"q\xa0=\xa0{best['q']:g}. These scores are not held out.",
         lambda ax: plots.loo_map(grid, ax=ax),
     )
 
 
-def _scatter_panel(held: HeldOut, findings: Findings) -> Panel:
+def _scatter_panels(held: HeldOut, findings: Findings) -> Iterator[Panel]:
+    """One panel, or none if every feature is text, which has no axis to lie along."""
     examples = held.examples
-    features = examples.features[findings.importances.index[:2]].iloc[held.rows]
+    names = [name for name in findings.importances.index if name not in findings.text_columns]
+    if not names:
+        return
+    features = examples.features[names[:2]].iloc[held.rows]
     predicted = examples.classes[held.predicted] if examples.classify else held.predicted
     caption = (
         "Each dot has the colour of its true class. A ring marks a mistake, in the colour of the "
@@ -189,9 +192,10 @@ def _scatter_panel(held: HeldOut, findings: Findings) -> Panel:
         else "Each dot has the colour of its true value, in a ring of the predicted one. Where the "
         "ring stands out, the prediction was far off."
     )
-    return Panel(
+    yield Panel(
         "true-and-predicted",
-        "True and predicted, over the strongest features",
+        "True and predicted, over the strongest features"
+        + (" other than text" if findings.text_columns else ""),
         caption + " Columns of few values are spread out, and a large table is sampled.",
         lambda ax: plots.true_and_predicted(
             features, examples.target[held.rows], predicted, classify=examples.classify, ax=ax

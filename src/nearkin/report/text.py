@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import datetime, time
-from typing import Any
+from typing import SupportsInt
 
 SCORE_NAMES = {
     "mean_cost": "Mean cost",
@@ -51,21 +51,23 @@ def percent(share: float) -> str:
 def score_text(name: str, value: float) -> str:
     if name in ("auc", "r2") and math.isfinite(value):
         return f"{value:.3f}"
-    return (
-        percent(value) if name in ("error", "coverage") else figure(value, 4 if value >= 1 else 3)
-    )
+    if name in ("error", "coverage"):
+        return percent(value)
+    return figure(value, 4 if value >= 1 else 3)
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     """A cell or a label in its own units."""
     if value is None or value != value:
         return "–"
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d}" if value.time() == time() else f"{value:%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, time):
+        return f"{value:%H:%M:%S}" if value.second else f"{value:%H:%M}"
     if isinstance(value, float):
         return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.7g}"
     return printable(str(value))
 
 
-def counted(count: Any, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: SupportsInt, noun: str, plural: str = "") -> str:
+    return f"{int(count):,} {noun if count == 1 else plural or noun + 's'}"

@@ -49,20 +49,20 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
         return
     check_writable(path)
     target = Path(path).resolve()  # write through a link, not over it
-    draft = target.with_name(f".nearkin-{secrets.token_hex(6)}.part")
+    temporary = target.with_name(f".nearkin-{secrets.token_hex(6)}.part")
     try:
-        with draft.open("xb") as stream:
-            _set_permissions(draft, target)
+        with temporary.open("xb") as stream:
+            _set_permissions(temporary, target)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
-            error.filename = str(path)  # the user has never heard of the draft
+        if error.errno and error.filename in (None, str(temporary)):
+            error.filename = str(path)  # the name that the user knows
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _is_stream(path: StrPath) -> bool:
@@ -70,19 +70,19 @@ def _is_stream(path: StrPath) -> bool:
     return Path(path).exists() and not Path(path).is_file()
 
 
-def _set_permissions(draft: Path, target: Path) -> None:
+def _set_permissions(temporary: Path, target: Path) -> None:
     """Those of the file that is replaced, less any that a source withholds."""
     if target.exists():
         earlier = target.stat()
         for owner in (-1, earlier.st_gid), (earlier.st_uid, -1):
             with suppress(OSError, AttributeError):  # only root may give a file away
-                os.chown(draft, *owner)
-        shutil.copymode(target, draft)
-    own = draft.stat()
+                os.chown(temporary, *owner)
+        shutil.copymode(target, temporary)
+    own = temporary.stat()
     mode = stat.S_IMODE(own.st_mode)
     for source in _sources.get():
         if not source.st_mode & stat.S_IROTH:
             same_readers = source.st_gid == own.st_gid and source.st_mode & stat.S_IRGRP
             mode &= ~stat.S_IRWXO if same_readers else ~(stat.S_IRWXO | stat.S_IRWXG)
     if mode != stat.S_IMODE(own.st_mode):
-        draft.chmod(mode)
+        temporary.chmod(mode)

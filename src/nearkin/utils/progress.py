@@ -22,10 +22,10 @@ def listener() -> Listener:
 
 
 @contextmanager
-def listening(newcomer: Listener) -> Iterator[None]:
-    """Send this process's news to `newcomer` for the length of the block."""
-    _listeners.append(newcomer)
+def listening(receiver: Listener) -> Iterator[None]:
+    """Send this process's events to `receiver` for the length of the block."""
+    _listeners.append(receiver)
     try:
         yield
     finally:
-        _listeners.remove(newcomer)
+        _listeners.remove(receiver)

@@ -105,7 +105,7 @@ class _Job:
         self._listener = progress.listener() if reported else progress.Listener()
         self._lock = threading.Lock()
         self._next = self._done = 0
-        self._helpers: list[threading.Lock] = []  # each is held while its thread takes chunks
+        self._workers: list[threading.Lock] = []  # each is held while its thread takes chunks
         self._outer = outer
         self.errors: list[BaseException] = []
         self._listener.advanced(0, total)
@@ -127,18 +127,18 @@ class _Job:
         finally:
             _running.job = self._outer
 
-    def help(self) -> None:
+    def join_in(self) -> None:
         busy = threading.Lock()
         with busy:
-            self._helpers.append(busy)
+            self._workers.append(busy)
             try:
                 self.take_chunks()
             except BaseException as error:
                 self.errors.append(error)
 
     def wait(self) -> None:
-        """Wait for the helpers that have joined. One that comes later finds nothing to do."""
-        for busy in self._helpers:
+        """Wait for the workers that have joined. One that comes later finds nothing to do."""
+        for busy in self._workers:
             with busy:
                 pass
 
@@ -167,20 +167,20 @@ class _Pool:
         self._lock = threading.Lock()
         self._threads = 0
 
-    def offer(self, job: _Job, helpers: int) -> None:
+    def offer(self, job: _Job, workers: int) -> None:
         with self._lock:
-            while self._threads < helpers:
+            while self._threads < workers:
                 try:
                     threading.Thread(target=self._serve, name="nearkin", daemon=True).start()
                 except RuntimeError:  # no more threads are allowed, so do with those we have
                     break
                 self._threads += 1
-        for _ in range(min(helpers, self._threads)):
+        for _ in range(min(workers, self._threads)):
             self._jobs.put(job)
 
     def _serve(self) -> None:
         while True:
-            self._jobs.get().help()
+            self._jobs.get().join_in()
 
 
 _running = _Running()
