@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -39,7 +40,7 @@ def models():
         ("evaluate loans.csv -t risk --report page.pdf", "Name it with .html"),
         ("neighbors loans.csv --queries margins.csv", "--ignore"),
         ("fit loans.csv -t home --task regression", "check --task"),
-        ("fit loans.csv --target risk --colour red", "--colour"),
+        ("fit loans.csv --target risk --colour red", "Unknown option: --colour"),
         ("fit loans.csv --target rsik", "Did you mean 'risk'"),
         ("fit nowhere.csv --target risk", "nowhere.csv does not exist"),
         ("fit loans.csv -t risk -o no/m.nkn", "folder no does not exist"),
@@ -48,16 +49,16 @@ def models():
         ("fit loans.csv -t risk -k 999", "-k = 999 is more than the 200"),
         ("fit loans.csv -t risk --metric straight", "--metric must be"),
         ("fit loans.csv -t risk --method auto -k 3", "-k belongs to the classic"),
-        ("fit loans.csv -t risk --method forest", "classic"),
+        ("fit loans.csv -t risk --method forest", 'Choose from: "auto", "classic"'),
         ("fit loans.csv -t risk --task guess", "--task takes"),
         ("fit loans.csv -t risk --task regression", "'good'"),
         ("fit loans.csv -t risk --cost bad=5", "TRUE:PREDICTED=COST"),
         ("fit loans.csv -t risk --cost bad:good=-1", "from 0 up"),
         ("fit loans.csv -t risk --cost bad:god=5", "'god', but the classes are 'bad', 'good'"),
         ("fit loans.csv -t risk --patience 2", "Add --select"),
-        ("fit loans.csv -t risk -k 3 --jobs 0", "--jobs"),
+        ("fit loans.csv -t risk -k 3 --jobs 0", "--jobs must be"),
         ("fit loans.csv -t risk --group risk", "is the target"),
-        ("evaluate loans.csv -t risk --folds ten", "--folds"),
+        ("evaluate loans.csv -t risk --folds ten", "--folds: 'ten' is not a whole"),
         ("evaluate loans.csv -t risk --folds 1", "2 or more"),
         ("evaluate loans.csv -t risk --folds 4 --group home", "3 groups"),
         ("evaluate loans.csv -t risk --folds 3 --test new.csv", "not both"),
@@ -66,8 +67,8 @@ def models():
         ("predict loans.csv new.csv", "not a nearkin model"),
         ("predict new.csv loans.nkn", "model first"),
         ("predict nowhere.nkn new.csv", "does not exist"),
-        ("predict loans.nkn new.csv --interval 0.9", "--proba"),
-        ("predict margins.nkn new.csv --proba", "--interval"),
+        ("predict loans.nkn new.csv --interval 0.9", "--interval is for regressions"),
+        ("predict margins.nkn new.csv --proba", "--proba is for classes"),
         ("predict margins.nkn new.csv --interval 90", "such as 0.9"),
         ("explain loans.nkn new.csv", "--row N"),
         ("explain loans.nkn new.csv --row 0", "count from 1"),
@@ -76,7 +77,7 @@ def models():
         ("neighbors new.csv -k 1.5", "-k: '1.5' is not a whole number"),
         ("fit loans.csv -t risk -k 3,1.5", "-k takes whole numbers"),
         ("impute loans.csv -k 1.5", "-k takes whole numbers"),
-        ("inspect .", "folder"),
+        ("inspect .", ". is a folder"),
         ("inspect --colour", "--colour is no option"),
         ("fit --colour loans.csv -t risk", "--colour is no option"),
         ("fit loans.csv -t risk --ignore home debt", "'debt' is one argument too many"),
@@ -91,7 +92,7 @@ def test_a_mistake_gets_one_message_that_names_it(models, line, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "empty"),
+        ("", "t.csv is empty"),
         ("x,y\n1.5,a\n2.5,a\n", "one class"),
         ("x,y\n1.5,\n2.5,\n", "No row"),
         ("x,y\n1.5,a\ninf,b\n2.5,a\n", "line 3"),
@@ -301,5 +302,5 @@ def test_a_full_disk_leaves_the_earlier_output(models, folder, line):
         message = refusal(line)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "out" in message
+    assert re.search(r"\bout\b.*too large", message)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

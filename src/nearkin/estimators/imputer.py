@@ -129,11 +129,13 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         ----------
         X : data frame or array-like of shape (n_samples, n_features)
             The rows, which may have gaps.
-        y : ignored
+        y : object, default=None
+            Ignored.
 
         Returns
         -------
         self : KNNImputer
+            The fitted imputer.
         """
         settings = Settings.parse(self.get_params() | FIXED, classify=False)
         if self.guided not in ("auto", True, False):

@@ -56,6 +56,7 @@ def confusion(
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = canvas.axis(ax)
     names = pd.Index(np.union1d(true, predicted) if classes is None else np.asarray(classes))
@@ -108,6 +109,7 @@ def residuals(true: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None) 
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = canvas.axis(ax)
     true, predicted = np.asarray(true, float), np.asarray(predicted, float)
@@ -133,6 +135,7 @@ def calibration(happened: ArrayLike, probability: ArrayLike, *, ax: Axes | None 
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = _against_diagonal(ax, "Predicted probability", "Observed share")
     happened, probability = np.asarray(happened, float), np.asarray(probability, float)
@@ -163,6 +166,7 @@ def coverage(promised: ArrayLike, observed: ArrayLike, *, ax: Axes | None = None
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = _against_diagonal(ax, "Coverage asked for", "True values inside")
     ax.plot(promised, observed, "o-", color=BLUE, markersize=5)
@@ -182,6 +186,7 @@ def loo_map(results: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = canvas.axis(ax)
     best = results.iloc[results["score"].argmin()]
@@ -232,6 +237,7 @@ def importances(
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = canvas.axis(ax)
     shares = np.asarray(shares, float)
@@ -262,6 +268,7 @@ def selection_curve(
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = canvas.axis(ax)
     values = np.asarray(step_scores, float)
@@ -300,6 +307,7 @@ def true_and_predicted(
     Returns
     -------
     ax : matplotlib.axes.Axes
+        The axis that was drawn on.
     """
     ax = canvas.axis(ax)
     rows = _sample(len(frame := pd.DataFrame(features)), MAX_POINTS if classify else 1_500)
