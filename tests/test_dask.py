@@ -100,7 +100,7 @@ def test_bad_input_is_named(mixed):
     model, lazy = KNNClassifier().fit(frame, labels), dd.from_pandas(frame, 3)
     with pytest.raises(InputError, match="Dask frame"):
         predict(model, frame)
-    with pytest.raises(InputError, match="'kind'"):
+    with pytest.raises(InputError, match="lacks these columns: 'kind'"):
         predict(model, lazy[["a", "b"]])
     with pytest.raises(InputError, match="same rows and partitions"):
         ShardedModel(model, lazy, dd.from_pandas(labels, 2))

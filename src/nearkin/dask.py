@@ -8,7 +8,7 @@ import copy
 import pickle
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,12 @@ from nearkin.search.searcher import check_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.errors import InputError, import_extra
 from nearkin.utils.limits import check_result_size
+from nearkin.utils.typing import TableLike
 from nearkin.utils.validation import check_k
+
+if TYPE_CHECKING:
+    from dask.array import Array
+    from dask.dataframe import DataFrame, Series
 
 dask = import_extra("dask", "dask")
 da = import_extra("dask.array", "dask")
@@ -39,12 +44,14 @@ MIN_BATCHES = 4  # so that no worker waits while another merges
 # Dask's names for the tasks that end a shuffle of a frame, as in a merge, sort or set_index.
 SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|hashjoin")
 
+DaskTable: TypeAlias = "Array | DataFrame"
+DaskColumn: TypeAlias = "Array | Series"
 Neighbors = tuple[np.ndarray, np.ndarray]
-Part = tuple[Any, Any, Any]  # a block of X, with its targets and weights
+Partition = tuple[Any, Any, Any]  # a block of X, with its targets and weights
 
 
 class _Shard:
-    """Tells the scheduler its size, or it would move the rows to the queries."""
+    """A block of indexed rows. It reports its size, so that Dask moves queries to it instead."""
 
     def __init__(self, content: Any, rows: int, nbytes: int) -> None:
         self.content, self.rows, self.nbytes = content, rows, nbytes
@@ -56,11 +63,34 @@ class _Shard:
         return self.nbytes
 
 
-def predict(model: SupervisedEstimator, frame: Any, proba: bool = False) -> Any:
-    """A fitted estimator's predictions, lazily. Each worker gets the model once.
+def predict(
+    model: SupervisedEstimator, frame: DaskTable, proba: bool = False
+) -> "DaskTable | DaskColumn":
+    """Predict lazily with a fitted estimator, which each worker gets once.
 
-    A Dask frame gives a series named "prediction", or with `proba` a frame with a column for each
-    class. A Dask array gives an array.
+    Parameters
+    ----------
+    model : classifier or regressor
+        Any fitted one of nearkin's.
+    frame : Dask frame or array of shape (n_queries, n_features)
+        The rows to predict.
+    proba : bool, default=False
+        Whether to give a classifier's probabilities.
+
+    Returns
+    -------
+    predictions : Dask array, series or frame
+        An array for an array. For a frame, a series named "prediction", or with `proba` a frame
+        with a column for each class.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from nearkin import KNNRegressor
+    >>> from nearkin.dask import predict
+    >>> model = KNNRegressor(1).fit([[0], [10]], [5, 7])
+    >>> predict(model, da.from_array([[1], [2], [9]], chunks=2)).compute().tolist()
+    [5.0, 5.0, 7.0]
     """
     if not isinstance(model, SupervisedEstimator):
         raise InputError(f"The model must be a nearkin classifier or regressor, not {model!r}.")
@@ -92,11 +122,44 @@ def _predict_partition(partition: pd.DataFrame, model: Any, proba: bool) -> Any:
 
 
 class ShardedIndex:
-    """A `NeighborIndex` over a Dask array, with each block of rows indexed on a worker."""
+    """A `NeighborIndex` over a Dask [1]_ collection, with each block of rows indexed on a worker.
+
+    Parameters
+    ----------
+    points : Dask frame or array of shape (n_samples, n_features)
+        The rows to search. A frame's columns are later matched by name.
+    metric : str, default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" (1 - cos), "hamming" (the share
+        of columns that differ) or "haversine" (rows are latitude and longitude, in radians).
+    p : float, default=None
+        The power of "minkowski", at least 1. None is 2.
+    algorithm : {"auto", "brute", "kd_tree"}, default="auto"
+        How to search. It changes the speed and never the result.
+    n_jobs : int, default=None
+        The number of threads of each search. None is every core that its worker may use.
+
+    Attributes
+    ----------
+    n_shards_ : int
+        The number of blocks that hold any rows.
+
+    References
+    ----------
+    .. [1] M. Rocklin, "Dask: Parallel Computation with Blocked Algorithms and Task Scheduling",
+       Proceedings of the 14th Python in Science Conference, 2015.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from nearkin.dask import ShardedIndex
+    >>> index = ShardedIndex(da.from_array([[0, 0], [3, 4], [6, 8]], chunks=2))
+    >>> index.query([[6, 4]], k=2)
+    (array([[3., 4.]]), array([[1, 2]]))
+    """
 
     def __init__(
         self,
-        points: Any,
+        points: DaskTable,
         metric: str = "euclidean",
         p: float | None = None,
         algorithm: str = "auto",
@@ -117,12 +180,28 @@ class ShardedIndex:
             raise InputError("The points are empty.")
         self._shards = [block for block, size in zip(blocks, sizes, strict=True) if size]
         self._sizes = sizes[sizes > 0].tolist()
+        self.n_shards_ = len(self._shards)
 
     def __len__(self) -> int:
         return sum(self._sizes)
 
-    def query(self, queries: Any = None, k: int = 1) -> Neighbors:
-        """What `NeighborIndex.query` would return, with rows numbered through all the blocks."""
+    def query(self, queries: "TableLike | DaskTable | None" = None, k: int = 1) -> Neighbors:
+        """Find each query's k nearest rows, in order of distance and then of position.
+
+        Parameters
+        ----------
+        queries : frame, array or list of rows, of shape (n_queries, n_features), default=None
+            With None, each stored row is a query, and is not its own neighbour.
+        k : int, default=1
+            How many rows to find for each query.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, k)
+            The distances to those rows.
+        rows : ndarray of shape (n_queries, k)
+            Their positions, numbered through all the blocks.
+        """
         own = queries is None
         k = check_k(k, len(self) - own)
         width, step = k + own, _batch_size(k, len(self._shards))
@@ -178,13 +257,50 @@ def _merge(found: list[Neighbors], k: int) -> Neighbors:
 
 
 class ShardedModel:
-    """A classic estimator's vote among the rows of a Dask frame or array, which stay on workers.
+    """A classic estimator's vote among the rows of a Dask [1]_ collection, which stay on workers.
 
-    `model` was fitted on a sample. Its scales, metric, weights, k and costs are kept, and the rows
-    of X take the place of its own. They may hold levels and classes that the sample lacked.
+    Parameters
+    ----------
+    model : KNNClassifier or KNNRegressor
+        Fitted on a sample. Its scales, metric, weights, k and costs are kept.
+    X : Dask frame or array of shape (n_samples, n_features)
+        The rows that take the place of the model's own. They may have new levels.
+    y : Dask series or array of shape (n_samples,)
+        The target, in the same partitions as `X`. It may have new classes.
+    sample_weight : Dask series or array of shape (n_samples,), default=None
+        Multiplies each row's vote.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels of the sample and all shards. Only for a classifier.
+    n_shards_ : int
+        The number of blocks that hold a row that votes.
+
+    References
+    ----------
+    .. [1] M. Rocklin, "Dask: Parallel Computation with Blocked Algorithms and Task Scheduling",
+       Proceedings of the 14th Python in Science Conference, 2015.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from nearkin import KNNRegressor
+    >>> from nearkin.dask import ShardedModel
+    >>> X = da.arange(100, chunks=25)[:, None]
+    >>> y = 2 * X[:, 0]
+    >>> sample = KNNRegressor(1).fit(X[::10].compute(), y[::10].compute())
+    >>> ShardedModel(sample, X, y).predict([[33]]).tolist()
+    [66.0]
     """
 
-    def __init__(self, model: ClassicEstimator, X: Any, y: Any, sample_weight: Any = None) -> None:
+    def __init__(
+        self,
+        model: ClassicEstimator,
+        X: DaskTable,
+        y: DaskColumn,
+        sample_weight: "DaskColumn | None" = None,
+    ) -> None:
         if not isinstance(model, ClassicEstimator):
             raise InputError(f"The model must be a KNNClassifier or KNNRegressor, not {model!r}.")
         model = copy.copy(model)  # another thread may be refitting it
@@ -199,29 +315,53 @@ class ShardedModel:
         )
         sample = _shared(plan)
         parts = _aligned(_by_rows(X, "table"), y, sample_weight)
-        surveys = dask.compute(*(dask.delayed(_survey)(sample, part) for part in parts))
-        parts = [part for part, survey in zip(parts, surveys, strict=True) if survey]
-        self._plan = plan.widened([survey for survey in surveys if survey])
+        summaries = dask.compute(*(dask.delayed(_summarise)(sample, part) for part in parts))
+        parts = [part for part, summary in zip(parts, summaries, strict=True) if summary]
+        self._plan = plan.widened([summary for summary in summaries if summary])
         if self._plan.decision:
             self.classes_ = self._plan.decision.classes
         shared = _shared(self._plan)
         built = dask.persist(*(dask.delayed(_voting_block)(shared, part) for part in parts))
         votes = dask.compute(*map(dask.delayed(bool), built))
         self._shards = [shard for shard, has_voters in zip(built, votes, strict=True) if has_voters]
+        self.n_shards_ = len(self._shards)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The classes or values of a table that fits in this process's memory."""
+    def predict(self, X: "TableLike | DaskTable") -> np.ndarray:
+        """Predict by one vote among the rows of all shards.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_queries, n_features)
+            The queries, which must fit in this process's memory.
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_queries,)
+            The classes or values.
+        """
         raw = self._predict_raw(X)
         if self._plan.decision:
             return self._plan.decision.choose(raw.outputs, raw.nearest)
         return raw.outputs[:, 0]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: "TableLike | DaskTable") -> np.ndarray:
+        """Give each class's share of the vote.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_queries, n_features)
+            The queries, which must fit in this process's memory.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_queries, n_classes)
+            In the order of `classes_`.
+        """
         if not self._plan.decision:
             raise InputError("Probabilities are for classifiers, and this model predicts numbers.")
         return self._predict_raw(X).outputs
 
-    def _predict_raw(self, X: Any) -> RawPrediction:
+    def _predict_raw(self, X: "TableLike | DaskTable") -> RawPrediction:
         cells, vote = self._plan.schema.encode(_computed(X)), self._plan.classic.vote
         classes = len(self._plan.decision.classes) if self._plan.decision else 0
         check_result_size(len(cells), classes)
@@ -229,7 +369,7 @@ class ShardedModel:
             return RawPrediction.empty(0, classes or 1)
         raws = [
             dask.delayed(shards.count)(
-                [dask.delayed(_nominate)(shard, batch, vote.k) for shard in self._shards],
+                [dask.delayed(_candidates)(shard, batch, vote.k) for shard in self._shards],
                 dask.delayed(vote, traverse=False),
                 classes,
             )
@@ -238,20 +378,20 @@ class ShardedModel:
         return RawPrediction(*map(np.concatenate, zip(*dask.compute(*raws), strict=True)))
 
 
-def _survey(plan: ShardPlan, part: Part) -> ShardSummary | None:
-    return plan.survey(*part)
+def _summarise(plan: ShardPlan, part: Partition) -> ShardSummary | None:
+    return plan.summarise(*part)
 
 
-def _voting_block(plan: ShardPlan, part: Part) -> _Shard:
+def _voting_block(plan: ShardPlan, part: Partition) -> _Shard:
     if not (built := plan.shard(*part)):
         return _Shard(None, 0, 0)
     cells = built[1].cells
     return _Shard(built, len(cells), 3 * cells.nbytes + 100 * len(cells))
 
 
-def _nominate(shard: _Shard, cells: np.ndarray, k: int) -> shards.ShardCandidates:
+def _candidates(shard: _Shard, cells: np.ndarray, k: int) -> shards.ShardCandidates:
     index, training = shard.content
-    return shards.nominate(index, training, cells, k)
+    return shards.candidates_of(index, training, cells, k)
 
 
 def _shared(value: Any) -> Any:
@@ -273,7 +413,7 @@ def _blocks(collection: Any, optimize: bool = True) -> list[Any]:
 
 
 def _aligned(X: Any, y: Any, weights: Any) -> Sequence[Any]:
-    """A persisted `Part` for each block of X."""
+    """A persisted `Partition` for each block of X."""
     # Optimised apart, d[columns] and d["y"] would each get their own partitions and shuffles.
     # As written, they share the tasks that compute d.
     table = _blocks(X, optimize=False)

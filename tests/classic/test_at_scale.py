@@ -122,9 +122,9 @@ def test_merged_levels_follow_appended_rows(rng):
 def test_the_uniques_visited_for_a_row_do_not_grow(estimator, columns, rng, monkeypatch):
     collect, visited = ranked.collect, []
 
-    def counted(ledger, found, *rest):
+    def counted(arrays, found, *rest):
         visited.append(found.size)
-        return collect(ledger, found, *rest)
+        return collect(arrays, found, *rest)
 
     def work(rows):
         visited.clear()
@@ -141,7 +141,7 @@ def test_the_uniques_visited_for_a_row_do_not_grow(estimator, columns, rng, monk
 @pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
 @pytest.mark.parametrize("metric", ["cosine", "gower"])
 @pytest.mark.parametrize("gaps", [False, True])
-def test_screens_lose_no_neighbour(metric, algorithm, gaps, rng, monkeypatch):
+def test_bounds_lose_no_neighbour(metric, algorithm, gaps, rng, monkeypatch):
     table, queries = people(rng, 1500), people(rng, 2000)
     for frame in table, queries:
         frame[["u", "v"]] = rng.normal(size=(len(frame), 2))

@@ -58,7 +58,7 @@ class TestKnownTraps:
     def test_columns_match_by_name(self):
         model = plain(KNNClassifier, 1).fit(pd.DataFrame({"a": [0, 10], "b": [10, 0]}), ["p", "q"])
         assert model.predict(pd.DataFrame({"b": [9], "extra": ["?"], "a": [1]})) == ["p"]
-        with pytest.raises(InputError, match="'a'"):
+        with pytest.raises(InputError, match="lacks these columns: 'a'"):
             model.predict(pd.DataFrame({"b": [9]}))
 
     def test_booleans_match_zero_and_one(self):
@@ -80,11 +80,11 @@ class TestKnownTraps:
         ({"weights": "linear"}, "`weights`"),
         ({"weights": lambda d: -1 - d}, "negative"),
         ({"weights": lambda d: 0 * d}, "zero weight"),
-        ({"weights": lambda d: d[:, 0]}, "shape"),
+        ({"weights": lambda d: d[:, 0]}, "weights function returned the shape"),
         ({"q": 1.5}, "`q`"),
         ({"metric": "haversine"}, "`metric`"),
-        ({"metric": "minkowski", "p": 0.5}, "p"),
-        ({"p": 1}, "minkowski"),
+        ({"metric": "minkowski", "p": 0.5}, "p must be a number of at least 1, not 0.5"),
+        ({"p": 1}, "p=1 has no effect"),
         ({"scale": "log"}, "`scale`"),
         ({"feature_weights": [1, 2]}, "2 values, for 1 columns"),
         ({"feature_weights": [-1]}, "not negative"),
@@ -94,7 +94,7 @@ class TestKnownTraps:
         ({"cost": [[0, 1, 1]] * 3}, r"shape \(3, 3\)"),
         ({"cost": {("a", "c"): 2}}, "class 'c'"),
         ({"cost": {"a": 2}}, "true, predicted"),
-        ({"cost": [[0, np.nan], [1, 0]]}, "finite"),
+        ({"cost": [[0, np.nan], [1, 0]]}, "`cost` must be finite"),
         ({"decision": "best"}, "decision"),
         ({"class_weight": {"c": 1}}, "class 'c'"),
         ({"algorithm": "ball_tree"}, "algorithm"),

@@ -118,13 +118,18 @@ def test_writers_lose_no_rows_while_others_read():
 
 @pytest.mark.parametrize("searched", [False, True])
 @pytest.mark.parametrize(
-    ("table", "labels"), [(NEW, ["a", None]), (NEW.assign(x=1e305), ["a", "z"]), (NEW, ["a"])]
+    ("table", "labels", "message"),
+    [
+        (NEW, ["a", None], "y is missing"),
+        (NEW.assign(x=1e305), ["a", "z"], "too large to measure"),
+        (NEW, ["a"], "2 rows, but The target y has 1"),
+    ],
 )
-def test_a_failed_partial_fit_changes_nothing(table, labels, searched):
+def test_a_failed_partial_fit_changes_nothing(table, labels, message, searched):
     model = classifier()
     if searched:
         model.predict(NEW)
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match=message):
         model.partial_fit(table, labels)
     assert_array_equal(model.predict_proba(NEW), classifier().predict_proba(NEW))
     assert model.n_samples_fit_ == len(OLD)

@@ -1,4 +1,3 @@
-import doctest
 import multiprocessing
 import pickle
 import sys
@@ -12,7 +11,6 @@ import pytest
 import scipy.sparse
 from awkward_points import points_and_queries
 
-from nearkin.estimators import index as index_module
 from nearkin.estimators.index import NeighborIndex
 from nearkin.persistence.archive import read_archive
 from nearkin.utils.errors import InputError
@@ -23,10 +21,6 @@ assert_equal = np.testing.assert_array_equal
 
 def column(*values):
     return [[value] for value in values]
-
-
-def test_the_docstring_example():
-    assert doctest.testmod(index_module) == (0, 2)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -208,11 +202,16 @@ def test_saving_and_pickling(tmp_path):
     index.save(tmp_path / "index.nkn")
     with read_archive(tmp_path / "index.nkn") as (kind, state, _):
         assert kind == "NeighborIndex"
-    for copy in (NeighborIndex.from_state(state), pickle.loads(pickle.dumps(index))):
+    for copy in (NeighborIndex._from_state(state), pickle.loads(pickle.dumps(index))):
         assert_equal(copy.query(query, 3), expected)
-    for damage in ({"names": ["a"]}, {"points": np.zeros(3)}, {"metric": "masked"}, {"p": "3"}):
-        with pytest.raises(InputError):
-            NeighborIndex.from_state(state | damage)
+    for damage, message in [
+        ({"names": ["a"]}, "names do not match"),
+        ({"points": np.zeros(3)}, "The points"),
+        ({"metric": "masked"}, "metric must be one of"),
+        ({"p": "3"}, "p must be a number"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            NeighborIndex._from_state(state | damage)
 
 
 def test_many_threads_share_a_fresh_index():

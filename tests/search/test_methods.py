@@ -105,7 +105,7 @@ def test_a_guess_that_falls_short_is_searched_again(monkeypatch):
     [("minkowski", 1.2), ("minkowski", 1.7), ("minkowski", 3), ("minkowski", 40), ("cosine", None)],
 )
 @pytest.mark.parametrize("kind", ["normal", "heavy tails", "tiny", "huge", "ties"])
-def test_metrics_that_are_screened_by_another_norm(kind, metric, p):
+def test_metrics_that_are_bounded_by_another_norm(kind, metric, p):
     for columns in (3, 11):
         points, queries = points_and_queries(kind, 1500, columns)
         if kind == "heavy tails":
@@ -158,7 +158,7 @@ def test_missing_cells(kind, columns):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_screening_on_principal_axes(kind):
+def test_scanning_on_principal_axes(kind):
     points, queries = points_and_queries(kind, 900, 100)
     found = search(ProjectedScan(Geometry(points, "euclidean", None, None), 1, 64), queries, 7)
     np.testing.assert_array_equal(found, naive_search.nearest(points, queries, 7))
@@ -167,7 +167,7 @@ def test_screening_on_principal_axes(kind):
 @pytest.mark.parametrize("columns", [70, 101])
 @pytest.mark.parametrize("rank", [1, 3, 12])
 def test_skipping_panels_of_rows_that_lie_in_a_few_dimensions(rank, columns):
-    # The guides then hold the whole distance, so a box has no room to spare.
+    # The box axes then hold the whole distance, so a box has no room to spare.
     rng = np.random.default_rng(rank)
     table = rng.normal(size=(5061, rank)) @ rng.normal(size=(rank, columns))
     table[:, ::3] = 5

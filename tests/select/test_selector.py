@@ -126,7 +126,7 @@ def test_shared_search_threads_and_row_order_change_nothing(rng, monkeypatch, un
     assert_allclose(first.scores_, second.scores_)
 
 
-def test_a_race_finds_the_same_columns(rng, monkeypatch):
+def test_successive_halving_finds_the_same_columns(rng, monkeypatch):
     X = rng.normal(size=(1500, 12))
     y = 3 * X[:, 7] + 2 * X[:, 2] + X[:, 11] + 0.1 * rng.normal(size=1500)
     full = GreedySelector(max_features=3).fit(X, y)

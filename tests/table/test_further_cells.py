@@ -36,10 +36,12 @@ def table(monkeypatch, rng):
     return frame, np.sin(np.radians(angles.to_numpy(float)))
 
 
-@pytest.mark.parametrize("kind", [nearkin.KNNRegressor, nearkin.AutoKNNRegressor])
-def test_the_estimators(table, kind):
+@pytest.mark.parametrize(
+    "model", [nearkin.KNNRegressor(feature_weights="learn"), nearkin.AutoKNNRegressor()], ids=repr
+)
+def test_the_estimators(table, model):
     frame, target = table
-    model = kind().fit(frame[:200], target[:200])
+    model.fit(frame[:200], target[:200])
     assert model.score(frame[200:], target[200:]) > 0.85
     assert model.feature_importances_.argmax() == 1
     assert list(model.explain(frame[:1]))[-3:] == list(frame)

@@ -1,9 +1,8 @@
-"""`feature_weights="learn"`: the Auto estimators' learner, applied to the classic features."""
+"""`feature_weights="learn"`: neighbourhood components analysis (NCA) for the classic metrics."""
 
 import numpy as np
 
-from nearkin.classic.predictor import ClassicPredictor
-from nearkin.kernels.search.distances import MANHATTAN
+from nearkin.classic.predictor import ClassicPredictor, cell_weights
 from nearkin.metric_learning.nca import learn_weights
 from nearkin.metric_learning.sample import LooSample
 from nearkin.metric_learning.significance import beats_chance, held_out_outputs, may_be_chance
@@ -24,28 +23,32 @@ def learn_column_weights(
     p: float | None,
     search_options: SearchOptions,
 ) -> np.ndarray:
-    """A weight for each column under `scaling`, or equal ones where no signal can be confirmed."""
-    schema, equal = problem.schema, problem.schema.weights
+    """Each cell's weight under `scaling`. Columns weigh alike unless a gain is beyond chance."""
+    schema, equal = problem.schema, cell_weights(problem.schema, metric, p)
     if not problem.training.can_leave_out:
         return equal
     sample = LooSample.of(Copies.of(problem.training).distinct(), 0, search_options.n_jobs)[0]
-    standard = Scaling.fit(schema, sample.training.cells, "standard")
+    standard = Scaling.fit(schema, sample.training.cells, "standard").weighted(equal > 0)
     main = standard.form[standard.used] != FLAG
-    columns = standard.sources[main]
-    if not len(columns):
+    used = standard.sources[main]
+    if not len(used):
         return equal
+    columns, column_of = np.unique(schema.owners[used], return_inverse=True)
     is_code = (standard.form[standard.used][main] == CODE) | METRICS[metric].all_codes
-    squared = METRICS[metric].norm != MANHATTAN and p != 1
+    squared = METRICS[metric].exponent(p) != 1
+    power = 2 if squared else 1
 
     def learn(sample: LooSample) -> np.ndarray:
         points, queries = (
             np.ascontiguousarray(standard(cells)[:, main], np.float32)
             for cells in (sample.unique_cells, sample.query_cells)
         )
-        learned = learn_weights(sample, points, queries, np.ones(len(columns)), squared, is_code)
-        weights = equal.copy()
-        weights[columns] = learned / learned.mean()
-        return weights
+        learned = learn_weights(sample, points, queries, equal[used], squared, is_code)
+        # A column gets one factor, and its cells keep their proportions.
+        before, after = (np.bincount(column_of, w**power) for w in (equal[used], learned))
+        factors, gains = np.ones(len(schema.columns)), (after / before) ** (1 / power)
+        factors[columns] = gains / gains.mean()
+        return equal * factors[schema.owners]
 
     def vote(
         sample: LooSample,
@@ -65,5 +68,5 @@ def learn_column_weights(
     ):
         return equal
     if not METRICS[metric].all_codes:  # learned on z-scores, but applied to the chosen scale
-        weights[columns] *= scaling.column_spreads[columns] / standard.column_spreads[columns]
+        weights[used] *= scaling.column_spreads[used] / standard.column_spreads[used]
     return weights

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearkin.classic.feature_weights import learn_column_weights
-from nearkin.classic.predictor import ClassicPredictor
+from nearkin.classic.predictor import ClassicPredictor, cell_weights
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.loo import LooScorer, ScoreGrid
@@ -76,9 +76,8 @@ def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling:
         return scaling.weighted(
             learn_column_weights(problem, scaling, metric, settings.p, settings.search_options)
         )
-    return scaling.weighted(
-        settings.given_weights(problem.schema)[problem.schema.owners] * problem.schema.weights
-    )
+    given = settings.given_weights(problem.schema)[problem.schema.owners]
+    return scaling.weighted(given * cell_weights(problem.schema, metric, settings.p))
 
 
 def _tuning(score: float, settings: Settings, grids: list[ScoreGrid]) -> Tuning:

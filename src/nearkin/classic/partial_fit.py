@@ -44,13 +44,15 @@ def append_rows(
         moved = np.searchsorted(decision.classes, model.decision.classes)
         if new.classes > old.classes:
             old = replace(old, targets=moved[old.targets.astype(np.int64)].astype(np.float64))
-        decision.sizes[moved] += model.decision.sizes
+        sizes = decision.sizes.copy()
+        sizes[moved] += model.decision.sizes
+        decision = replace(decision, sizes=sizes)
     new = replace(new, groups=new.groups + len(old.cells))
     names = "cells", "targets", "weights", "groups"
     grown = {name: appended(getattr(old, name), getattr(new, name)) for name in names}
     training = Training(**grown, classes=new.classes)
 
-    if _wakes_a_constant_column(predictor.scaling, cells, training):
+    if _varies_a_constant_column(predictor.scaling, cells, training):
         later = plain_scaling(schema, training, scale, predictor.metric)
         predictor = replace(predictor, scaling=predictor.scaling.revived(later))
     predictor.scaling(new.voting_cells)  # refuses values too large to search, now and not later
@@ -62,7 +64,7 @@ def append_rows(
     return Model(*parts, provenance=model.provenance, prebuilt=[index] if index else None)
 
 
-def _wakes_a_constant_column(scaling: Scaling, cells: np.ndarray, training: Training) -> bool:
+def _varies_a_constant_column(scaling: Scaling, cells: np.ndarray, training: Training) -> bool:
     constant = scaling.column[scaling.spread == 0]
     if not len(constant):
         return False

@@ -16,6 +16,23 @@ from nearkin.table.schema import Schema
 from nearkin.utils.validation import require
 
 
+def cell_weights(schema: Schema, metric: str, p: float | None) -> np.ndarray:
+    """Each cell's weight in a column of weight 1. A column of many cells counts as one column."""
+    kind, weights, owners = METRICS[metric], schema.weights, schema.owners
+    largest = np.maximum.reduceat(weights, schema.own)
+    if kind.all_codes:  # a column's own cell tells whether two values are equal
+        weights = np.zeros(schema.width)
+        weights[schema.own] = largest > 0
+    else:
+        # The schema's weights are meant for a sum of squares: keep that length in this norm.
+        relative, power = weights / np.where(largest, largest, 1)[owners], kind.exponent(p)
+        meant, actual = (schema.per_column(relative**e) ** (1 / e) for e in (2, power))
+        weights = weights * (meant / np.where(actual, actual, 1))[owners]
+    if kind.averaged:  # the index divides by the number of cells, but the mean is over columns
+        weights = weights * (schema.width / (np.count_nonzero(largest) or 1))
+    return weights
+
+
 @dataclass(frozen=True)
 class ClassicPredictor:
     """A `Predictor` with one index."""
@@ -54,7 +71,16 @@ class ClassicPredictor:
         """Each column's weight, as if it had been z-scored."""
         standard = Scaling.fit(schema, training.voting_cells, "standard")
         units = np.where(self.scaling.column_spreads, self.scaling.column_spreads, np.inf)
-        return self.scaling.weights * standard.column_spreads / units
+        return self._column_shares(schema) * standard.column_spreads / units
+
+    def column_weights(self, schema: Schema) -> np.ndarray:
+        """Each input column's weight, as `feature_weights` would give it."""
+        return schema.per_column(self._column_shares(schema))
+
+    def _column_shares(self, schema: Schema) -> np.ndarray:
+        """Each cell's part of its column's weight."""
+        default = schema.per_column(cell_weights(schema, self.metric, self.p))
+        return self.scaling.weights / np.where(default, default, 1)[schema.owners]
 
     def tuned_parameters(self) -> dict[str, Any]:
         vote = self.vote

@@ -1,7 +1,6 @@
 """Carries a classic model that was tuned on a sample over to rows that are kept in shards."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ class ShardPlan:
     decision: Decision | None
     class_weights: np.ndarray | None = None
 
-    def survey(self, X: Any, y: Any, weights: Any) -> ShardSummary | None:
+    def summarise(self, X: Any, y: Any, weights: Any) -> ShardSummary | None:
         """None if the shard has no row that votes."""
         weights = row_weights(weights, len(X))
         if not weights.any():
@@ -57,21 +56,23 @@ class ShardPlan:
         if not self.decision:
             return ShardSummary(schema, None, counts)
         labels, codes = target_classes(y, len(X))
-        sums = {"rows": np.bincount(codes, weights > 0), "mass": np.bincount(codes, weights)}
+        sums = {"rows": np.bincount(codes, weights > 0), "weight": np.bincount(codes, weights)}
         return ShardSummary(schema, pd.DataFrame(sums, labels), counts)
 
-    def widened(self, surveys: list[ShardSummary]) -> "ShardPlan":
+    def widened(self, summaries: list[ShardSummary]) -> "ShardPlan":
         """The plan with every level, class and varying column that the shards have."""
-        if not surveys:
+        if not summaries:
             raise InputError("No row can vote: the table is empty, or every weight is zero.")
-        schema = reduce(_with_levels, (survey.schema for survey in surveys))
-        classic = replace(self.classic, scaling=self._revived(surveys))
+        schema = _with_all_levels([summary.schema for summary in summaries])
+        classic = replace(self.classic, scaling=self._completed_scaling(summaries))
         if not self.decision:
             return replace(self, schema=schema, classic=classic)
-        counts = pd.concat([survey.classes for survey in surveys])
+        counts = pd.concat([summary.classes for summary in summaries])
         classes, codes = target_classes(counts.index, len(counts), self.decision.classes)
-        rows, mass = (np.bincount(codes, counts[name], len(classes)) for name in ("rows", "mass"))
-        weights = class_weights(self.task.class_weight, classes, mass)
+        rows, weight = (
+            np.bincount(codes, counts[name], len(classes)) for name in ("rows", "weight")
+        )
+        weights = class_weights(self.task.class_weight, classes, weight)
         if not (sizes := rows.astype(np.int64) * (weights > 0)).any():
             raise InputError("`class_weight` is zero for every row, so no row can vote.")
         decision = Decision(classes, sizes, Costs.parse(self.task.cost, classes), self.task.by_cost)
@@ -90,28 +91,28 @@ class ShardPlan:
             return None
         return self.classic.indexes(training, self.search_options)[0], training
 
-    def _revived(self, surveys: list[ShardSummary]) -> Scaling:
+    def _completed_scaling(self, summaries: list[ShardSummary]) -> Scaling:
         """Scales from all the rows for the columns that were constant in the sample."""
         scaling = self.classic.scaling
         scale = METRICS[self.classic.metric].scale or self.scale
-        recipes = np.array([scaling.offset, scaling.spread, scaling.centre])
+        scales = np.array([scaling.offset, scaling.spread, scaling.centre])
         for at, feature in enumerate(np.flatnonzero(scaling.spread == 0)):
-            counts = pd.concat([survey.values[at] for survey in surveys])
+            counts = pd.concat([summary.values[at] for summary in summaries])
             if counts.index.nunique(dropna=False) == 1:
                 continue
             if self.schema.is_category[scaling.column[feature]]:
-                recipes[:, feature] = 0, 1, MISSING_LEVEL
+                scales[:, feature] = 0, 1, MISSING_LEVEL
             else:
                 values = counts.index.repeat(counts).dropna().to_numpy(np.float64)
-                recipes[:, feature] = measure(values, scale)
-        return replace(scaling, offset=recipes[0], spread=recipes[1], centre=recipes[2])
+                scales[:, feature] = measure(values, scale)
+        return replace(scaling, offset=scales[0], spread=scales[1], centre=scales[2])
 
 
-def _with_levels(schema: Schema, other: Schema) -> Schema:
-    columns = [
-        column.learn(pd.Series(more.decode(np.arange(more.level_count))))[0]
-        if more.level_count
-        else column
-        for column, more in zip(schema.columns, other.columns, strict=True)
-    ]
-    return replace(schema, columns=columns)
+def _with_all_levels(schemas: list[Schema]) -> Schema:
+    columns = []
+    for first, *others in zip(*(schema.columns for schema in schemas), strict=True):
+        levels = [
+            other.decode(np.arange(other.level_count)) for other in others if other.level_count
+        ]
+        columns.append(first.learn(pd.Series(np.concatenate(levels)))[0] if levels else first)
+    return replace(schemas[0], columns=columns)

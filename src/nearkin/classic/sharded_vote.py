@@ -13,20 +13,20 @@ from nearkin.neighbors.vote import Vote
 
 
 class ShardCandidates(NamedTuple):
-    """A shard's sites that could take part in some queries' votes."""
+    """A shard's unique rows that could take part in some queries' votes."""
 
-    queries: np.ndarray  # these three have a line for each query and site
-    uniques: np.ndarray  # numbered from 0 among the nominees
+    queries: np.ndarray  # these three have a line for each query and unique row
+    uniques: np.ndarray  # numbered from 0 among the candidates
     distances: np.ndarray
-    sizes: np.ndarray  # the rows at each site
-    targets: np.ndarray  # of those rows, site after site
+    sizes: np.ndarray  # the training rows behind each unique row
+    targets: np.ndarray  # of those training rows, in order
     weights: np.ndarray
 
 
-def nominate(
+def candidates_of(
     index: EmbeddedIndex, training: Training, cells: np.ndarray, k: int
 ) -> ShardCandidates:
-    """What the shard's own vote would need. A vote with more rows needs no more of this shard."""
+    """The rows of the shard's own vote, which include all that a vote over every shard needs."""
 
     def lines(ranked: RankedNeighbors) -> tuple[np.ndarray, ...]:
         queries = np.repeat(ranked.queries, ranked.found.shape[1])
@@ -42,33 +42,33 @@ def nominate(
 
 
 def count(shards: list[ShardCandidates], vote: Vote, classes: int) -> RawPrediction:
-    """The poll that one machine with all the shards' rows would give."""
+    """The raw prediction that one machine with all the shards' rows would give."""
     firsts = np.cumsum([0] + [len(shard.sizes) for shard in shards[:-1]])
     shards = [
         s._replace(uniques=s.uniques + first) for s, first in zip(shards, firsts, strict=True)
     ]
-    everyone = ShardCandidates(*map(np.concatenate, zip(*shards, strict=True)))
-    rows = len(everyone.targets)
+    joined = ShardCandidates(*map(np.concatenate, zip(*shards, strict=True)))
+    rows = len(joined.targets)
     training = Training(
-        np.empty((rows, 0)), everyone.targets, everyone.weights, np.arange(rows), classes
+        np.empty((rows, 0)), joined.targets, joined.weights, np.arange(rows), classes
     )
-    uniques = UniqueRows.of(training, np.repeat(np.arange(len(everyone.sizes)), everyone.sizes))
-    queries = np.arange(everyone.queries.max() + 1)
+    uniques = UniqueRows.of(training, np.repeat(np.arange(len(joined.sizes)), joined.sizes))
+    queries = np.arange(joined.queries.max() + 1)
     parts = map_neighbors(
-        lambda b: vote.count(b, uniques), _Merged(everyone), uniques, queries, vote.k
+        lambda ranked: vote.count(ranked, uniques), _Merged(joined), uniques, queries, vote.k
     )
     return RawPrediction.assemble(parts, len(queries), uniques.n_outputs)
 
 
 class _Merged:
-    def __init__(self, nominees: ShardCandidates) -> None:
+    def __init__(self, candidates: ShardCandidates) -> None:
         # Complex numbers sort by both parts, and the stable sort makes use of runs in order.
-        keys = nominees.queries.astype(complex)
-        keys.imag = nominees.distances
+        keys = candidates.queries.astype(complex)
+        keys.imag = candidates.distances
         order = np.argsort(keys, kind="stable")
-        self._distances = np.r_[nominees.distances[order], np.inf]
-        self._uniques = np.r_[nominees.uniques[order], -1]
-        self._starts = np.r_[0, np.cumsum(np.bincount(nominees.queries))]
+        self._distances = np.r_[candidates.distances[order], np.inf]
+        self._uniques = np.r_[candidates.uniques[order], -1]
+        self._starts = np.r_[0, np.cumsum(np.bincount(candidates.queries))]
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         lines = self._starts[queries, None] + np.arange(k)

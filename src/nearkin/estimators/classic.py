@@ -1,9 +1,11 @@
 """The classic weighted method, with every choice visible."""
 
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
 from nearkin.classic.fit import fit_classic, score_classic
@@ -14,32 +16,88 @@ from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, 
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Task
 from nearkin.neighbors.settings import Settings, one_of
+from nearkin.neighbors.weighting import Weighting
 from nearkin.utils.locks import write_lock
+from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
+
+FeatureWeights: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float] | Literal["learn"]
 
 
 class ClassicEstimator(SupervisedEstimator):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+    ) -> Self:
         """Learn the scales, and choose among the candidates by leave-one-out.
 
-        Rows that share a value of `groups` are left out together.
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The training rows. They may hold numbers, categories, text, dates and missing cells.
+        y : array-like of shape (n_samples,)
+            The target.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's vote. A row of weight 0 takes no part.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that share a value are left out together.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         settings = self._settings()
         return self._set_model(*fit_classic(self._validate(X, y, sample_weight, groups), settings))
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """The distances and positions of the nearest training rows, by distance and then by row.
+        self,
+        X: TableLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+        """Find the nearest training rows, in order of distance and then of position.
 
-        With `X=None`, those of each training row but itself.
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_queries, n_features), default=None
+            The queries. With None, each training row is one, and is not its own neighbour.
+        n_neighbors : int, default=None
+            How many rows to find for each query. None is `n_neighbors_`.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            Between the scaled and weighted rows. Only if `return_distance` is true.
+        rows : ndarray of shape (n_queries, n_neighbors)
+            Positions in the training data.
         """
         distances, rows = self._neighbors(self._model, X, n_neighbors)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+        self, X: TableLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> csr_matrix:
-        """`kneighbors` as a sparse (queries, training rows) matrix of ones or of distances."""
+        """Find the nearest training rows, as a sparse matrix.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_queries, n_features), default=None
+            The queries. With None, each training row is one, and is not its own neighbour.
+        n_neighbors : int, default=None
+            How many rows to find for each query. None is `n_neighbors_`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an entry is 1 or the distance.
+
+        Returns
+        -------
+        graph : scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            An entry for each query and each of its neighbours.
+        """
         one_of("mode", mode, ("connectivity", "distance"))
         model = self._model
         distances, rows = self._neighbors(model, X, n_neighbors)
@@ -52,7 +110,7 @@ class ClassicEstimator(SupervisedEstimator):
         return self._classic.vote.k
 
     @property
-    def weights_(self) -> Any:
+    def weights_(self) -> Weighting:
         return self._classic.vote.weighting
 
     @property
@@ -68,10 +126,7 @@ class ClassicEstimator(SupervisedEstimator):
     @property
     def feature_weights_(self) -> np.ndarray:
         model = self._model
-        return (
-            model.predictor.scaling.weights[model.schema.own]
-            / model.schema.weights[model.schema.own]
-        )
+        return model.predictor.column_weights(model.schema)
 
     @property
     def n_samples_fit_(self) -> int:
@@ -96,7 +151,7 @@ class ClassicEstimator(SupervisedEstimator):
         return self._model.predictor
 
     def _neighbors(
-        self, model: Model[ClassicPredictor], X: Any, k: int | None
+        self, model: Model[ClassicPredictor], X: TableLike | None, k: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
         k = model.predictor.vote.k if k is None else k
         return model.neighbors(self._cells_or_none(model, X), k)
@@ -106,12 +161,18 @@ class ClassicEstimator(SupervisedEstimator):
 
     def _scored(self) -> Tuning:
         self._fitted("model_")
-        fitted = self.__dict__  # a later model gets a new dict, so it cannot get this score
+        fitted = self.__dict__  # a refit replaces this dict, so it never gets a stale score
         if fitted["_tuning"] is None:
             fitted["_tuning"] = score_classic(fitted["model_"], self._settings())
         return fitted["_tuning"]
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+    def _partial_fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike | None,
+        classes: ColumnLike | None = None,
+    ) -> Self:
         with write_lock(self):
             if "model_" not in vars(self):
                 settings = self._settings()
@@ -129,45 +190,110 @@ class ClassicEstimator(SupervisedEstimator):
 class KNNClassifier(Classifier, ClassicEstimator):
     """A weighted vote of the nearest rows, tuned by leave-one-out.
 
-    `n_neighbors`, `weights`, `q` and `metric` each take one value, a list of candidates, or "auto".
+    Each of `n_neighbors`, `weights`, `q` and `metric` takes one value, a list of candidates, or
+    "auto". Leave-one-out chooses among the candidates. Rows that tie at rank k share its weight.
 
     Parameters
     ----------
-    n_neighbors : k.
-    weights : "uniform", "geometric" (q ** rank), "distance", "distance_squared", "triangular",
-        "epanechnikov", "gaussian", or a function from the distance array to a weight array.
-    q : the ratio of the geometric weights.
-    metric, p : "euclidean", "manhattan", "chebyshev", "minkowski" with p >= 1, "cosine", "hamming"
-        or "gower".
-    scale : "standard", "minmax", "robust" or None.
-    feature_weights : a sequence, a mapping by column name, or "learn". Multiplies scaled columns.
-    categorical : further columns to treat as categories, by name or position.
-    text : further columns to treat as text, by name or position.
-    criterion : what leave-one-out minimises: "squared" (Brier score) or "error" (or mean cost).
-    cost : a matrix, cost[true][predicted] in the order of `classes_`, or a mapping
-        {(true, predicted): cost} whose unnamed mistakes cost 1.
-    decision : "expected_cost", or "vote" for the heaviest class whatever the costs.
-    class_weight : None, "balanced", or a mapping by class.
-    algorithm : "auto", "brute" or "kd_tree". It never changes a result.
-    n_jobs : threads. None is every core that the process may use.
+    n_neighbors : int, list of int or "auto", default="auto"
+        The number of neighbours. "auto" tries 1 to 64, and up to 1,024 while the score improves.
+    weights : str, callable, list or "auto", default="geometric"
+        "uniform", "geometric" (q ** rank), "distance", "distance_squared", "triangular",
+        "epanechnikov", "gaussian" [1]_, or a function from an array of distances to their weights.
+    q : float, list of float or "auto", default="auto"
+        The ratio of the geometric weights, above 0 and at most 1.
+    metric : str, list of str or "auto", default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming" or "gower" [2]_.
+        "auto" tries the first two.
+    p : float, default=None
+        The power of "minkowski", at least 1. None is 2.
+    scale : {"standard", "minmax", "robust"} or None, default="standard"
+        What divides each number: its column's standard deviation, range or interquartile range.
+    feature_weights : array-like of shape (n_features,), dict or "learn", default=None
+        Multiplies each scaled column. A dict is by name or position, and other columns get 1.
+        "learn" fits them by neighbourhood components analysis [3]_.
+    categorical : list of str, int or bool, default=None
+        Further columns to treat as categories, by name, position or mask.
+    text : list of str, int or bool, default=None
+        Further columns to treat as free text, by name, position or mask.
+    criterion : {"squared", "error"}, default="squared"
+        What leave-one-out minimises: the Brier score, or the error rate (mean cost, if given).
+    cost : array-like of shape (n_classes, n_classes) or dict, default=None
+        ``cost[true][predicted]`` in the order of `classes_`, or ``{(true, predicted): cost}``,
+        whose other mistakes cost 1.
+    decision : {"expected_cost", "vote"}, default="expected_cost"
+        Whether to predict the class of least expected cost, or the heaviest whatever the costs.
+    class_weight : dict or "balanced", default=None
+        Multiplies the votes of each class. "balanced" gives all classes the same total.
+    algorithm : {"auto", "brute", "kd_tree"}, default="auto"
+        How to search. It changes the speed and never the result.
+    n_jobs : int, default=None
+        The number of threads. None is every core that the process may use.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    n_neighbors_ : int
+        The chosen number of neighbours.
+    weights_ : str or callable
+        The chosen weighting.
+    q_ : float or None
+        The chosen ratio, or None unless the weights are geometric.
+    metric_ : str
+        The chosen metric.
+    feature_weights_ : ndarray of shape (n_features_in_,)
+        The given or learned weight of each column.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the distance.
+    loo_score_ : float
+        The chosen candidate's `criterion`; lower is better. Choosing by it made it optimistic.
+    loo_results_ : DataFrame
+        Each candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the training table had any.
+
+    References
+    ----------
+    .. [1] K. Hechenbichler and K. Schliep, "Weighted k-Nearest-Neighbor Techniques and Ordinal
+       Classification", Discussion Paper 399, SFB 386, LMU Munich, 2004.
+    .. [2] J. C. Gower, "A General Coefficient of Similarity and Some of Its Properties",
+       Biometrics 27(4), 1971.
+    .. [3] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+
+    Examples
+    --------
+    >>> from nearkin import KNNClassifier
+    >>> X = [[1, "cat"], [2, "cat"], [3, "dog"], [8, "dog"], [9, "dog"]]
+    >>> y = ["small", "small", "small", "large", "large"]
+    >>> model = KNNClassifier(n_neighbors=3, weights="uniform").fit(X, y)
+    >>> model.predict([[7, "dog"]]).tolist()
+    ['large']
+    >>> model.predict_proba([[7, "dog"]]).round(2).tolist()
+    [[0.67, 0.33]]
     """
 
     def __init__(
         self,
-        n_neighbors: Any = "auto",
+        n_neighbors: int | Iterable[int] | Literal["auto"] = "auto",
         *,
-        weights: Any = "geometric",
-        q: Any = "auto",
-        metric: Any = "euclidean",
+        weights: Weighting | Iterable[Weighting] = "geometric",
+        q: float | Iterable[float] | Literal["auto"] = "auto",
+        metric: str | Iterable[str] = "euclidean",
         p: float | None = None,
         scale: str | None = "standard",
-        feature_weights: Any = None,
-        categorical: Any = None,
-        text: Any = None,
+        feature_weights: FeatureWeights | None = None,
+        categorical: ColumnSelection | None = None,
+        text: ColumnSelection | None = None,
         criterion: str = "squared",
-        cost: Any = None,
+        cost: ArrayLike | Mapping[tuple[Any, Any], float] | None = None,
         decision: str = "expected_cost",
-        class_weight: Any = None,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -187,10 +313,30 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self.algorithm = algorithm
         self.n_jobs = n_jobs
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        classes: ColumnLike | None = None,
+        sample_weight: ColumnLike | None = None,
+    ) -> Self:
         """Append rows, and keep the scales and tuned parameters. The first call is `fit`.
 
-        New classes may come at any time; `classes` names some ahead, as `cost` may need.
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The new rows, which may have new levels.
+        y : array-like of shape (n_samples,)
+            Their classes, which may be new too.
+        classes : array-like, default=None
+            Classes to name ahead of their rows, as `cost` may need.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's vote. A row of weight 0 takes no part.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         return self._partial_fit(X, y, sample_weight, classes)
 
@@ -202,22 +348,96 @@ class KNNClassifier(Classifier, ClassicEstimator):
 class KNNRegressor(Regressor, ClassicEstimator):
     """A weighted mean of the nearest rows, tuned by leave-one-out.
 
-    The parameters are those of `KNNClassifier` that do not concern classes. `criterion` is
-    "squared" or "absolute" error.
+    Each of `n_neighbors`, `weights`, `q` and `metric` takes one value, a list of candidates, or
+    "auto". Leave-one-out chooses among the candidates. Rows that tie at rank k share its weight.
+
+    Parameters
+    ----------
+    n_neighbors : int, list of int or "auto", default="auto"
+        The number of neighbours. "auto" tries 1 to 64, and up to 1,024 while the score improves.
+    weights : str, callable, list or "auto", default="geometric"
+        "uniform", "geometric" (q ** rank), "distance", "distance_squared", "triangular",
+        "epanechnikov", "gaussian" [1]_, or a function from an array of distances to their weights.
+    q : float, list of float or "auto", default="auto"
+        The ratio of the geometric weights, above 0 and at most 1.
+    metric : str, list of str or "auto", default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming" or "gower" [2]_.
+        "auto" tries the first two.
+    p : float, default=None
+        The power of "minkowski", at least 1. None is 2.
+    scale : {"standard", "minmax", "robust"} or None, default="standard"
+        What divides each number: its column's standard deviation, range or interquartile range.
+    feature_weights : array-like of shape (n_features,), dict or "learn", default=None
+        Multiplies each scaled column. A dict is by name or position, and other columns get 1.
+        "learn" fits them by neighbourhood components analysis [3]_.
+    categorical : list of str, int or bool, default=None
+        Further columns to treat as categories, by name, position or mask.
+    text : list of str, int or bool, default=None
+        Further columns to treat as free text, by name, position or mask.
+    criterion : {"squared", "absolute"}, default="squared"
+        The error that leave-one-out minimises.
+    algorithm : {"auto", "brute", "kd_tree"}, default="auto"
+        How to search. It changes the speed and never the result.
+    n_jobs : int, default=None
+        The number of threads. None is every core that the process may use.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+        The chosen number of neighbours.
+    weights_ : str or callable
+        The chosen weighting.
+    q_ : float or None
+        The chosen ratio, or None unless the weights are geometric.
+    metric_ : str
+        The chosen metric.
+    feature_weights_ : ndarray of shape (n_features_in_,)
+        The given or learned weight of each column.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the distance.
+    loo_score_ : float
+        The chosen candidate's `criterion`; lower is better. Choosing by it made it optimistic.
+    loo_results_ : DataFrame
+        Each candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the training table had any.
+
+    References
+    ----------
+    .. [1] K. Hechenbichler and K. Schliep, "Weighted k-Nearest-Neighbor Techniques and Ordinal
+       Classification", Discussion Paper 399, SFB 386, LMU Munich, 2004.
+    .. [2] J. C. Gower, "A General Coefficient of Similarity and Some of Its Properties",
+       Biometrics 27(4), 1971.
+    .. [3] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+
+    Examples
+    --------
+    >>> from nearkin import KNNRegressor
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 10, 20, 30, 40]
+    >>> model = KNNRegressor(n_neighbors=[1, 4], weights="uniform").fit(X, y)
+    >>> model.n_neighbors_
+    1
+    >>> model.predict([[0.9], [2.5]]).tolist()
+    [10.0, 25.0]
     """
 
     def __init__(
         self,
-        n_neighbors: Any = "auto",
+        n_neighbors: int | Iterable[int] | Literal["auto"] = "auto",
         *,
-        weights: Any = "geometric",
-        q: Any = "auto",
-        metric: Any = "euclidean",
+        weights: Weighting | Iterable[Weighting] = "geometric",
+        q: float | Iterable[float] | Literal["auto"] = "auto",
+        metric: str | Iterable[str] = "euclidean",
         p: float | None = None,
         scale: str | None = "standard",
-        feature_weights: Any = None,
-        categorical: Any = None,
-        text: Any = None,
+        feature_weights: FeatureWeights | None = None,
+        categorical: ColumnSelection | None = None,
+        text: ColumnSelection | None = None,
         criterion: str = "squared",
         algorithm: str = "auto",
         n_jobs: int | None = None,
@@ -235,6 +455,23 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self.algorithm = algorithm
         self.n_jobs = n_jobs
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Append rows, and keep the scales and tuned parameters. The first call is `fit`."""
+    def partial_fit(
+        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None
+    ) -> Self:
+        """Append rows, and keep the scales and tuned parameters. The first call is `fit`.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The new rows, which may have new levels.
+        y : array-like of shape (n_samples,)
+            The target.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's vote. A row of weight 0 takes no part.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._partial_fit(X, y, sample_weight)

@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nearkin.persistence.archive import write_archive
 from nearkin.search.metrics import METRICS, check_metric
@@ -14,28 +15,45 @@ from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.locks import write_lock
 from nearkin.utils.threads import thread_count
+from nearkin.utils.typing import TableLike
 from nearkin.utils.validation import check_k
 
 
 class NeighborIndex:
     """Exact nearest-neighbour search over a table of numbers, as given: nothing is scaled.
 
+    It chooses between a kd-tree [1]_ and a scan of quantised rows [2]_. Both only rule rows out,
+    and the rest are measured in float64.
+
     Parameters
     ----------
-    points : array, list of rows or frame
+    points : frame, array or list of rows, of shape (n_samples, n_features)
         The rows to search. The index keeps a copy. A frame's columns are later matched by name.
-    metric : str
+    metric : str, default="euclidean"
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" (1 - cos), "hamming" (the share
         of columns that differ) or "haversine" (rows are latitude and longitude, in radians).
-    p : float, optional
-        The power of "minkowski", at least 1. The default is 2.
-    algorithm : str
-        "auto", "brute" or "kd_tree". It changes the speed and never the result.
-    n_jobs : int, optional
-        Threads. The default is every core that the process may use, within OMP_NUM_THREADS.
+    p : float, default=None
+        The power of "minkowski", at least 1. None is 2.
+    algorithm : {"auto", "brute", "kd_tree"}, default="auto"
+        How to search. It changes the speed and never the result.
+    n_jobs : int, default=None
+        The number of threads. None is every core that the process may use.
+
+    Attributes
+    ----------
+    points : ndarray of shape (n_samples, n_features)
+        The stored rows, read-only.
+
+    References
+    ----------
+    .. [1] J. L. Bentley, "Multidimensional Binary Search Trees Used for Associative Searching",
+       Communications of the ACM 18(9), 1975.
+    .. [2] R. Weber, H.-J. Schek and S. Blott, "A Quantitative Analysis and Performance Study for
+       Similarity-Search Methods in High-Dimensional Spaces", VLDB, 1998.
 
     Examples
     --------
+    >>> from nearkin import NeighborIndex
     >>> index = NeighborIndex([[0, 0], [3, 4], [6, 8]])
     >>> index.query([[3, 0]], k=2)
     (array([[3., 4.]]), array([[0, 1]]))
@@ -43,7 +61,7 @@ class NeighborIndex:
 
     def __init__(
         self,
-        points: Any,
+        points: TableLike,
         metric: str = "euclidean",
         p: float | None = None,
         algorithm: str = "auto",
@@ -75,10 +93,22 @@ class NeighborIndex:
         view.flags.writeable = False
         return view
 
-    def query(self, queries: Any = None, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and rows of each query's k nearest, ordered by distance and then by row.
+    def query(self, queries: TableLike | None = None, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Find each query's k nearest rows, in order of distance and then of position.
 
-        Both are (queries, k). With None, each stored row is a query but not its own neighbour.
+        Parameters
+        ----------
+        queries : frame, array or list of rows, of shape (n_queries, n_features), default=None
+            With None, each stored row is a query, and is not its own neighbour.
+        k : int, default=1
+            How many rows to find for each query.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, k)
+            The distances to those rows.
+        rows : ndarray of shape (n_queries, k)
+            Their positions in the index.
         """
         searcher = self._searcher  # read once, as `add` may replace it
         count = len(searcher.points)
@@ -90,14 +120,27 @@ class NeighborIndex:
         check_result_size(count, k)
         return without_own_rows(*searcher.query(searcher.points, k + 1))
 
-    def query_radius(self, queries: Any, r: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The distances and rows within r of each query, the boundary included, nearest first.
+    def query_radius(
+        self, queries: TableLike | None, r: ArrayLike
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Find the rows within r of each query, in order of distance and then of position.
 
-        Both are lists with one array for each query. `r` is a number, or one for each query. With
-        None for the queries, each stored row is one, and is not its own neighbour.
+        Parameters
+        ----------
+        queries : frame, array or list of rows, of shape (n_queries, n_features), or None
+            With None, each stored row is a query, and is not its own neighbour.
+        r : float or array-like of shape (n_queries,)
+            The radius. A row at exactly this distance is included.
+
+        Returns
+        -------
+        distances : list of ndarray
+            For each query, the distances to those rows.
+        rows : list of ndarray
+            For each query, their positions in the index.
         """
         searcher, own = self._searcher, queries is None
-        queries = searcher.points if own else self._checked(queries, "queries")
+        queries = searcher.points if queries is None else self._checked(queries, "queries")
         distances, rows, offsets = searcher.query_radius(queries, _radii(r, len(queries)))
         if own:
             others = rows != np.repeat(np.arange(len(queries)), np.diff(offsets))
@@ -106,20 +149,29 @@ class NeighborIndex:
         ends = offsets.tolist()
         return _split(distances, ends), _split(rows, ends)
 
-    def add(self, points: Any) -> None:
-        """Append rows, which are numbered after those that the index has.
+    def add(self, points: TableLike) -> None:
+        """Append rows. A call in another thread sees all of them, or none.
 
-        A call in another thread sees all of the new rows, or none.
+        Parameters
+        ----------
+        points : frame, array or list of rows, of shape (n_samples, n_features)
+            The new rows, which are numbered after those that the index has.
         """
         rows = self._checked(points, "new points")
         with write_lock(self):
             self._searcher = self._searcher.extended(rows)
 
     def save(self, path: StrPath) -> None:
-        """Write the index, rows included, for `nearkin.load`."""
-        write_archive(path, "NeighborIndex", self.to_state())
+        """Write the index, rows included, for `nearkin.load`.
 
-    def to_state(self) -> dict[str, Any]:
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        """
+        write_archive(path, "NeighborIndex", self._to_state())
+
+    def _to_state(self) -> dict[str, Any]:
         searcher = self._searcher
         return {
             "points": searcher.points,
@@ -131,7 +183,7 @@ class NeighborIndex:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
+    def _from_state(cls, state: dict[str, Any]) -> Self:
         index = cls(*(state[key] for key in ("points", "metric", "p", "algorithm", "n_jobs")))
         names, columns = state["names"], index.points.shape[1]
         if names is not None:
@@ -141,7 +193,7 @@ class NeighborIndex:
         index._names = names
         return index
 
-    def _checked(self, table: Any, what: str) -> np.ndarray:
+    def _checked(self, table: TableLike, what: str) -> np.ndarray:
         searcher = self._searcher
         rows = as_rows(table, what, self._names, searcher.n_jobs, own=False)
         if rows.shape[1] != searcher.points.shape[1]:
@@ -158,7 +210,7 @@ def _split(values: np.ndarray, ends: list[int]) -> list[np.ndarray]:
     return [values[start:stop] for start, stop in pairwise(ends)]  # far quicker than np.split
 
 
-def _radii(r: Any, queries: int) -> np.ndarray:
+def _radii(r: ArrayLike, queries: int) -> np.ndarray:
     radii = np.asarray(r)
     if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
         raise InputError(f"r must be a number of at least 0, or one for each query, not {r!r}.")

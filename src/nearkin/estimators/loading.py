@@ -44,7 +44,7 @@ def load(
     """
     with read_archive(path) as archive:
         if archive.kind == "NeighborIndex":
-            return NeighborIndex.from_state(archive.state)
+            return NeighborIndex._from_state(archive.state)
         saved = SavedModel.restore(archive)
         estimator = getattr(nearkin, archive.kind)(**saved.parameters)
         return estimator._set_model(saved.model, saved.tuning)

@@ -1,11 +1,12 @@
 """Greedy feature selection as a scikit-learn selector."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
@@ -14,49 +15,103 @@ from nearkin.select.forward import select_columns
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns
 from nearkin.utils.errors import InputError
+from nearkin.utils.typing import ColumnLike, TableLike
 from nearkin.utils.validation import is_count
 
 
 class GreedySelector(SelectorMixin, TableEstimator):
-    """Adds one column at a time, always the one that gives the best leave-one-out score.
+    """Forward selection [1]_: add the column that gives the best leave-one-out score, and repeat.
 
     It keeps the columns up to the step with the lowest score. That score chose the columns, so it
-    is optimistic: judge a selection on rows that it has not seen.
+    is optimistic: test a selection on rows that it has not seen.
 
     Parameters
     ----------
-    estimator : a `KNNClassifier` or `KNNRegressor`, whose settings define the score. What it leaves
-        to leave-one-out is tuned anew for every candidate. None takes the default classifier for a
-        target of text, booleans or up to 10 distinct whole numbers, and else the regressor.
-    patience : stop after this many steps without a new lowest score. None never does.
-    max_features : stop after this many steps.
+    estimator : KNNClassifier or KNNRegressor, default=None
+        Its settings define the score, and what it leaves to leave-one-out is tuned anew for every
+        candidate. None takes the default classifier for a target of text, booleans or up to 10
+        distinct whole numbers, and else the regressor.
+    patience : int or None, default=3
+        Stop after this many steps without a new lowest score. None never does.
+    max_features : int, default=None
+        Stop after this many steps.
 
     Attributes
     ----------
-    order_ : the positions of the columns, as they were added.
-    scores_ : the score after each step; lower is better.
-    steps_ : a frame with each step's column, score and tuned parameters, and whether it was kept.
+    order_ : ndarray of shape (n_steps,)
+        The positions of the columns, as they were added.
+    scores_ : ndarray of shape (n_steps,)
+        The score after each step; lower is better.
+    steps_ : DataFrame
+        Each step's column, score and tuned parameters, and whether it was kept.
+    n_features_ : int
+        The number of columns kept.
+    n_features_in_ : int
+        The number of columns to choose from.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the training table had any.
+
+    References
+    ----------
+    .. [1] R. Kohavi and G. H. John, "Wrappers for Feature Subset Selection", Artificial
+       Intelligence 97, 1997.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin import GreedySelector
+    >>> X = np.random.default_rng(0).normal(size=(200, 5))
+    >>> selector = GreedySelector().fit(X, X[:, 1] + X[:, 3])
+    >>> selector.get_support(indices=True).tolist()
+    [1, 3]
+    >>> selector.transform(X).shape
+    (200, 2)
     """
 
     # Named in the signature of `fit`, it would promise scikit-learn that a weight of 2 is a copy.
     __metadata_request__fit: ClassVar = {"sample_weight": None}
 
     def __init__(
-        self, estimator: Any = None, patience: int | None = 3, max_features: int | None = None
+        self,
+        estimator: KNNClassifier | KNNRegressor | None = None,
+        patience: int | None = 3,
+        max_features: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.patience = patience
         self.max_features = max_features
 
-    def fit(self, X: Any, y: Any, groups: Any = None, **fit_params: Any) -> Self:
-        """Choose the columns. Rows that share a value of `groups` are left out together.
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        groups: ColumnLike | None = None,
+        **fit_params: ColumnLike | None,
+    ) -> Self:
+        """Choose the columns.
 
-        `fit_params` are for the estimator, which takes `sample_weight`.
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The training rows. They may hold numbers, categories, text, dates and missing cells.
+        y : array-like of shape (n_samples,)
+            The target.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that share a value are left out together.
+        **fit_params : dict
+            For the estimator, which takes `sample_weight`.
+
+        Returns
+        -------
+        self : object
+            The fitted selector.
         """
         for name in "patience", "max_features":
             value = getattr(self, name)
             if value is not None and not is_count(value):
-                raise InputError(f"`{name}` must be None or a whole number from 1, not {value!r}.")
+                raise InputError(
+                    f"`{name}` must be None or a whole number of at least 1, not {value!r}."
+                )
         y = flat_target(y)
         estimator = self.estimator
         if estimator is None:
@@ -76,8 +131,19 @@ class GreedySelector(SelectorMixin, TableEstimator):
         self.scores_ = np.array([step.score for step in self._steps])
         return self
 
-    def transform(self, X: Any) -> Any:
-        """The kept columns as they are, in their fitted order. Frames in both give a frame."""
+    def transform(self, X: TableLike) -> TableLike:
+        """Take the kept columns as they are, in their order in the training table.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The table to narrow.
+
+        Returns
+        -------
+        kept : frame or ndarray of shape (n_samples, n_features_)
+            A frame if both `fit` and `transform` got one.
+        """
         kept, source = self.get_support(indices=True), TableAdapter(X)
         self._check_names(X, self._schema)
         if self._schema.named and source.names is not None:
@@ -85,7 +151,7 @@ class GreedySelector(SelectorMixin, TableEstimator):
         self._schema.locate(source, type(self).__name__)
         return np.asarray(take_columns(source, kept.tolist()))
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         """What a pipeline or a search should pass to `fit`, if metadata routing is enabled.
 
         Returns

@@ -96,7 +96,7 @@ def _link_rows(
         for j in range(len(columns)):
             cell = _bits(own[columns[j]])
             bits = bits * GOLDEN_RATIO + (cell ^ cell >> np.uint64(32))
-        at = np.int64(_scramble(bits) >> np.uint64(33)) * len(table) >> 31
+        at = int(np.int64(_scramble(bits) >> np.uint64(33))) * len(table) >> 31
         while table[at] >= 0 and not _same(own, part(cells, table[at] * width, width), columns):
             at = at + 1 if at + 1 < len(table) else 0
         following[row], table[at] = table[at], row

@@ -13,21 +13,21 @@ from nearkin.neighbors.training import Training, count_within
 
 MIN_DISAGREEMENT = 0.15  # of repeated observations, relative to that of unrelated rows
 FULL_COVERAGE = 0.9  # of the combinations of the columns' values
-COARSE_TARGETS = 0.1  # share of the possible values that occur, between a site's extremes
-MODE_RATIO = 3  # how much commoner a site's usual target is than its next
+COARSE_TARGETS = 0.1  # share of the possible values that occur, between a unique row's extremes
+MODE_RATIO = 3  # how much commoner a unique row's usual target is than its next
 MIN_COUNTS = 30  # fewer show no pattern, such as a common factor or equal sizes
 BEYOND_CHANCE = 5  # times the identical rows that independent columns would give
 
 
 @dataclass(frozen=True)
 class Copies:
-    """A site is a distinct row of cells, and a record is a site with one value of the target."""
+    """Below, a record is a unique row of cells together with one value of the target."""
 
     training: Training
     originals: np.ndarray  # for each row, the first row of which it is a copy, or itself
     weights: np.ndarray  # the rows' weights, shared among copies
     groups: np.ndarray  # the originals that must be left out together
-    # If whole sites are left out, how many of them can show whether identical rows agree; else 0.
+    # If identical rows are left out together, how many sets of them there are to test on; else 0.
     repeated_uniques: float = 0.0
 
     @classmethod
@@ -60,7 +60,7 @@ class Copies:
             repeated = float(np.count_nonzero(observations > 1) if planned else 0)
         elif coverage < FULL_COVERAGE:
             copies, divisors = counts, (sizes / records)[uniques]
-            # Where rows also meet by chance, copies hide how few of those meetings agree.
+            # Where rows are also identical by chance, copies hide how few of those pairs agree.
             repeated = float(np.count_nonzero(sizes > 1))
             repeated = min(repeated, by_chance + repeated * np.exp(-by_chance))
         else:
@@ -102,16 +102,16 @@ def _coverage(cells: np.ndarray, rows: np.ndarray) -> float:
 
 
 def _duplicates_disagree(sizes: np.ndarray, records: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether enough sites hold several targets, beside what unrelated targets would give."""
+    """Whether enough unique rows have several targets, compared with random targets."""
     shares = np.unique(targets, return_counts=True)[1] / len(targets)
     expected = np.sum(1 - np.sum(shares**2) ** (sizes - 1))
     return bool(np.count_nonzero(records > 1) > MIN_DISAGREEMENT * expected)
 
 
 def _are_replicates(observations: np.ndarray, by_chance: float) -> bool:
-    """Whether sites were measured a set number of times, so that new rows may well have no twin.
+    """Whether each unique row was measured a set number of times, as in a designed experiment.
 
-    Rows that are drawn at random meet each other as often as new rows will meet them.
+    New rows may then have no duplicate. In a random sample, they have as many as training rows.
     """
     return bool(
         len(observations) >= MIN_COUNTS
@@ -128,7 +128,7 @@ def _copies_of_observations(
     copies = np.full(len(counts), factor)
     if classify:
         return copies
-    # Observations of a continuous target do not tie, unless sites have a usual value.
+    # Observations of a continuous target do not tie, unless unique rows have a usual value.
     values, value_of, uses = np.unique(targets, return_inverse=True, return_counts=True)
     same_unique = uniques[1:] == uniques[:-1]
     coarse = np.diff(values).min() > COARSE_TARGETS * np.diff(targets)[same_unique].mean()

@@ -25,13 +25,13 @@ class Decision:
         require(self.cost is None or self.cost.classes == len(self.classes), "costs")
 
     @property
-    def charges(self) -> CostRows:
+    def cost_rows(self) -> CostRows:
         return NO_COSTS if self.cost is None else self.cost.rows
 
     @cached_property
     def rule(self) -> Rule:
         miss_costs = np.zeros(len(self.classes)) if self.cost is None else self.cost.row_sums
-        return self.charges if self.by_cost else NO_COSTS, miss_costs, self.sizes
+        return self.cost_rows if self.by_cost else NO_COSTS, miss_costs, self.sizes
 
     def choose(
         self, shares: np.ndarray, nearest: np.ndarray, own: np.ndarray = NOT_IN_TRAINING

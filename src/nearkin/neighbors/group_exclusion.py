@@ -1,4 +1,4 @@
-"""Ballots for training rows, each without its own group, however large that group is."""
+"""Ranked neighbours of training rows, each without its own group, however large that group is."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.searcher import Searcher
 
-INDEXING_COST = 20  # of one site, in neighbours found
+INDEXING_COST = 20  # of one row, in neighbours found
 
 
 def map_left_out(
@@ -39,15 +39,15 @@ def map_left_out(
 
     results = map_some(np.flatnonzero(~large[named_of]), finder)
     for group in named[large]:
-        outsiders: Finder = _Outsiders(searcher, searched, group)
+        others: Finder = _OtherGroups(searcher, searched, group)
         if isinstance(finder, RareLevels):
-            outsiders = finder.through(outsiders)
-        results += map_some(np.flatnonzero(groups == group), outsiders)
+            others = finder.through(others)
+        results += map_some(np.flatnonzero(groups == group), others)
     return results
 
 
-class _Outsiders:
-    """Finds the sites that hold a row of any other group."""
+class _OtherGroups:
+    """Searches the unique rows that occur in any other group."""
 
     def __init__(self, searcher: Searcher, uniques: UniqueRows, group: int) -> None:
         ends = (

@@ -1,4 +1,4 @@
-"""The training sites as points under one metric, ready to search."""
+"""The unique training rows as points under one metric, ready to search."""
 
 import copy
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from nearkin.search.metrics import METRICS
 from nearkin.search.searcher import Algorithm, Searcher
 from nearkin.table.scaling import GowerScaling, Scaling
 
-SHARED_GAPS = 64  # queries with the same gaps, from which on it pays to collapse the sites for them
+SHARED_GAPS = 64  # so many queries with the same gaps repay an index of their own
 
 
 class Embedding(Protocol):
@@ -72,7 +72,7 @@ class EmbeddedIndex:
         )
 
     def extended(self, training: Training, batch: Training) -> "EmbeddedIndex | None":
-        """The space of `training`, which ends in `batch`; None once it is time to build afresh."""
+        """The index of `training`, which ends in `batch`; None once it is time to build afresh."""
         later = UniqueRows.collapse(batch, np.unique(self.embed.sources), self.uniques.centre)
         if len(self.uniques) + len(later) > 2 * self._collapsed:
             return None
@@ -100,7 +100,7 @@ class EmbeddedIndex:
     def map_neighbors(
         self, visit: Callable[[RankedNeighbors], Result], cells: np.ndarray, k: int
     ) -> list[Result]:
-        """Visit ballots that list every site in the vote."""
+        """Visit ranked neighbours that list every unique row in the vote."""
         points = self.embed(cells, self.search_options.n_jobs)
         return map_neighbors(
             visit, self.searcher, self.uniques, points, k, None, self.search_options.n_jobs
@@ -113,15 +113,15 @@ class EmbeddedIndex:
         k: int,
         left_out: np.ndarray | None = None,
     ) -> list[Result]:
-        """Visit ballots for their ranks and entries alone, so a large tie need not be listed."""
+        """As `map_neighbors`, but only ranks and entries are valid: a large tie is not listed."""
         if not METRICS[self.metric].by_gap_pattern or len(cells) < SHARED_GAPS:
             return self._map_ranks(visit, cells, k, left_out)
 
         def map_some(index: EmbeddedIndex, which: np.ndarray) -> list[Result]:
             groups = None if left_out is None else left_out[which]
-            return index._map_ranks(lambda b: visit(b.among(which)), cells[which], k, groups)
+            return index._map_ranks(lambda r: visit(r.among(which)), cells[which], k, groups)
 
-        # Rows that differ only where a query has gaps are all one site to it.
+        # Rows that differ only where a query has gaps are identical to that query.
         common, rest = common_gaps(cells, SHARED_GAPS)
         results = []
         for which in common:

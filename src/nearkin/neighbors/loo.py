@@ -29,7 +29,7 @@ MAX_K = 1024
 WORTH_GOING_FURTHER = 0.002  # relative gain from the last doubling of k
 THIN_GRID = np.unique(np.round(2 ** np.arange(0, 10.01, 0.25)).astype(np.int64))
 
-# Given k and a function of ballots, returns its results on blocks that cover the scorer's rows.
+# Given k and a function of ranked neighbours, returns its results on blocks of the scorer's rows.
 Sweep = Callable[[int, Callable[[RankedNeighbors], np.ndarray]], list[np.ndarray]]
 
 
@@ -51,8 +51,8 @@ class LooScorer:
     def of(cls, problem: Problem, settings: Settings, size: int = LEFT_OUT_ROWS) -> "LooScorer":
         return cls(problem, settings, *problem.training.sample(size))
 
-    def hasty(self) -> "LooScorer":
-        """A scorer that never goes beyond its first search."""
+    def with_first_ks(self) -> "LooScorer":
+        """A scorer that tries only the values of k that its first search covers."""
         ks = self.settings.ks or list(range(1, self.first_max_k + 1))
         return replace(self, settings=replace(self.settings, ks=ks))
 
@@ -105,7 +105,7 @@ class LooScorer:
         return ScoreGrid(ks, np.sum(sweep(int(ks[-1]), visit), axis=0))
 
     def _losses(self, ranked: RankedNeighbors, weights: list[np.ndarray]) -> np.ndarray:
-        """The loss of each weighting after each rank, summed over the ballots."""
+        """The loss of each weighting after each rank, summed over the queries."""
         training, decision = self.problem.training, self.problem.decision
         count, k = len(weights), weights[0].shape[1]
         padded = np.zeros(max(map(len, weights)) * k * count + LANES)
@@ -116,7 +116,7 @@ class LooScorer:
         truth = training.targets[self.rows[ranked.queries]], self.importance[ranked.queries]
         if decision and self.settings.criterion == "error":
             costs = np.zeros((count, k))
-            running_costs(*votes, side_by_side, *truth, decision.rule, decision.charges, costs)
+            running_costs(*votes, side_by_side, *truth, decision.rule, decision.cost_rows, costs)
             return costs
         criterion = (
             BRIER if decision else {"squared": SQUARED}.get(self.settings.criterion, ABSOLUTE)

@@ -58,8 +58,8 @@ class Problem:
             return cls(schema, Training(cells, values, weights, group_numbers, 0), None)
 
         labels, codes = target_classes(target, rows, classes)
-        masses = np.bincount(codes, weights, len(labels))
-        by_class = class_weights(task.class_weight, labels, masses)[codes]
+        totals = np.bincount(codes, weights, len(labels))
+        by_class = class_weights(task.class_weight, labels, totals)[codes]
         if not (voting := (weights > 0) & (by_class > 0)).any():
             raise InputError("`class_weight` is zero for every row, so no row can vote.")
         with np.errstate(over="ignore"):
@@ -192,10 +192,10 @@ def checked_weights(values: Any, name: str) -> np.ndarray:
     return weights
 
 
-def class_weights(class_weight: Any, classes: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """`masses` are the classes' sums of sample weights."""
+def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """`totals` are the classes' sums of sample weights."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return masses.sum() / (np.count_nonzero(masses) * np.where(masses > 0, masses, np.inf))
+        return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf))
     if not isinstance(class_weight, Mapping | None):
         raise InputError(
             f"`class_weight` must be None, 'balanced' or a mapping, not {class_weight!r}."

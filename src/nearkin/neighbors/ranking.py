@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 class Finder(Protocol):
-    """Gives the distances and sites of at least the k nearest, padded with inf and -1."""
+    """Gives the distances and unique rows of at least the k nearest, padded with inf and -1."""
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
 
@@ -26,7 +26,7 @@ class RankedNeighbors(NamedTuple):
     queries: np.ndarray  # positions among the points asked about
     ranks: np.ndarray  # (queries, k + 1), as `collect` fills them
     entries: np.ndarray
-    found: np.ndarray  # (queries, width) sites
+    found: np.ndarray  # (queries, width) unique rows
     distances: np.ndarray  # (queries, width)
 
     def only(self, kept: np.ndarray) -> "RankedNeighbors":
@@ -50,7 +50,7 @@ def map_neighbors(
 ) -> list[Result]:
     """Call `visit` on blocks that hold each point once. `left_out` gives a group for each.
 
-    Unless `pooled`, the ranks are the k nearest sites, and not the k nearest rows with their ties.
+    Unless `pooled`, the ranks are the k nearest unique rows, and not k rows with their ties.
     Neither the blocks nor the order of the results depend on the number of threads.
     """
     width = k + 1 if left_out is None else k + 2
@@ -118,7 +118,7 @@ def _visit_block(
     ranks = np.empty((len(queries), k + 1), RANK)
     entries = np.empty(len(queries) * _room(uniques, k, found.shape[1], pooled), ENTRY)
     if not collect(
-        uniques.ledger, found, distances, groups[queries], uniques.n_outputs, pooled, ranks, entries
+        uniques.arrays, found, distances, groups[queries], uniques.n_outputs, pooled, ranks, entries
     ):
         return [visit(RankedNeighbors(queries, ranks, entries, found, distances))], None
     done = ~np.isnan(ranks["distance"][:, k])
@@ -130,7 +130,7 @@ def _room(uniques: UniqueRows, k: int, width: int, pooled: bool) -> int:
     """The most entries that one query can need."""
     if not pooled:
         return k * uniques.most_classes
-    # With thousands of classes, the sites found hold only a few of them.
+    # With thousands of classes, the rows found hold only a few of them.
     in_a_tie = (
         uniques.n_outputs
         if uniques.n_outputs <= width
@@ -140,10 +140,11 @@ def _room(uniques: UniqueRows, k: int, width: int, pooled: bool) -> int:
 
 
 def nearest_uniques(ranked: RankedNeighbors) -> np.ndarray:
-    """The site at each rank. A rank that none fills has some site, and no mass."""
+    """The unique row at each rank. A rank that none fills has an arbitrary one, and no weight."""
     return np.take_along_axis(ranked.found, ranked.ranks["first_found"][:, :-1], axis=1)
 
 
 def rank_totals(ranked: RankedNeighbors) -> np.ndarray:
+    """The summed weight of the rows at each rank."""
     ranks = ranked.ranks[:, :-1]
     return ranks["mass"] * ranks["rows"]

@@ -1,9 +1,10 @@
-"""Counts the large ties that rare levels make, without visiting each site in them.
+"""Counts the large ties that rare levels make, without visiting each row in them.
 
-Under a postcode, every site with another postcode is as far away as its other columns make it. So
-a column's rare levels are merged into one, and sites that are then identical form one *merged*
-site. A query searches those, and looks up the few sites that match it on a rare level. Each match
-is listed twice: at its true distance, and negatively after the merged site that includes it.
+With a postcode column, all rows with another postcode are as far away as their other columns make
+them. So a column's rare levels are merged into one, and unique rows that are then identical form
+one *merged* row. A query searches those, and looks up the few rows that match it on a rare level.
+Each match is listed twice: at its true distance, and with a negative sign after the merged row that
+includes it, which takes it out of that row's totals.
 """
 
 import copy
@@ -21,7 +22,7 @@ from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.geometry import Geometry
 from nearkin.search.searcher import Searcher
 
-SMALL_TIE = 32  # sites, which are as quick to list one by one
+SMALL_TIE = 32  # unique rows, which are as quick to list one by one
 
 
 def merge_rare_levels(
@@ -60,15 +61,15 @@ class RareLevels:
         self.searcher = Searcher(merged[first], *searcher.settings)
         self._finder: Finder = self.searcher
 
-        # Both are means over the sites, taken as queries.
+        # Both are means over the unique rows, taken as queries.
         tie = np.square(sizes).sum() / len(points)
         matches = sum(
             np.square(np.unique(levels, return_counts=True)[1] - 1).sum() / len(points)
             for levels in self._levels.values()
         )
-        self.saving = float(tie - matches - SMALL_TIE)  # in sites that a query need not visit
-        masses = uniques.members["mass"]
-        if np.median(masses) < CANCELLED**2 * masses.max():
+        self.saving = float(tie - matches - SMALL_TIE)  # in rows that a query need not visit
+        weights = uniques.members["mass"]
+        if np.median(weights) < CANCELLED**2 * weights.max():
             self.saving = 0.0  # subtracting a few heavy rows would leave nothing of the others
         self._spare = 8 + 2 * int(matches)
 
@@ -93,14 +94,14 @@ class RareLevels:
         return Geometry(plain.points, plain.metric, plain.p, plain.mismatch)
 
     def through(self, finder: Finder) -> "RareLevels":
-        """The same, with another way to find the merged sites."""
+        """The same, with another way to find the merged rows."""
         self._geometry  # noqa: B018 (built first, so that the copies share it)
         other = copy.copy(self)
         other._finder = finder
         return other
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        k += min(self._spare, k + 16)  # negative sites take room, but fill no rank
+        k += min(self._spare, k + 16)  # negative rows take room, but fill no rank
         distances, found = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
         most_matches = len(self._levels) * math.isqrt(len(self._plain))
         step = max(1, BATCH_CELLS // (k + most_matches))
@@ -116,12 +117,12 @@ class RareLevels:
         return distances, found
 
     def _lines(self, queries: np.ndarray, k: int) -> list[np.ndarray]:
-        """Queries, sites and distances, with each negative site directly after its merged one."""
+        """Queries, rows and distances, with each negative row just after its merged one."""
         plain, merged = len(self._plain), len(self.searcher.points)
-        strangers, pairs = queries.copy(), []
+        unmatched, pairs = queries.copy(), []
         for j, levels in self._levels.items():
             own = queries[:, j]
-            strangers[own == levels[0], j] = levels[-1]  # so that none matches the merged level
+            unmatched[own == levels[0], j] = levels[-1]  # so that none matches the merged level
             first = levels.searchsorted(own)
             counts = levels.searchsorted(own, side="right") - first
             uniques = self._rare_rows[j][np.repeat(first, counts) + count_within(counts)]
@@ -131,15 +132,15 @@ class RareLevels:
         starts = owners.searchsorted(np.arange(len(queries) + 1))
         matched = owners, matches, self._geometry.measure(queries, starts, matches)
 
-        distances, found = self._finder.query(strangers, min(k, merged))
-        asker, _ = cells = np.nonzero(found >= 0)
+        distances, found = self._finder.query(unmatched, min(k, merged))
+        query_of, _ = cells = np.nonzero(found >= 0)
         distances, found = distances[cells], found[cells]
         keys = owners * merged + self._merged_of[matches]
-        order, wanted = np.argsort(keys, kind="stable"), asker * merged + found
+        order, wanted = np.argsort(keys, kind="stable"), query_of * merged + found
         first = keys[order].searchsorted(wanted)
         runs = 1 + keys[order].searchsorted(wanted, side="right") - first
         steps, uniques = count_within(runs), np.repeat(plain + found, runs)
         taken = order[(np.repeat(first, runs) + steps - 1)[steps > 0]]
         uniques[steps > 0] = plain + merged + matches[taken]
-        searched = np.repeat(asker, runs), uniques, np.repeat(distances, runs)
+        searched = np.repeat(query_of, runs), uniques, np.repeat(distances, runs)
         return [np.concatenate(pair) for pair in zip(matched, searched, strict=True)]

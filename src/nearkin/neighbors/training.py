@@ -12,7 +12,7 @@ VALUE_STRATA = 10
 
 
 def strata_of(targets: np.ndarray, classify: bool) -> np.ndarray:
-    """What a sample should hold in due shares: the classes, by position, or ranges of values."""
+    """Each row's stratum for sampling: its class, or its target's decile."""
     if classify:
         return targets.astype(np.int64)
     return np.searchsorted(np.quantile(targets, np.arange(1, VALUE_STRATA) / VALUE_STRATA), targets)

@@ -1,7 +1,6 @@
-"""Identical training rows collapsed into sites, so that a thousand copies cost one neighbour."""
+"""Identical training rows collapsed into one, so that a thousand duplicates cost one neighbour."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,14 +12,15 @@ from nearkin.utils.growth import appended
 
 @dataclass
 class UniqueRows:
-    spans: np.ndarray  # a SITE each, in order of their first rows
-    totals: np.ndarray  # an ENTRY for each site and class
-    members: np.ndarray  # an ENTRY for each row, by site and then by group
+    spans: np.ndarray  # a UNIQUE_ROW each, in order of their first rows
+    totals: np.ndarray  # an ENTRY for each unique row and class
+    members: np.ndarray  # an ENTRY for each training row, by unique row and then by group
     member_groups: np.ndarray
     member_rows: np.ndarray
     n_outputs: int
     centre: float  # what the entries' squares are measured from
-    negatives: int = 0  # how many of the last sites count negatively
+    most_classes: int  # of any one unique row
+    negatives: int = 0  # how many of the last unique rows count negatively
 
     @classmethod
     def collapse(
@@ -35,7 +35,7 @@ class UniqueRows:
     def of(
         cls, training: Training, unique_of: np.ndarray, centre: float | None = None
     ) -> "UniqueRows":
-        """`unique_of` numbers the site of each voting row, in order of first appearance."""
+        """`unique_of` numbers the unique row of each voting row, in order of first appearance."""
         rows = training.voters
         sizes = np.bincount(unique_of)
         if len(sizes) < len(rows):
@@ -54,60 +54,62 @@ class UniqueRows:
                 weights * (targets - centre) ** 2,
             )
 
-        totals, kinds = members, sizes
+        totals, class_counts = members, sizes
         if len(sizes) < len(rows):
             keys, total_of = np.unique(
                 unique_of * training.n_outputs + members["output"], return_inverse=True
             )
-            totals, kinds = np.zeros(len(keys), ENTRY), np.bincount(keys // training.n_outputs)
+            totals, class_counts = (
+                np.zeros(len(keys), ENTRY),
+                np.bincount(keys // training.n_outputs),
+            )
             totals["output"] = keys % training.n_outputs
             for field in "rows", "mass", "value", "square":
                 totals[field] = np.bincount(total_of, members[field])
 
         spans = np.empty(len(sizes), UNIQUE_ROW)
-        spans["last"], spans["last_total"] = np.cumsum(sizes), np.cumsum(kinds)
-        spans["first"], spans["first_total"] = spans["last"] - sizes, spans["last_total"] - kinds
-        return cls(spans, totals, members, training.groups[rows], rows, training.n_outputs, centre)
+        spans["last"], spans["last_total"] = np.cumsum(sizes), np.cumsum(class_counts)
+        spans["first"], spans["first_total"] = (
+            spans["last"] - sizes,
+            spans["last_total"] - class_counts,
+        )
+        groups, n_outputs = training.groups[rows], training.n_outputs
+        return cls(spans, totals, members, groups, rows, n_outputs, centre, int(class_counts.max()))
 
     def extended(self, later: "UniqueRows", first_row: int) -> "UniqueRows":
-        """These sites, then those of rows appended from `first_row` on. Twins across them tie."""
+        """These unique rows, then those appended from `first_row` on, which may repeat them."""
         spans = later.spans.copy()
         for field in spans.dtype.names or ():
             spans[field] += len(self.totals if field.endswith("total") else self.members)
-        grown = replace(
+        return replace(
             self,
             spans=appended(self.spans, spans),
             totals=appended(self.totals, later.totals),
             members=appended(self.members, later.members),
             member_groups=appended(self.member_groups, later.member_groups),
             member_rows=appended(self.member_rows, later.member_rows + first_row),
+            most_classes=max(self.most_classes, later.most_classes),
         )
-        grown.most_classes = max(self.most_classes, later.most_classes)  # with no pass over all
-        return grown
 
     def __len__(self) -> int:
         return len(self.spans)
 
     @property
-    def ledger(self) -> Ledger:
+    def arrays(self) -> Ledger:
+        """As `ranks.collect` takes them."""
         return self.spans, self.totals, self.members, self.member_groups, len(self) - self.negatives
-
-    @cached_property
-    def most_classes(self) -> int:
-        """The most classes at any one site."""
-        return int((self.spans["last_total"] - self.spans["first_total"]).max())
 
     @property
     def examples(self) -> np.ndarray:
-        """One training row of each site."""
+        """One training row for each unique row."""
         return self.member_rows[self.spans["first"]]
 
     def cells(self, training: Training) -> np.ndarray:
-        """Each site's cells, without a copy where every row is its own site."""
+        """Each unique row's cells, without a copy if there are no duplicates."""
         return training.cells if len(self) == len(training.cells) else training.cells[self.examples]
 
     def duplicate_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two training rows from each site that has more than one."""
+        """Two training rows for each unique row that has more than one."""
         first = self.spans["first"][self.spans["last"] - self.spans["first"] > 1]
         return self.member_rows[first], self.member_rows[first + 1]
 
@@ -115,7 +117,7 @@ class UniqueRows:
         return self.spans["last"][uniques] - self.spans["first"][uniques]
 
     def rows(self, uniques: np.ndarray) -> np.ndarray:
-        """The training rows of these sites, one site after another."""
+        """The training rows behind these unique rows, in their order."""
         sizes = self.sizes(uniques)
         return self.member_rows[
             np.repeat(self.spans["first"][uniques], sizes) + count_within(sizes)

@@ -15,7 +15,7 @@ from nearkin.utils.validation import require
 @dataclass(frozen=True)
 class Vote:
     k: int
-    weighting: Any  # a name, or a function of the distances
+    weighting: Any  # a `Weighting`; a model file holds only a name
     q: float = 1.0
 
     def __post_init__(self) -> None:
@@ -28,7 +28,7 @@ class Vote:
     def count(
         self, ranked: RankedNeighbors, uniques: UniqueRows
     ) -> tuple[np.ndarray, RawPrediction]:
-        """The ballots' query positions and their poll."""
+        """The queries' positions, and their raw predictions."""
         return ranked.queries, RawPrediction.of(ranked, self.weights(ranked), uniques)
 
     def contributions(self, ranked: RankedNeighbors) -> Contributions:

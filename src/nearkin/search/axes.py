@@ -52,13 +52,13 @@ class Axes:
     def gain(self, chosen: slice) -> float:
         """A bound on how many times as long a vector gets on the chosen axes, by Gershgorin."""
         columns = self._steps.shape[1]
-        as_they_are = fine_grid(np.zeros(columns), 1)._replace(scale=1.0, levels=32_767.0)
+        as_they_are = fine_quantizer(np.zeros(columns), 1)._replace(scale=1.0, levels=32_767.0)
         gram = self.project(self._steps[chosen].astype(np.float32), as_they_are)[:, chosen]
         return math.sqrt(np.abs(gram).sum(axis=1, dtype=np.float64).max(initial=1) * (1 + 1e-6))
 
 
-def fine_grid(centre: np.ndarray, half_width: float) -> Quantizer:
-    """The finest grid over a box on which no row is longer than LONGEST_ROW."""
+def fine_quantizer(centre: np.ndarray, half_width: float) -> Quantizer:
+    """The quantizer with the finest grid over a box on which no row is longer than LONGEST_ROW."""
     columns = len(centre)
     levels, words = float(min(32_767, LONGEST_ROW // math.sqrt(columns))), -(-columns // 2)
     numbers, scale = np.arange(columns, dtype=np.int32), levels / half_width
@@ -72,23 +72,25 @@ def projecting_cost(columns: int, count: int) -> float:
     return columns * (0.6 + 0.005 * count * 64 / REGISTER_BYTES)
 
 
-def principal_axes(sample: np.ndarray, count: int, guides: int, n_jobs: int | None) -> Axes:
-    """Orthonormal axes that span most of the sample. The last few, the guides, are a set apart.
+def principal_axes(sample: np.ndarray, count: int, box_axes: int, n_jobs: int | None) -> Axes:
+    """Orthonormal axes that span most of the sample. The last `box_axes` are a set apart.
 
     Those are the strongest axes. The others are turned at random, so that each has the same spread
     and suits the same grid.
     """
 
     def mixed(directions: np.ndarray, table: np.ndarray) -> np.ndarray:
-        quantizer = fine_grid(np.zeros(table.shape[1]), float(max(table.max(), -table.min())) or 1)
+        quantizer = fine_quantizer(
+            np.zeros(table.shape[1]), float(max(table.max(), -table.min())) or 1
+        )
         return Axes(directions, n_jobs).project(table, quantizer).T
 
-    turned, by_column = count - guides, sample.T.copy()
+    turned, by_column = count - box_axes, sample.T.copy()
     axes = _orthonormal(sample[:turned])
     for _ in range(2):  # subspace iteration, which also leaves the strongest axes first
         axes = _orthonormal(mixed(mixed(axes, sample), by_column))
     turn = _orthonormal(np.random.default_rng(0).standard_normal((turned, turned), np.float32))
-    return Axes(np.vstack([_orthonormal(mixed(turn, axes.T.copy())), axes[:guides]]), n_jobs)
+    return Axes(np.vstack([_orthonormal(mixed(turn, axes.T.copy())), axes[:box_axes]]), n_jobs)
 
 
 def _orthonormal(directions: np.ndarray) -> np.ndarray:

@@ -13,15 +13,15 @@ from nearkin.utils.errors import InputError
 from nearkin.utils.threads import run_chunks
 
 NOTHING = np.empty(0)
-LEVEL_AXES = 16  # that a category's levels share in the screen of a cosine search
+LEVEL_AXES = 16  # that a category's levels share in the embedding for a cosine search
 
 
 class Geometry:
     """Some rows under a metric.
 
     `space` measures distances. To rule rows out, a search works on `embedded` in `norm`, where two
-    rows lie no farther apart than `stretch` × their `screen_distance` + `slack`. If it has
-    `guides`, that holds for so many last columns, and separately for the others.
+    rows lie no farther apart than `stretch` × their `distance_in_norm` + `slack`. With `box_axes`,
+    that holds for so many last columns, and separately for the others.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Geometry:
             for j in np.flatnonzero(mismatch):
                 self._levels[int(j)] = np.unique(points[:, j]), mismatch[j] / math.sqrt(2)
             self.mismatch, mismatch = NOTHING, mismatch[mismatch > 0]
-        self.codes = int(np.count_nonzero(self.mismatch > 0))  # columns of them
+        self.codes = int(np.count_nonzero(self.mismatch > 0))  # how many columns hold codes
         self.points, self.embedded = self.prepare(points)
 
         code = kind.code
@@ -60,7 +60,7 @@ class Geometry:
             self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
         )
         self.norm, self.stretch, self.slack, self.ranks_alike = kind.bound(columns, p, mismatch)
-        self.guides = 0
+        self.box_axes = 0
         if kind.unit_length:
             # A zero row is nearer on the sphere than it is by cosine.
             lengths = np.einsum("ij,ij->i", self.embedded, self.embedded)
@@ -117,12 +117,12 @@ class Geometry:
         return self.rows_at(scattered(self.count, count))
 
     def embedded_as(
-        self, embedded: np.ndarray, guides: int, stretch: float, slack: float
+        self, embedded: np.ndarray, box_axes: int, stretch: float, slack: float
     ) -> "Geometry":
-        """The same, screened on a further embedding that has the given bound."""
+        """The same, but ruling rows out in a further embedding that has the given bound."""
         other = copy.copy(self)
         other.embedded, other.ranks_alike, other.is_distance = embedded, False, False
-        other.guides = guides
+        other.box_axes = box_axes
         other.stretch, other.slack = self.stretch * stretch, self.slack * stretch + slack
         return other
 

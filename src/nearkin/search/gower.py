@@ -58,7 +58,7 @@ class GowerSegment(Segment):
             geometry = part.geometry
             if isinstance(geometry, _Shared) and np.isnan(queries[0, geometry.shared]).any():
                 part = self._part(members, geometry.points[0] + queries[0])
-            part.expected += len(queries)
+            part.expect(len(queries))
             radii = distances[:, k - 1].copy() if at else np.empty(0)
             more, found = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
             part.search(queries, radii, more, found)

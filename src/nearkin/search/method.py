@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearkin.kernels.search.collect import BLOCK, Batch, Found, search_every_row
+from nearkin.kernels.search.collect import BLOCK, Batch, Shortlist, search_every_row
 from nearkin.kernels.search.copying import merge_results
 from nearkin.kernels.search.top_k import RUN, SPARE_LANES
 from nearkin.search.geometry import Geometry
@@ -45,7 +45,7 @@ class EveryRow(Method):
         space, length = self.geometry.space, list_length(batch.k, self.geometry.count)
 
         def work(start: int, stop: int) -> None:
-            found = per_thread(found_lists, space.columns, length, 1)
+            found = per_thread(shortlists, space.columns, length, 1)
             search_every_row(space, self._rows, batch, queries[start:stop], found)
 
         if len(batch.rows) == 1 and cost > 2 * WORTH_A_THREAD and 64 * batch.k < len(self._rows):
@@ -61,7 +61,7 @@ class EveryRow(Method):
         def work(start: int, stop: int) -> None:
             results[start] = distances, rows = np.empty(batch.k), np.empty(batch.k, np.int64)
             own = batch._replace(distances=distances, rows=rows)
-            found = per_thread(found_lists, space.columns, list_length(batch.k, len(self._rows)), 1)
+            found = per_thread(shortlists, space.columns, list_length(batch.k, len(self._rows)), 1)
             search_every_row(space, self._rows[start:stop], own, queries, found)
 
         run_chunks(work, len(self._rows), cost / len(self._rows), self.n_jobs)
@@ -71,7 +71,7 @@ class EveryRow(Method):
 
 
 def fetching_cost(geometry: Geometry) -> float:
-    """Of measuring a row that a screen or a tree has picked out."""
+    """Of measuring a row that a scan or a tree has picked out."""
     return 8 + geometry.measuring_cost() + 45 * min(1, geometry.points.nbytes / CACHE_BYTES)
 
 
@@ -88,9 +88,9 @@ def list_length(k: int, count: int) -> int:
     return min(6 * k + 1100, count) + BLOCK + SPARE_LANES
 
 
-def found_lists(columns: int, length: int, queries: int) -> Found:
+def shortlists(columns: int, length: int, queries: int) -> Shortlist:
     spare = length + RUN + SPARE_LANES
-    return Found(
+    return Shortlist(
         np.empty(columns),
         np.empty(queries * length),
         np.empty(queries * length, np.int32),
@@ -108,7 +108,7 @@ _kept = _Kept()
 
 
 def per_thread(allocate: Callable[..., Memory], *sizes: int) -> Memory:
-    """`allocate(*sizes)`, reused while this thread asks for the same: it costs a query's time."""
+    """`allocate(*sizes)`, reused while this thread asks for the same, as it is slow to allocate."""
     last_sizes, memory = _kept.memory.get(allocate, ((), None))
     if last_sizes != sizes:
         memory = allocate(*sizes)

@@ -18,7 +18,7 @@ from nearkin.utils.errors import InputError
 
 
 class NormBound(NamedTuple):
-    """Rows at distance d lie within `stretch` × `screen_distance`(d) + `slack` in `norm`."""
+    """Rows at distance d lie within `stretch` × `distance_in_norm`(d) + `slack` in `norm`."""
 
     norm: int
     stretch: float = 1.0
@@ -47,6 +47,12 @@ class Metric:
     averaged: bool = False  # a mean over the columns, and not a sum
     scale: str | None = None  # used whatever `scale` the user gives
     norm: int | None = None  # the norm of the columns' differences that it is a multiple of, if any
+
+    def exponent(self, p: float | None) -> float:
+        """The power at which columns add up: 2 for a sum of squares, infinity for a maximum."""
+        if self.takes_p and p:
+            return p
+        return self.power or (1 if self.norm == MANHATTAN else 2)
 
 
 def _within(norm: int, slack: float = 0.0) -> Callable[..., NormBound]:

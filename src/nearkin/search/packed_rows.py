@@ -28,7 +28,7 @@ def word_counts(geometry: Geometry, parts: int) -> tuple[int, int]:
     """How many of a row's words hold numbers, and how many hold anything else."""
     columns, codes = geometry.embedded.shape[1], geometry.codes
     presence = -(-len(geometry.counted) // 32) if geometry.norm == MASKED else 0
-    return -(-(columns - codes - geometry.guides) // parts), codes + presence
+    return -(-(columns - codes - geometry.box_axes) // parts), codes + presence
 
 
 def stage_ends(count: int) -> list[int]:
@@ -39,12 +39,12 @@ def stage_ends(count: int) -> list[int]:
     return ends
 
 
-def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> PackedRows:
+def pack_rows(geometry: Geometry, parts: int, n_jobs: int | None) -> PackedRows:
     count, points = geometry.count, geometry.embedded
     panel_count = -(-count // PANEL)
     order = geometry.sample(panel_count * PANEL)  # the padding repeats rows
-    boxes = _gather_in_boxes(geometry, order, n_jobs) if geometry.guides else _NO_BOXES
-    quantizer = choose_grid(geometry, parts)
+    boxes = _gather_in_boxes(geometry, order, n_jobs) if geometry.box_axes else _NO_BOXES
+    quantizer = choose_quantizer(geometry, parts)
     words = aligned_empty(len(order) * quantizer.words, np.int32)
     panels = Panels(words, aligned_empty(len(order), np.int32), _penalties(geometry, quantizer))
     moved = []
@@ -68,23 +68,26 @@ def build_screen(geometry: Geometry, parts: int, n_jobs: int | None) -> PackedRo
 
 
 def _gather_in_boxes(geometry: Geometry, order: np.ndarray, n_jobs: int | None) -> Boxes:
-    """Reorder each stage's rows, in place, so that those of a panel are near on the guides."""
-    guides = geometry.embedded[order, -geometry.guides :]
+    """Reorder each stage's rows, in place, so that those of a panel are near on the box axes."""
+    leading = geometry.embedded[order, -geometry.box_axes :]
     for first, last in pairwise([0, *stage_ends(geometry.count)]):
         stage = slice(first * PANEL, min(last * PANEL, geometry.count))
-        nearby = spatial_order(guides[stage], n_jobs)
-        order[stage], guides[stage] = order[stage][nearby], guides[stage].take(nearby, axis=0)
-    by_place = guides.reshape(-1, PANEL, geometry.guides).swapaxes(0, 1).copy()
-    edges = np.zeros((geometry.guides, 2, len(order) // PANEL + LANES), np.float32)
+        nearby = spatial_order(leading[stage], n_jobs)
+        order[stage], leading[stage] = order[stage][nearby], leading[stage].take(nearby, axis=0)
+    by_place = leading.reshape(-1, PANEL, geometry.box_axes).swapaxes(0, 1).copy()
+    edges = np.zeros((geometry.box_axes, 2, len(order) // PANEL + LANES), np.float32)
     edges[:, 0, :-LANES], edges[:, 1, :-LANES] = by_place.min(axis=0).T, by_place.max(axis=0).T
-    return Boxes(geometry.guides, edges, geometry.stretch, geometry.slack, sweep_near.address(0))
+    return Boxes(geometry.box_axes, edges, geometry.stretch, geometry.slack, sweep_near.address(0))
 
 
-def choose_grid(geometry: Geometry, parts: int) -> Quantizer:
+def choose_quantizer(geometry: Geometry, parts: int) -> Quantizer:
     sample = geometry.embedded[geometry.sample(min(SAMPLE, geometry.count))]
     columns = sample.shape[1]
     is_code = geometry.mismatch > 0 if len(geometry.mismatch) else np.zeros(columns, bool)
-    numbers, codes = np.flatnonzero(~is_code[: columns - geometry.guides]), np.flatnonzero(is_code)
+    numbers, codes = (
+        np.flatnonzero(~is_code[: columns - geometry.box_axes]),
+        np.flatnonzero(is_code),
+    )
     centre, half_width = _box(sample.T[numbers], parts)
     largest_mismatch = float(geometry.mismatch.max(initial=0))
 

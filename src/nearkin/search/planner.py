@@ -15,7 +15,7 @@ from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import MASKED
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import EveryRow, Method
-from nearkin.search.projection import GUIDES, ProjectedScan, axis_count
+from nearkin.search.projection import BOX_AXES, ProjectedScan, axis_count
 from nearkin.search.scan import Scan
 from nearkin.search.tree import KdTree
 
@@ -40,7 +40,7 @@ class _Option(NamedTuple):
 
 
 class Planner:
-    """Plans for so many queries like the probes. `built` holds structures that exist already."""
+    """Plans for `queries` queries like the sample `probes`. `built` holds what exists already."""
 
     def __init__(
         self,
@@ -66,12 +66,14 @@ class Planner:
 
         best, memory = None, 1.4 * geometry.points.nbytes + SPARE_BYTES
         for option in sorted(options[1:], key=self._total):
-            crowded = best is not None and chosen.size + option.size > memory
-            stake = self._total(option) + PROBES * option.least_cost
-            # A trial seldom goes as well as hoped, and is lost if it then comes second.
-            stake += (option.building_cost + crowded * chosen.building_cost) * (best is not None)
-            if stake < 0.9 * self._queries * cost:
-                best = None if crowded else best  # it is built again if it stays the best
+            over_memory = best is not None and chosen.size + option.size > memory
+            trial_cost = self._total(option) + PROBES * option.least_cost
+            # Once there is a plan, a build counts twice, as it is wasted if it comes second.
+            trial_cost += (option.building_cost + over_memory * chosen.building_cost) * (
+                best is not None
+            )
+            if trial_cost < 0.9 * self._queries * cost:
+                best = None if over_memory else best  # it is built again if it stays the best
                 trial = self._try(option)
                 if trial.cost < cost:
                     chosen, best, cost = option, trial.method, trial.cost
@@ -80,8 +82,10 @@ class Planner:
 
     def _try(self, option: _Option) -> Plan:
         method = self._built.get(option.name) or option.build()
-        everyone = np.arange(len(self._probes.queries), dtype=np.int32)
-        return Plan(option.name, method, method.search(self._probes, everyone, option.least_cost))
+        every_probe = np.arange(len(self._probes.queries), dtype=np.int32)
+        return Plan(
+            option.name, method, method.search(self._probes, every_probe, option.least_cost)
+        )
 
     def _total(self, option: _Option) -> float:
         building = 0 if option.name in self._built else option.building_cost
@@ -91,23 +95,23 @@ class Planner:
         geometry, k, count = self._geometry, self._probes.k, self._geometry.count
         building = Scan.building_cost(geometry)
         for parts in Scan.forms(geometry):
-            # Bytes are coarse enough to let extra rows through, even on the kindest data.
+            # Bytes are coarse enough to let extra rows through, even on the easiest data.
             cost = Scan.cost(geometry, k, parts, min(count, (1.8 if parts == 4 else 1.3) * k + 10))
             build = partial(Scan, geometry, self._n_jobs, parts)
             yield _Option(f"scan {32 // parts}", build, building, cost, Scan.size(geometry, parts))
         if self._queries * cost > 50e6 and (axes := axis_count(geometry)):
-            shape = geometry.embedded_as(np.empty((0, axes)), GUIDES, 1, 0)
-            parts = Scan.forms(shape)[0]
+            projected = geometry.embedded_as(np.empty((0, axes)), BOX_AXES, 1, 0)
+            parts = Scan.forms(projected)[0]
             yield _Option(
                 "projected scan",
                 partial(ProjectedScan, geometry, self._n_jobs, axes),
                 ProjectedScan.building_cost(geometry, axes),
-                Scan.cost(shape, k, parts, min(count, 5 * k + 30)),
-                Scan.size(shape, parts) + 4 * axes * count,
+                Scan.cost(projected, k, parts, min(count, 5 * k + 30)),
+                Scan.size(projected, parts) + 4 * axes * count,
             )
 
-    def _tree(self, rival: float) -> _Option:
-        """The option of a tree. If that is dear beside its rival, a small tree is tried first."""
+    def _tree(self, best_other: float) -> _Option:
+        """The option of a tree. If it is costly to build, its cost is estimated on small trees."""
         geometry, k = self._geometry, self._probes.k
         tree = _Option(
             "tree",
@@ -116,23 +120,23 @@ class Planner:
             KdTree.cost(geometry, k, visits=8 + k / 4),
             1.2 * geometry.embedded.nbytes + 4 * geometry.count,
         )
-        if geometry.embedded.shape[1] <= FEW_COLUMNS or not 0 < self._total(tree) < rival:
+        if geometry.embedded.shape[1] <= FEW_COLUMNS or not 0 < self._total(tree) < best_other:
             return tree
-        if tree.building_cost < rival / 30:
+        if tree.building_cost < best_other / 30:
             return tree
-        return tree._replace(least_cost=self._tree_cost_from_sample(rival))
+        return tree._replace(least_cost=self._tree_cost_from_sample(best_other))
 
-    def _tree_cost_from_sample(self, rival: float) -> float:
+    def _tree_cost_from_sample(self, best_other: float) -> float:
         """Extend the growth in visits between two small trees to a tree of all the rows."""
         geometry, k = self._geometry, self._probes.k
         size = min(geometry.count // 4, max(SAMPLE_TREE, geometry.count // 40))
         larger, smaller = (geometry.only(geometry.sample(rows)) for rows in (size, size // 4))
-        if size < 512 or KdTree.building_cost(larger) > rival / 20:
+        if size < 512 or KdTree.building_cost(larger) > best_other / 20:
             return math.inf
         few = self._probes._replace(k=min(k, 1 + size // 400))  # a large k would visit everything
         every_other = np.arange(0, len(few.queries), 2, dtype=np.int32)
         visits, _ = KdTree(larger, self._n_jobs).walk(few, every_other, 0)
-        if KdTree.cost(geometry, k, visits) * self._queries > rival:
+        if KdTree.cost(geometry, k, visits) * self._queries > best_other:
             return math.inf
         fewer, _ = KdTree(smaller, self._n_jobs).walk(few, every_other, 0)
         growth = 0.8 * max(0, math.log(visits / fewer, 4))  # it slows as trees get larger

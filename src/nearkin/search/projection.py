@@ -1,4 +1,4 @@
-"""Screens wide rows by their leading principal axes: a projection never lengthens a distance."""
+"""Scans wide rows on their leading principal axes: a projection never lengthens a distance."""
 
 import math
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import EUCLIDEAN
-from nearkin.search.axes import fine_grid, principal_axes, projecting_cost
+from nearkin.search.axes import fine_quantizer, principal_axes, projecting_cost
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import Method
-from nearkin.search.packed_rows import SAMPLE, choose_grid
+from nearkin.search.packed_rows import SAMPLE, choose_quantizer
 from nearkin.search.scan import Scan
 from nearkin.search.tree import spatial_order
 
 MIN_COLUMNS = 256
 ROWS_PER_AXIS = 16  # in the sample that the axes come from
-GUIDES = 8  # the strongest axes, by which rows and queries are put in order
+BOX_AXES = 8  # the strongest axes, by which rows and queries are put in order
 
 
 def axis_count(geometry: Geometry) -> int:
@@ -33,17 +33,17 @@ class ProjectedScan(Method):
     def __init__(self, geometry: Geometry, n_jobs: int | None, count: int) -> None:
         super().__init__(geometry, n_jobs)
         columns = geometry.embedded.shape[1]
-        box = choose_grid(geometry, 2)
-        self._grid = fine_grid(box.centre, box.levels / box.scale)
+        box = choose_quantizer(geometry, 2)
+        self._quantizer = fine_quantizer(box.centre, box.levels / box.scale)
         sample = _directions(geometry, ROWS_PER_AXIS * count)
-        self._axes = axes = principal_axes(sample, count, GUIDES, n_jobs)
+        self._axes = axes = principal_axes(sample, count, BOX_AXES, n_jobs)
         del sample
 
-        gain = max(axes.gain(slice(-GUIDES)), axes.gain(slice(-GUIDES, None)))
+        gain = max(axes.gain(slice(-BOX_AXES)), axes.gain(slice(-BOX_AXES, None)))
         # Each of two rows moves by half a step a column, and by float32's rounding of its products.
         slack = gain * (math.sqrt(columns) + 1)
-        embedded = axes.project(geometry.embedded, self._grid)
-        projected = geometry.embedded_as(embedded, GUIDES, gain * self._grid.scale, slack)
+        embedded = axes.project(geometry.embedded, self._quantizer)
+        projected = geometry.embedded_as(embedded, BOX_AXES, gain * self._quantizer.scale, slack)
         self._scan = Scan(projected, n_jobs, Scan.forms(projected)[0])
 
     @staticmethod
@@ -53,12 +53,12 @@ class ProjectedScan(Method):
         return rows * projecting_cost(geometry.embedded.shape[1], count) + ordering_and_packing
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
-        embedded = self._axes.project(batch.embedded, self._grid)
+        embedded = self._axes.project(batch.embedded, self._quantizer)
         if len(queries) > 100:
             # Near queries skip the same panels, and fetch the same rows to measure.
-            queries = queries[spatial_order(embedded[queries, -GUIDES:], self.n_jobs)]
+            queries = queries[spatial_order(embedded[queries, -BOX_AXES:], self.n_jobs)]
         scanning = self._scan.search(batch._replace(embedded=embedded), queries, cost)
-        return scanning + projecting_cost(self._grid.columns, embedded.shape[1])
+        return scanning + projecting_cost(self._quantizer.columns, embedded.shape[1])
 
 
 def _directions(geometry: Geometry, count: int) -> np.ndarray:

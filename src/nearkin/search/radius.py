@@ -28,7 +28,7 @@ def search_radius(
 ) -> Hits:
     counts, pending = np.zeros(len(queries), np.int64), np.arange(len(queries))
     k = _likely_enough(nearest, stored, queries, radii)
-    pieces, total = [], 0
+    parts, total = [], 0
     while len(pending):
         k = min(k, stored)
         step = max(24, BLOCK_CELLS // k)
@@ -36,19 +36,19 @@ def search_radius(
             distances, rows = nearest(queries[chosen], k, radii[chosen])
             found = counts[chosen] = _count(rows, n_jobs)
             done = np.flatnonzero((found < k) | (k == stored))
-            piece = _room_for(found[done])
-            _copy(Hits(distances, rows, done * k), found[done], piece, n_jobs)
-            pieces.append((chosen[done], piece))
-            total += len(piece.rows)
+            part = _room_for(found[done])
+            _copy(Hits(distances, rows, done * k), found[done], part, n_jobs)
+            parts.append((chosen[done], part))
+            total += len(part.rows)
             check_result_size(len(queries), total // len(queries))
         pending = pending[(counts[pending] == k) & (k < stored)]
         k *= 4
-    if len(pieces) == 1:
-        return pieces[0][1]
+    if len(parts) == 1:
+        return parts[0][1]
     hits = _room_for(counts)
-    while pieces:
-        chosen, piece = pieces.pop()
-        _copy(piece, counts[chosen], hits._replace(offsets=hits.offsets[chosen]), n_jobs)
+    while parts:
+        chosen, part = parts.pop()
+        _copy(part, counts[chosen], hits._replace(offsets=hits.offsets[chosen]), n_jobs)
     return hits
 
 

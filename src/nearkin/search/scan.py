@@ -1,4 +1,4 @@
-"""Search by screening every row on a grid, for rows with many dimensions."""
+"""Search by a scan of quantised rows, for rows with many dimensions."""
 
 import math
 from functools import lru_cache, partial
@@ -9,7 +9,7 @@ from nearkin.kernels.jit.target import REGISTER_BYTES, VNNI
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE
-from nearkin.kernels.search.scan import GAVE_UP, GUESSED_SHORT, Group, Stages, scan
+from nearkin.kernels.search.scan import GAVE_UP, GUESSED_SHORT, QueryGroup, Stages, scan
 from nearkin.kernels.search.sweep import Log
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
@@ -18,11 +18,11 @@ from nearkin.search.method import (
     added_up,
     aligned_empty,
     fetching_cost,
-    found_lists,
     list_length,
     per_thread,
+    shortlists,
 )
-from nearkin.search.packed_rows import build_screen, stage_ends, word_counts
+from nearkin.search.packed_rows import pack_rows, stage_ends, word_counts
 from nearkin.utils.threads import run_chunks
 
 BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
@@ -40,7 +40,7 @@ class Scan(Method):
     def __init__(self, geometry: Geometry, n_jobs: int | None, parts: int) -> None:
         super().__init__(geometry, n_jobs)
         self._parts = parts
-        self._screen = build_screen(geometry, parts, n_jobs)
+        self._packed = pack_rows(geometry, parts, n_jobs)
         self._finer: Scan | None = None
         self._given_up = 0
         self._fixed_cost = lru_cache(partial(self.cost, geometry, parts=parts, measured=0))
@@ -87,16 +87,16 @@ class Scan(Method):
     def _pass_over(
         self, batch: Batch, queries: np.ndarray, cost: float, risk: float
     ) -> tuple[int, int]:
-        space, screen, k = self.geometry.space, self._screen, batch.k
-        length, words = list_length(k, self.geometry.count), screen.quantizer.words
+        space, packed, k = self.geometry.space, self._packed, batch.k
+        length, words = list_length(k, self.geometry.count), packed.quantizer.words
         stages = _stages(self.geometry.count, words, k, risk, self._parts > 1)
         size = min(LARGEST_GROUP, len(queries) + TILE - 1, TILE + 200_000 // length) // TILE * TILE
         room, counts = min(4 * k + 1024, length - PANEL), []
 
         def work(start: int, stop: int) -> None:
             group = per_thread(_group, size, length, room, words)
-            found = per_thread(found_lists, space.columns, length, size)
-            counts.append(scan(space, screen, stages, batch, queries[start:stop], group, found))
+            found = per_thread(shortlists, space.columns, length, size)
+            counts.append(scan(space, packed, stages, batch, queries[start:stop], group, found))
 
         run_chunks(work, len(queries), cost, self.n_jobs, grain=min(size, 4 * TILE))
         return added_up(counts)
@@ -117,12 +117,12 @@ class Scan(Method):
 
 
 @lru_cache(maxsize=64)
-def _stages(count: int, words: int, k: int, risk: float, impatient: bool) -> Stages:
+def _stages(count: int, words: int, k: int, risk: float, may_give_up: bool) -> Stages:
     ends = stage_ends(count)
     ranks = [_safe_rank(k, end * PANEL / count, risk) for end in ends[:-1]] + [k]
     block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // (4 * PANEL * words)))
-    patience = count // 16 + 4 * k + 1024 if impatient else count
-    return Stages(np.array(ends), np.array(ranks), block, patience)
+    max_measured = count // 16 + 4 * k + 1024 if may_give_up else count
+    return Stages(np.array(ends), np.array(ranks), block, max_measured)
 
 
 def _safe_rank(k: int, share: float, risk: float) -> int:
@@ -137,9 +137,9 @@ def _safe_rank(k: int, share: float, risk: float) -> int:
     return rank
 
 
-def _group(size: int, length: int, room: int, words: int) -> Group:
+def _group(size: int, length: int, room: int, words: int) -> QueryGroup:
     entries = TILE * LONGEST_BLOCK
-    return Group(
+    return QueryGroup(
         stride=length,
         room=room,
         scores=np.empty(size * length, np.int32),

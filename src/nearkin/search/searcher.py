@@ -130,7 +130,7 @@ class Searcher:
             segments.append(kind(geometry, self.algorithm, self.n_jobs))
             self._segments = segments
         for segment in segments:
-            segment.expected += len(queries)
+            segment.expect(len(queries))
         return segments
 
 

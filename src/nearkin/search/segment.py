@@ -8,7 +8,7 @@ from nearkin.kernels.hashing import link_duplicates
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.duplicates import add_duplicates
 from nearkin.search.geometry import NOTHING, Geometry, scattered
-from nearkin.search.method import EveryRow, found_lists, list_length, per_thread
+from nearkin.search.method import EveryRow, list_length, per_thread, shortlists
 from nearkin.search.planner import PROBES, Plan, Planner
 from nearkin.search.scan import Scan
 from nearkin.utils.threads import run_chunks
@@ -24,11 +24,15 @@ class Segment:
 
     def __init__(self, geometry: Geometry, algorithm: str, n_jobs: int | None) -> None:
         self.geometry, self._algorithm, self._n_jobs = geometry, algorithm, n_jobs
-        self.expected = 0  # queries, past and announced
+        self._expected = 0  # queries, past and announced
         self._searched: Geometry | None = None  # all rows, or only the distinct ones
-        self._following: np.ndarray | None = None  # in that case, each row's next twin
-        # By the size of k, or 0 for a radius: a plan, and after how many queries to think again.
+        self._following: np.ndarray | None = None  # in that case, each row's next duplicate
+        # By the size of k, or 0 for a radius: a plan, and after how many queries to plan anew.
         self._plans: dict[int, tuple[Plan, int]] = {}
+
+    def expect(self, queries: int) -> None:
+        """Announce queries, so that plans allow for those of later slabs."""
+        self._expected += queries
 
     def search(
         self,
@@ -42,9 +46,9 @@ class Segment:
         batch = Batch(*self.geometry.prepare(queries), radii, k, distances, rows)
         size = 0 if len(radii) else k.bit_length()
         plan, expiry = self._plans.get(size, (None, 0))
-        if plan is None or self.expected >= expiry:
+        if plan is None or self._expected >= expiry:
             plan = self._plan(batch)
-            self._plans[size] = plan, 4 * self.expected
+            self._plans[size] = plan, 4 * self._expected
         plan.method.search(batch, np.arange(count, dtype=np.int32), plan.cost)
         if plan.method.geometry.count < self.geometry.count:
             self._add_duplicates(batch)
@@ -53,16 +57,16 @@ class Segment:
         geometry = self.geometry
         if self._searched is None:
             cost = EveryRow.cost(geometry, batch.k)
-            cheap = self.expected * cost < 2 * Scan.building_cost(geometry)
+            cheap = self._expected * cost < 2 * Scan.building_cost(geometry)
             if cheap and self._algorithm != "kd_tree":
                 return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
             self._searched = self._distinct() if self._has_many_duplicates() else geometry
         built = {plan.name: plan.method for plan, _ in list(self._plans.values())}
-        planner = Planner(self._searched, self._probes(batch), self.expected, self._n_jobs, built)
+        planner = Planner(self._searched, self._probes(batch), self._expected, self._n_jobs, built)
         return planner.plan(self._algorithm)
 
     def _probes(self, batch: Batch) -> Batch:
-        """A few of the batch's queries, or some stored rows if it has too few to judge by."""
+        """A few of the batch's queries, or some stored rows if it has too few for an estimate."""
         queries, embedded, radii = batch.queries, batch.embedded, batch.radii
         if len(queries) < PROBES // 4:
             queries, embedded = self.geometry.points, self.geometry.embedded
@@ -88,7 +92,7 @@ class Segment:
         following, length = self._following, list_length(batch.k, self.geometry.count)
 
         def work(start: int, stop: int) -> None:
-            add_duplicates(following, batch, start, stop, per_thread(found_lists, 0, length, 1))
+            add_duplicates(following, batch, start, stop, per_thread(shortlists, 0, length, 1))
 
         run_chunks(work, len(batch.rows), 40 + 10 * batch.k, self._n_jobs)
 

@@ -16,7 +16,13 @@ from nearkin.kernels.search.tree_build import (
     split_nodes,
     transpose,
 )
-from nearkin.kernels.search.tree_search import Scoring, Trail, locate, search_tree, sort_by_home
+from nearkin.kernels.search.tree_search import (
+    Scoring,
+    WalkStack,
+    locate,
+    search_tree,
+    sort_by_first_node,
+)
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
     CACHE_BYTES,
@@ -24,9 +30,9 @@ from nearkin.search.method import (
     added_up,
     aligned_empty,
     fetching_cost,
-    found_lists,
     list_length,
     per_thread,
+    shortlists,
 )
 from nearkin.utils.threads import run_chunks
 
@@ -71,32 +77,34 @@ class KdTree(Method):
             self._tree,
             list_length(batch.k, self.geometry.count),
         )
-        homes = queries[:0]
+        first_nodes = queries[:0]
         if len(queries) == len(batch.embedded) > 256:
             # In this order, each query finds in the cache what the one before it needed.
-            homes = self._homes(batch.embedded)
-            sort_by_home(homes, queries, np.zeros(len(tree.depths), np.int32))
+            first_nodes = self._first_nodes(batch.embedded)
+            sort_by_first_node(first_nodes, queries, np.zeros(len(tree.depths), np.int32))
         scoring, counts = self._scoring, []
 
         def work(start: int, stop: int) -> None:
-            trail = per_thread(_trail, tree.columns, length)
-            found = per_thread(found_lists, space.columns, length, 1)
+            stack = per_thread(_walk_stack, tree.columns, length)
+            found = per_thread(shortlists, space.columns, length, 1)
             chunk = queries[start:stop]
-            counts.append(search_tree(space, tree, scoring, batch, chunk, homes, trail, found))
+            counts.append(
+                search_tree(space, tree, scoring, batch, chunk, first_nodes, stack, found)
+            )
 
         run_chunks(work, len(queries), cost, self.n_jobs)
         visits, measured = added_up(counts)
         return visits / len(queries), measured / len(queries)
 
-    def _homes(self, queries: np.ndarray) -> np.ndarray:
+    def _first_nodes(self, queries: np.ndarray) -> np.ndarray:
         tree, norm = self._tree, self.geometry.norm
-        homes = np.zeros(len(queries), np.int32)
+        first_nodes = np.zeros(len(queries), np.int32)
 
         def work(start: int, stop: int) -> None:
-            locate(tree, norm, queries[start:stop], homes[start:stop], np.empty(tree.columns))
+            locate(tree, norm, queries[start:stop], first_nodes[start:stop], np.empty(tree.columns))
 
         run_chunks(work, len(queries), 30 + 3 * tree.columns, self.n_jobs)
-        return homes
+        return first_nodes
 
 
 def spatial_order(points: np.ndarray, n_jobs: int | None) -> np.ndarray:
@@ -104,9 +112,9 @@ def spatial_order(points: np.ndarray, n_jobs: int | None) -> np.ndarray:
     return _build(Geometry(points, "euclidean", None, None), n_jobs).rows[: len(points)]
 
 
-def _trail(columns: int, length: int) -> Trail:
+def _walk_stack(columns: int, length: int) -> WalkStack:
     nodes, keys = np.empty(DEEPEST, np.int64), aligned_empty(DEEPEST * FAN, np.float64)
-    return Trail(np.empty(columns), nodes, keys, np.empty(length), np.empty(length, np.int32))
+    return WalkStack(np.empty(columns), nodes, keys, np.empty(length), np.empty(length, np.int32))
 
 
 def _build(geometry: Geometry, n_jobs: int | None) -> Tree:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.classic.fit import fit_scaling
+from nearkin.classic.predictor import cell_weights
 from nearkin.neighbors.index import EmbeddedIndex, classic_embedding
 from nearkin.neighbors.loo import LooScorer, Sweep
 from nearkin.neighbors.problem import Problem
@@ -18,7 +19,7 @@ from nearkin.utils import progress
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import run_chunks, thread_count
 
-# On a large table, the rows that each heat of the race scores, and how many columns go on.
+# Successive halving on a large table: the rows that each round scores, and the columns it keeps.
 HALVING_ROUNDS = (1_000, 8), (4_000, 2)
 
 
@@ -31,7 +32,7 @@ class Step:
 
 
 def select_columns(
-    problem: Problem, settings: Settings, patience: int | None, most: int | None
+    problem: Problem, settings: Settings, patience: int | None, max_features: int | None
 ) -> tuple[list[Step], int]:
     """Every step taken, and how many of them gave the lowest score."""
     if not problem.training.can_leave_out:
@@ -41,24 +42,26 @@ def select_columns(
     final = LooScorer.of(problem, settings)
     large = len(problem.training.voters) > LEFT_OUT_ROWS
     halving_rounds = [
-        (LooScorer.of(problem, settings, rows).hasty(), places)
-        for rows, places in HALVING_ROUNDS * large
+        (LooScorer.of(problem, settings, rows).with_first_ks(), survivors)
+        for rows, survivors in (HALVING_ROUNDS if large else ())
     ]
 
     left = list(range(len(problem.schema.columns)))
-    longest = min(len(left), most or len(left))
+    longest = min(len(left), max_features or len(left))
     steps: list[Step] = []
     kept = 0
     progress.listener().advanced(0, longest)
     while len(steps) < longest and len(steps) - kept != patience:
-        chosen, field = [step.column for step in steps], left
+        chosen, candidates = [step.column for step in steps], left
         with progress.listening(_StepsOnly(progress.listener())):
-            for round_scorer, places in halving_rounds:
-                if len(field) > places:
-                    field = _leaders(
-                        round_scorer, candidate_scorer.steps(round_scorer, chosen, field), places
+            for round_scorer, survivors in halving_rounds:
+                if len(candidates) > survivors:
+                    candidates = _best_columns(
+                        round_scorer,
+                        candidate_scorer.steps(round_scorer, chosen, candidates),
+                        survivors,
                     )
-            steps.append(_best(final, candidate_scorer.steps(final, chosen, field)))
+            steps.append(_best(final, candidate_scorer.steps(final, chosen, candidates)))
         left.remove(steps[-1].column)
         kept = 1 + steps.index(_best(final, steps))
         progress.listener().advanced(len(steps), longest)
@@ -68,7 +71,7 @@ def select_columns(
 
 @dataclass(eq=False)
 class _StepsOnly(progress.Listener):
-    """Keeps the progress of each search from drowning that of the steps."""
+    """Keeps the progress of each search from hiding that of the steps."""
 
     outer: progress.Listener
 
@@ -80,12 +83,12 @@ def _best(scorer: LooScorer, steps: list[Step]) -> Step:
     return steps[scorer.best(np.array([step.score for step in steps]))]
 
 
-def _leaders(scorer: LooScorer, steps: list[Step], places: int) -> list[int]:
-    leaders = []
-    for _ in range(places):
-        leaders.append(_best(scorer, steps))
-        steps = [step for step in steps if step is not leaders[-1]]
-    return sorted(step.column for step in leaders)
+def _best_columns(scorer: LooScorer, steps: list[Step], survivors: int) -> list[int]:
+    best = []
+    for _ in range(survivors):
+        best.append(_best(scorer, steps))
+        steps = [step for step in steps if step is not best[-1]]
+    return sorted(step.column for step in best)
 
 
 class _CandidateScorer:
@@ -93,6 +96,7 @@ class _CandidateScorer:
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings = problem, settings
+        self._given = settings.given_weights(problem.schema)
         self._scalings: dict[str, Scaling] = {}
         self._incremental: dict[str, IncrementalSearch] = {}
         # Learned weights differ from set to set, so nothing can be prepared for them.
@@ -149,16 +153,18 @@ class _CandidateScorer:
         if settings.learns_weights:
             scaling = fit_scaling(problem, settings, metric)
         else:
-            scaling = _narrowed(self._scalings[metric], self.problem.schema.cells_of(columns))
+            schema, cells = problem.schema, self.problem.schema.cells_of(columns)
+            weights = self._given[columns][schema.owners] * cell_weights(schema, metric, settings.p)
+            scaling = _narrowed(self._scalings[metric], cells, weights)
         index = EmbeddedIndex.classic(
             problem.training, scaling, metric, settings.p, settings.search_options
         )
         return replace(scorer, problem=problem).sweep_of(index)
 
 
-def _narrowed(scaling: Scaling, columns: np.ndarray) -> Scaling:
+def _narrowed(scaling: Scaling, cells: np.ndarray, weights: np.ndarray) -> Scaling:
     """The scaling of a table that has only these cells, which ascend."""
-    own = np.isin(scaling.column, columns)
-    recipe = {name: getattr(scaling, name)[own] for name in ("form", "offset", "spread", "centre")}
-    position = np.searchsorted(columns, scaling.column[own])
-    return Scaling(position, weights=scaling.weights[columns], **recipe)
+    own = np.isin(scaling.column, cells)
+    scales = {name: getattr(scaling, name)[own] for name in ("form", "offset", "spread", "centre")}
+    position = np.searchsorted(cells, scaling.column[own])
+    return Scaling(position, weights=weights, **scales)

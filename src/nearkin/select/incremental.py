@@ -29,7 +29,7 @@ SHARED_CELLS = 1 << 22  # neighbours found ahead of their candidate's turn
 
 
 class IncrementalSearch:
-    """The voting rows' points, laid out column by column, with each row as a site of its own."""
+    """The voting rows' points, laid out column by column, with duplicates kept apart."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class IncrementalSearch:
         self.rows, self.n_jobs = len(points), n_jobs
         training, schema = problem.training, problem.schema
         self.voters, self._sources = training.voters, schema.owners[scaling.sources]
-        # Rows that differ only in rare levels tie as twins do.
+        # Rows that differ only in rare levels tie as duplicates do.
         self._merged = merge_rare_levels(points, scaling.mismatch)[0]
         self.uniques = UniqueRows.of(training, np.arange(self.rows))
         # A column that takes no part gets a feature of zeros, so that each has at least one.

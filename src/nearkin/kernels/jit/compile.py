@@ -92,9 +92,9 @@ def _argument_types(function: Compiled, writable: bool = False) -> tuple[Any, ..
 
 def _numba_type(hint: Any, writable: bool) -> Any:
     if get_origin(hint) is Annotated:
-        hint, *marks = get_args(hint)
-        writable = writable or WRITABLE in marks
-        if isinstance(kind := marks[0], Span):
+        hint, *metadata = get_args(hint)
+        writable = writable or WRITABLE in metadata
+        if isinstance(kind := metadata[0], Span):
             return Span(kind.dtype, kind.flexible, writable)
         if isinstance(kind, types.Type):
             return kind

@@ -65,15 +65,15 @@ def _add_products(
 def _by_register(site: CallSite, emit: Any, *vectors: Any) -> Any:
     """Apply an operation on single registers of 32-bit lanes to vectors that fill several."""
     lanes = REGISTER_BYTES // 4
-    pieces = [
+    registers = [
         emit(site, *(shuffle(site, vector, range(start, start + lanes)) for vector in vectors))
         for start in range(0, vectors[0].type.count, lanes)
     ]
-    while len(pieces) > 1:
+    while len(registers) > 1:
         lanes *= 2
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [shuffle(site, low, range(lanes), high) for low, high in pairs]
-    return pieces[0]
+        pairs = zip(registers[::2], registers[1::2], strict=True)
+        registers = [shuffle(site, low, range(lanes), high) for low, high in pairs]
+    return registers[0]
 
 
 @primitive(lambda vector, _: vector)
@@ -94,13 +94,13 @@ def append(site: CallSite, span: Any, at: Any, vector: Any, mask: Any) -> Any:
     assert site.types[2].dtype == site.types[0].dtype
     lanes = min(count, 8 * REGISTER_BYTES // site.types[2].dtype.bitwidth) if AVX2 else 1
     for start in range(0, count, lanes):
-        piece, chosen = (shuffle(site, v, range(start, start + lanes)) for v in (vector, mask))
+        register, chosen = (shuffle(site, v, range(start, start + lanes)) for v in (vector, mask))
         if AVX512:
-            name = f"llvm.x86.avx512.mask.compress.{type_suffix(piece.type)}"
-            piece = site.intrinsic(name, piece.type, piece, piece, chosen)
+            name = f"llvm.x86.avx512.mask.compress.{type_suffix(register.type)}"
+            register = site.intrinsic(name, register.type, register, register, chosen)
         elif AVX2:
-            piece = _compress_by_table(site, piece, packed(site, chosen))
-        write(site, span, at, piece)
+            register = _compress_by_table(site, register, packed(site, chosen))
+        write(site, span, at, register)
         at = builder.add(at, builder.ctpop(packed(site, chosen)))
     return at
 

@@ -29,7 +29,7 @@ class ColumnFeatures(NamedTuple):
 
 
 class IncrementalScratch(NamedTuple):
-    """Each is longer than the stride, by as much as ranking.py needs."""
+    """Each is longer than the stride, by as much as top_k.py needs."""
 
     empty: Doubles  # 0 for a row, and infinity for the padding
     chosen: Doubles
@@ -56,15 +56,15 @@ def nearest_with_each(
     distances: Out[Doubles],  # (candidates, queries, k)
     rows: Out[Longs],
 ) -> None:
-    stride, piles = features.stride, _tiled(shortlist)
+    stride, buckets = features.stride, _tiled(shortlist)
     for at in range(first, last):
         query, base = queries[at], part(scratch.empty, 0, stride)
         for i in range(len(chosen)):
-            _add_column(features, chosen[i], query, base, scratch.chosen, piles or TILE, scratch)
+            _add_column(features, chosen[i], query, base, scratch.chosen, buckets or TILE, scratch)
             base = part(scratch.chosen, 0, stride)
         listed, bound = base, np.inf
         if shortlist:
-            bound = cutoff(scratch.minima, piles, piles * 5 >> 3, piles >> 3, scratch.spare)
+            bound = cutoff(scratch.minima, buckets, buckets * 5 >> 3, buckets >> 3, scratch.spare)
             listed = _shortlist(base, bound, scratch)
 
         for i in range(len(candidates)):
@@ -108,13 +108,13 @@ def _near_rows(
 
     Sums above the bound are left out, so there may be fewer. Returns their number.
     """
-    # The k-th of the piles' minima is a radius that holds k rows, and with thrice as many piles it
-    # holds few more.
-    piles = minimum(_tiled(3 * k), len(before))
-    if piles < k:
+    # The k-th of the buckets' minima is a radius that holds k rows, and with 3k buckets it holds
+    # few more.
+    buckets = minimum(_tiled(3 * k), len(before))
+    if buckets < k:
         return 0
-    _add_column(features, column, query, before, scratch.sums, piles, scratch)
-    radius = minimum(cutoff(scratch.minima, piles, k, k >> 2, scratch.spare), bound)
+    _add_column(features, column, query, before, scratch.sums, buckets, scratch)
+    radius = minimum(cutoff(scratch.minima, buckets, k, k >> 2, scratch.spare), bound)
     return _within(part(scratch.sums, 0, len(before)), radius, scratch.rows, scratch.minima)
 
 
@@ -125,10 +125,10 @@ def _add_column(
     query: int,
     before: Doubles,  # for every row, or for the shortlist
     after: Doubles,
-    piles: int,
+    buckets: int,
     scratch: IncrementalScratch,
 ) -> None:
-    """Add the column's terms, deal the sums into piles, and leave each pile's least in `minima`."""
+    """Add the column's terms. Row i goes in bucket i % `buckets`, and `minima` gets their least."""
     stride, size = features.stride, len(before)
     for feature in range(features.starts[column], features.starts[column + 1]):
         line, mismatch = part(features.values, feature * stride, stride), features.mismatch[feature]
@@ -137,8 +137,8 @@ def _add_column(
             for j in range(size):
                 scratch.spare[j] = line[scratch.listed_rows[j]]
             line = scratch.spare
-        for pile in range(0, piles, TILE):
-            lowest, row = full(np.inf, TILE), pile
+        for bucket in range(0, buckets, TILE):
+            lowest, row = full(np.inf, TILE), bucket
             while row < size:
                 differences = load(line, row, TILE) - own
                 if mismatch:
@@ -146,8 +146,8 @@ def _add_column(
                 sums = accumulate(features.norm, load(before, row, TILE), differences)
                 store(after, row, sums)
                 lowest = minimum(lowest, sums)
-                row += piles
-            store(scratch.minima, pile, lowest)
+                row += buckets
+            store(scratch.minima, bucket, lowest)
         before = after
 
 

@@ -34,20 +34,20 @@ def tally(
     ranks: np.ndarray,
     entries: np.ndarray,
     weights: np.ndarray,  # (queries, k)
-    outputs: np.ndarray,  # (queries, slots): class shares, or the mean
-    nearest: np.ndarray,  # (queries, slots): the distance to each class
+    outputs: np.ndarray,  # (queries, outputs): class shares, or the mean
+    nearest: np.ndarray,  # (queries, outputs): the distance to each class
     spread: np.ndarray,  # (queries,): the standard deviation of a regression's voters
     mean_distance: np.ndarray,  # (queries,): the mean distance
     centre: float,
 ) -> None:
     n_outputs = outputs.shape[1]
     for query in range(len(ranks)):
-        mass = square = distance = filled = 0.0
+        total = square = distance = filled = 0.0
         for output in range(n_outputs):
             outputs[query, output], nearest[query, output] = 0.0, np.inf
         for at in range(weights.shape[1]):
             rank, weight = ranks[query, at], weights[min(query, len(weights) - 1), at]
-            mass += weight * rank.mass
+            total += weight * rank.mass
             if rank.rows:
                 distance, filled = distance + rank.distance, filled + 1
             for position in range(rank.first, rank.last):
@@ -56,23 +56,23 @@ def tally(
                 nearest[query, entry.output] = min(nearest[query, entry.output], rank.distance)
                 square += weight * entry.square
         for output in range(n_outputs):
-            outputs[query, output] /= mass
-        spread[query] = np.sqrt(max(square / mass - (outputs[query, 0] - centre) ** 2, 0.0))
+            outputs[query, output] /= total
+        spread[query] = np.sqrt(max(square / total - (outputs[query, 0] - centre) ** 2, 0.0))
         mean_distance[query] = distance / filled
 
 
 @kernel
 def share_out(ranks: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> None:
-    """Add to `shares` the part of the vote that a row of weight 1 has at each site found."""
+    """Add to `shares` the part of the vote that a row of weight 1 has at each unique row."""
     for query in range(len(ranks)):
         own = weights[min(query, len(weights) - 1)]
-        mass = 0.0
+        total = 0.0
         for at in range(len(own)):
-            mass += own[at] * ranks[query, at].mass
+            total += own[at] * ranks[query, at].mass
         for at in range(len(own)):
             rank = ranks[query, at]
             for found in range(rank.first_found, rank.last_found):
-                shares[query, found] += own[at] / (rank.rows * mass)
+                shares[query, found] += own[at] / (rank.rows * total)
 
 
 @kernel
@@ -195,7 +195,7 @@ def running_losses(
     k: int,
     weightings: int,
     criterion: int,
-    totals: Out[Doubles],  # (slots, LANES) zeros
+    totals: Out[Doubles],  # (outputs, LANES) zeros
     losses: Out[Doubles],  # (groups of LANES weightings, k, LANES), added to
 ) -> None:
     """Sum the queries' losses after each rank, in time that does not grow with the classes.
@@ -207,11 +207,11 @@ def running_losses(
         target = targets[query]
         own = int(target) if criterion == BRIER else 0
         for lane in range(0, weightings, LANES):
-            mass = squares = right = full(0.0, LANES)
+            total = squares = right = full(0.0, LANES)
             for at in range(k):
                 rank = ranks[query, at]
                 weight = load(weights, query * stride + at * weightings + lane, LANES)
-                mass += weight * rank.mass
+                total += weight * rank.mass
                 for position in range(rank.first, rank.last):
                     output, gain = entries[position].output, weight * entries[position].value
                     before = load(totals, output * LANES, LANES)
@@ -219,9 +219,9 @@ def running_losses(
                     store(totals, output * LANES, before + gain)
                     right += gain * (output == own)
                 if criterion == BRIER:
-                    loss = maximum((squares - right * 2 * mass) / (mass * mass) + 1, 0.0)
+                    loss = maximum((squares - right * 2 * total) / (total * total) + 1, 0.0)
                 else:
-                    residual = right / mass - target
+                    residual = right / total - target
                     loss = residual * residual if criterion == SQUARED else absolute(residual)
                 cell = lane * k + at * LANES
                 store(losses, cell, load(losses, cell, LANES) + loss * importance[query])
@@ -238,7 +238,7 @@ def running_costs(
     targets: np.ndarray,
     importance: np.ndarray,
     rule: Rule,
-    charged: CostRows,  # empty to count mistakes
+    cost_rows: CostRows,  # empty to count mistakes
     losses: np.ndarray,  # (weightings, k), added to
 ) -> None:
     """As `running_losses`, for the cost of the decision."""
@@ -262,8 +262,8 @@ def running_costs(
                         )
                         count += 1
                 chosen = _choose(totals, nearest, voted, count, rule, true, scratch)
-                place = _place(charged, true, chosen)
-                loss = charged[2][place] if place >= 0 else 1.0 * (chosen != true)
+                place = _place(cost_rows, true, chosen)
+                loss = cost_rows[2][place] if place >= 0 else 1.0 * (chosen != true)
                 losses[weighting, at] += importance[query] * loss
             for at in range(count):
                 totals[voted[at]], nearest[voted[at]] = 0.0, np.inf

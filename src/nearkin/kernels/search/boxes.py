@@ -1,4 +1,4 @@
-"""Skips the panels whose bounding box, on a few guide columns, is out of a tile's reach."""
+"""Skips the panels whose bounding box, on a few axes, is beyond each query's radius."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from nearkin.kernels.jit.compile import Plugin
 from nearkin.kernels.jit.primitives import call, lowest_bit
 from nearkin.kernels.jit.spans import Doubles, Ints, Out, Reals, Singles, part
 from nearkin.kernels.jit.vectors import bits, full, lane_numbers, load, maximum, multiply_add
-from nearkin.kernels.search.distances import MetricSpace, screen_distance
+from nearkin.kernels.search.distances import MetricSpace, distance_in_norm
 from nearkin.kernels.search.quantize import PANEL, Quantizer
 from nearkin.kernels.search.sweep import Log, Panels
 
@@ -16,14 +16,14 @@ LANES = 16  # panels tested at once
 
 
 class Boxes(NamedTuple):
-    guides: int  # the last columns of an embedded row
-    edges: Singles  # (guides, 2, panels + LANES): the lowest and highest value in each panel
+    box_axes: int  # how many; they are the last columns of an embedded row
+    edges: Singles  # (box_axes, 2, panels + LANES): the lowest and highest value in each panel
     stretch: float
     slack: float
-    sweep: int  # the address of `sweep_near`, or 0 if there are no guides
+    sweep: int  # the address of `sweep_near`, or 0 if there are no boxes
 
 
-class Asked(NamedTuple):
+class QueryTile(NamedTuple):
     """One tile of queries."""
 
     space: MetricSpace
@@ -43,27 +43,27 @@ def sweep_near(
     panels: Panels,
     first: int,
     last: int,
-    asked: Asked,
+    query_tile: QueryTile,
     log: Out[Log],
 ) -> int:
     """Call `sweep` on each panel that may hold a row within one of the queries' radii."""
-    space, embedded, queries, radii, tile, limits = asked
-    logged, stride = 0, len(boxes.edges) // (2 * boxes.guides)
+    space, embedded, queries, radii, tile, limits = query_tile
+    logged, stride = 0, len(boxes.edges) // (2 * boxes.box_axes)
     zeros = full(np.float32(0), LANES)
     for start in range(first, last, LANES):
         near = 0
         for member in range(len(queries)):
             own = part(
-                embedded, (queries[member] + 1) * quantizer.columns - boxes.guides, boxes.guides
+                embedded, (queries[member] + 1) * quantizer.columns - boxes.box_axes, boxes.box_axes
             )
             squares = zeros
-            for j in range(boxes.guides):
+            for j in range(boxes.box_axes):
                 below = load(boxes.edges, 2 * j * stride + start, LANES) - np.float32(own[j])
                 above = load(boxes.edges, (2 * j + 1) * stride + start, LANES) - np.float32(own[j])
                 gaps = maximum(maximum(below, zeros - above), zeros)
                 squares = multiply_add(gaps, gaps, squares)
-            reach = boxes.stretch * screen_distance(space, radii[member]) + boxes.slack
-            within = squares <= np.float32(reach * reach * (1 + 1e-5))
+            bound = boxes.stretch * distance_in_norm(space, radii[member]) + boxes.slack
+            within = squares <= np.float32(bound * bound * (1 + 1e-5))
             near |= bits(within & (lane_numbers(LANES) < last - start))
         while near:
             panel = start + lowest_bit(near)

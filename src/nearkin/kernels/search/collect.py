@@ -16,14 +16,14 @@ BLOCK = 256  # rows measured at a time
 
 class Batch(NamedTuple):
     queries: Reals
-    embedded: Reals  # the queries in the coordinates that are screened
+    embedded: Reals  # the queries in the coordinates that bounds are computed in
     radii: Doubles  # for each query, a distance past which rows are not wanted; may be empty
     k: int
     distances: Out[Doubles]  # (queries, k), padded with inf
     rows: Out[Longs]  # (queries, k), padded with -1; where there are radii, with a single -1
 
 
-class Found(NamedTuple):
+class Shortlist(NamedTuple):
     """Working memory for the rows that have been measured and may still be among the best."""
 
     query: Doubles
@@ -45,7 +45,7 @@ def read_row(table: Reals, row: int, into: Doubles) -> None:
 
 
 @inline
-def admit(space: MetricSpace, found: Found, held: int, count: int, radius: float) -> int:
+def admit(space: MetricSpace, found: Shortlist, held: int, count: int, radius: float) -> int:
     """Measure the `count` rows that follow those held, and hold the ones within the radius."""
     rows, distances = part(found.rows, held, count), part(found.distances, held, count)
     call(space.measure, space, found.query, rows, distances)
@@ -53,7 +53,7 @@ def admit(space: MetricSpace, found: Found, held: int, count: int, radius: float
 
 
 @inline
-def write_result(batch: Batch, query: int, found: Found, held: int) -> None:
+def write_result(batch: Batch, query: int, found: Shortlist, held: int) -> None:
     size = minimum(held + 1, batch.k) if len(batch.radii) else batch.k
     distances = part(batch.distances, query * batch.k, size)
     rows = part(batch.rows, query * batch.k, size)
@@ -62,7 +62,7 @@ def write_result(batch: Batch, query: int, found: Found, held: int) -> None:
 
 @TypedKernel
 def search_every_row(
-    space: MetricSpace, rows: Ints, batch: Batch, queries: Ints, found: Out[Found]
+    space: MetricSpace, rows: Ints, batch: Batch, queries: Ints, found: Out[Shortlist]
 ) -> None:
     """Measure each of the rows, which needs nothing built."""
     k = batch.k

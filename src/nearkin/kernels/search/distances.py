@@ -1,4 +1,4 @@
-"""The distances that decide: plain float64 on the differences, with the same bits on every CPU."""
+"""The exact distances: plain float64 on the differences, with the same bits on every CPU."""
 
 import math
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from nearkin.kernels.jit.vectors import (
     where,
 )
 
-# The first three are also the norms that screens and trees work in.
+# The first three are also the norms that scans and trees work in.
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED, GOWER = range(9)
 
 # Outside this range, a sum of powers may have lost terms to underflow or overflow.
@@ -138,8 +138,8 @@ def _add(norm: int, sums: Any, row_and_upcoming: Any, j: int, own: Any) -> Any:
 
 
 @inline
-def screen_distance(space: MetricSpace, distance: float) -> float:
-    """A distance in the units of the norm that screens for it: never less than that norm gives."""
+def distance_in_norm(space: MetricSpace, distance: float) -> float:
+    """A distance in the units of the metric's norm. Times the stretch, it bounds that norm."""
     if space.metric == COSINE:
         return math.sqrt(2 * distance)
     return distance * space.columns if space.metric == HAMMING else distance

@@ -2,12 +2,14 @@
 
 from nearkin.kernels.jit.compile import TypedKernel
 from nearkin.kernels.jit.spans import Ints, Out
-from nearkin.kernels.search.collect import Batch, Found, write_result
+from nearkin.kernels.search.collect import Batch, Shortlist, write_result
 from nearkin.kernels.search.top_k import trim, trimmed_size
 
 
 @TypedKernel
-def add_duplicates(following: Ints, batch: Batch, start: int, stop: int, found: Out[Found]) -> None:
+def add_duplicates(
+    following: Ints, batch: Batch, start: int, stop: int, found: Out[Shortlist]
+) -> None:
     """`following` is as `hashing.link_duplicates` gives it."""
     k = batch.k
     for query in range(start, stop):

@@ -22,7 +22,7 @@ def project(
 ) -> None:
     """Write the dot product of each row, rounded onto a 16-bit grid, with each axis.
 
-    The axes take the place of stored rows, and `sweep` is the address of the grid's form.
+    The axes take the place of stored rows, and `sweep` is the address of the quantizer's form.
     """
     count, width = len(table) // quantizer.columns, len(axes.bases)
     limits = part(tile, quantizer.words * EIGHT, EIGHT)
@@ -42,7 +42,7 @@ def orthonormalise(axes: np.ndarray) -> None:
     """Gram-Schmidt on the rows, in place. One that the earlier rows span becomes zero."""
     for i in range(len(axes)):
         axis = axes[i]
-        for _ in range(2):  # rounding spoils what little is left, so that is taken again
+        for _ in range(2):  # if little of the row is left, rounding has spoiled it: repeat
             before = _dot(axis, axis)
             for earlier in range(i):
                 other = axes[earlier]

@@ -1,4 +1,4 @@
-"""Rounds rows onto a grid and packs them into 32-bit words, for the scan to screen.
+"""Scalar quantisation: rounds rows onto a grid, and packs them into 32-bit words for the scan.
 
 A word holds four 8-bit coordinates, two 16-bit ones, or one float32. A row is its words of
 numbers, then a word for each category code, then (if cells may be missing) a bit for each column
@@ -138,10 +138,10 @@ def _presence(quantizer: Quantizer, table: Reals, starts: Any, first: int) -> An
 
 
 @inline
-def score_limit(quantizer: Quantizer, reach: float, base: int) -> int:
-    """The highest score that a row within `reach` grid steps of the query can have."""
+def score_limit(quantizer: Quantizer, radius: float, base: int) -> int:
+    """The highest score that a row within `radius` grid steps of the query can have."""
     if quantizer.norm == EUCLIDEAN or quantizer.norm == MASKED:
-        reach *= reach if quantizer.parts == 1 else reach / 2
+        radius *= radius if quantizer.parts == 1 else radius / 2
     if quantizer.parts == 1:  # floats that are not negative have the order of their bits
-        return int(reinterpret(np.float32(reach), np.int32)) + 1
-    return int(minimum(reach - base + 1, 2.0**31 - 2))
+        return int(reinterpret(np.float32(radius), np.int32)) + 1
+    return int(minimum(radius - base + 1, 2.0**31 - 2))

@@ -1,4 +1,4 @@
-"""The scan: screens every row with a lower bound, and measures only those that it cannot rule out.
+"""The scan, by filter and refine: a lower bound rules out most rows, and the rest are measured.
 
 Rows are stored in a scattered order, so the first few are a sample of all. After each stage of the
 scan, a query guesses its final radius from the rows seen so far, and collects what lies within it.
@@ -12,14 +12,21 @@ from nearkin.kernels.jit.instructions import append
 from nearkin.kernels.jit.primitives import call, lowest_bit
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, part
 from nearkin.kernels.jit.vectors import bits, count_bits, gather, lane_numbers, load, minimum, store
-from nearkin.kernels.search.boxes import Asked, Boxes
-from nearkin.kernels.search.collect import Batch, Found, admit, first_radius, read_row, write_result
-from nearkin.kernels.search.distances import MetricSpace, screen_distance
+from nearkin.kernels.search.boxes import Boxes, QueryTile
+from nearkin.kernels.search.collect import (
+    Batch,
+    Shortlist,
+    admit,
+    first_radius,
+    read_row,
+    write_result,
+)
+from nearkin.kernels.search.distances import MetricSpace, distance_in_norm
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Quantizer, encode, score_limit
 from nearkin.kernels.search.sweep import NEVER, Log, Panels
 from nearkin.kernels.search.top_k import LANES, cutoff, keep_within, trim
 
-# Marks in place of a query's first row, when it has to be searched again.
+# Written in place of a query's first row, when it has to be searched again.
 GUESSED_SHORT, GAVE_UP = -2, -3
 FEW = 5  # rows of a panel that are quicker to copy one by one than as vectors
 CLOSED = -(2**31)  # a limit below every score
@@ -34,7 +41,7 @@ class PackedRows(NamedTuple):
     stretch: float
     slack: float
     widening: float  # allows for the rounding of the score itself
-    sweep: int  # the address of `sweep` for the grid's form
+    sweep: int  # the address of `sweep` for the quantizer's form
     boxes: Boxes
 
 
@@ -42,13 +49,13 @@ class Stages(NamedTuple):
     ends: Longs  # in panels
     ranks: Longs  # the rank, among the rows up to that end, whose distance is the next radius
     block: int  # panels that fit in the cache together
-    patience: int  # rows that a query may measure before it gives up on this screen
+    max_measured: int  # rows that a query may measure before it gives up on this quantizer
 
 
-class Group(NamedTuple):
+class QueryGroup(NamedTuple):
     """Working memory for the queries that pass over the panels together."""
 
-    stride: int  # between two queries' lists, here and in `Found`
+    stride: int  # between two queries' lists, here and in `Shortlist`
     room: int  # how many rows may wait in a list
     scores: Ints  # of the rows that wait to be measured
     places: Ints
@@ -67,18 +74,18 @@ class Group(NamedTuple):
 @TypedKernel
 def scan(
     space: MetricSpace,
-    screen: PackedRows,
+    packed: PackedRows,
     stages: Stages,
     batch: Batch,
     queries: Ints,
-    group: Out[Group],
-    found: Out[Found],
+    group: Out[QueryGroup],
+    found: Out[Shortlist],
 ) -> tuple[int, int]:
     """Returns how many rows were measured, and how many queries are marked for another search."""
     measured = marked = 0
     for start in range(0, len(queries), len(group.held)):
         members = part(queries, start, minimum(len(group.held), len(queries) - start))
-        _begin(space, screen, batch, members, group)
+        _begin(space, packed, batch, members, group)
         first = 0
         for stage in range(len(stages.ends)):
             end, rank = stages.ends[stage], stages.ranks[stage]
@@ -86,40 +93,40 @@ def scan(
                 last = minimum(first + stages.block, end)
                 for leader in range(0, len(members), TILE):
                     size = minimum(len(members) - leader, TILE)
-                    words = screen.quantizer.words * EIGHT
+                    words = packed.quantizer.words * EIGHT
                     tile = part(group.tiles, leader // TILE * words, words)
                     limits, log = part(group.limits, leader, 1 if size == 1 else TILE), group.log
-                    quantizer, panels, boxes = screen.quantizer, screen.panels, screen.boxes
-                    if boxes.guides:
+                    quantizer, panels, boxes = packed.quantizer, packed.panels, packed.boxes
+                    if boxes.box_axes:
                         own, radii = part(members, leader, size), part(group.radii, leader, size)
-                        asked = Asked(space, batch.embedded, own, radii, tile, limits)
+                        query_tile = QueryTile(space, batch.embedded, own, radii, tile, limits)
                         logged = call(
                             boxes.sweep,
                             boxes,
-                            screen.sweep,
+                            packed.sweep,
                             quantizer,
                             panels,
                             first,
                             last,
-                            asked,
+                            query_tile,
                             log,
                         )
                     else:
                         logged = call(
-                            screen.sweep, quantizer, panels, first, last, tile, limits, log
+                            packed.sweep, quantizer, panels, first, last, tile, limits, log
                         )
                     for entry in range(logged):
                         member = leader + (log.tags[entry] & 7)
-                        if _enlist(screen, group, member, entry):
+                        if _add_waiting(packed, group, member, entry):
                             _refine(
-                                space, screen, batch, members, group, found, member, rank, False
+                                space, packed, batch, members, group, found, member, rank, False
                             )
-                            if group.measured[member] > stages.patience:
+                            if group.measured[member] > stages.max_measured:
                                 group.limits[member], group.waiting[member] = CLOSED, 0
                 first = last
             final = stage == len(stages.ends) - 1
             for member in range(len(members)):
-                _refine(space, screen, batch, members, group, found, member, rank, final)
+                _refine(space, packed, batch, members, group, found, member, rank, final)
                 if final:
                     measured += group.measured[member]
                     marked += _finish(batch, members[member], group, found, member)
@@ -128,39 +135,39 @@ def scan(
 
 @inline
 def _begin(
-    space: MetricSpace, screen: PackedRows, batch: Batch, members: Ints, group: Group
+    space: MetricSpace, packed: PackedRows, batch: Batch, members: Ints, group: QueryGroup
 ) -> None:
     for leader in range(0, len(members), TILE):
         queries = gather(members, leader, minimum(lane_numbers(EIGHT), len(members) - leader - 1))
-        at = leader // TILE * screen.quantizer.words * EIGHT
+        at = leader // TILE * packed.quantizer.words * EIGHT
         bases, slacks = encode(
-            screen.quantizer, batch.embedded, queries, group.tiles, at, EIGHT, True
+            packed.quantizer, batch.embedded, queries, group.tiles, at, EIGHT, True
         )
         store(group.bases, leader, bases)
-        store(group.slacks, leader, slacks + screen.slack)
+        store(group.slacks, leader, slacks + packed.slack)
         store(group.limits, leader, queries * 0 + CLOSED)
     for member in range(len(members)):
         group.waiting[member] = group.held[member] = group.measured[member] = 0
-        _set_radius(space, screen, group, member, first_radius(batch, members[member]))
+        _set_radius(space, packed, group, member, first_radius(batch, members[member]))
 
 
 @inline
 def _set_radius(
-    space: MetricSpace, screen: PackedRows, group: Group, member: int, radius: float
+    space: MetricSpace, packed: PackedRows, group: QueryGroup, member: int, radius: float
 ) -> None:
-    reach = screen.stretch * screen_distance(space, radius) + group.slacks[member]
+    steps = packed.stretch * distance_in_norm(space, radius) + group.slacks[member]
     base = group.bases[member]
     group.radii[member] = radius
-    group.limits[member] = score_limit(screen.quantizer, reach * screen.widening, base)
+    group.limits[member] = score_limit(packed.quantizer, steps * packed.widening, base)
 
 
 @inline
-def _enlist(screen: PackedRows, group: Group, member: int, entry: int) -> bool:
+def _add_waiting(packed: PackedRows, group: QueryGroup, member: int, entry: int) -> bool:
     """Add the rows of a log entry that pass to the query's list. Returns whether it is full."""
     scores = load(group.log.scores, entry * PANEL, PANEL)
     first = (group.log.tags[entry] >> 3) * PANEL
     places = lane_numbers(PANEL) + first
-    passed = (scores <= group.limits[member]) & (places < screen.filled)
+    passed = (scores <= group.limits[member]) & (places < packed.filled)
     at, lanes = member * group.stride + group.waiting[member], bits(passed)
     count = count_bits(lanes)
     if count > FEW:
@@ -178,20 +185,20 @@ def _enlist(screen: PackedRows, group: Group, member: int, entry: int) -> bool:
 
 
 @inline
-def _own(found: Found, group: Group, member: int) -> Found:
+def _own(found: Shortlist, group: QueryGroup, member: int) -> Shortlist:
     distances = part(found.distances, member * group.stride, group.stride)
     rows = part(found.rows, member * group.stride, group.stride)
-    return Found(found.query, distances, rows, found.spare, found.spare_rows)
+    return Shortlist(found.query, distances, rows, found.spare, found.spare_rows)
 
 
 @routine
 def _refine(
     space: MetricSpace,
-    screen: PackedRows,
+    packed: PackedRows,
     batch: Batch,
     members: Ints,
-    group: Group,
-    found: Found,
+    group: QueryGroup,
+    found: Shortlist,
     member: int,
     rank: int,
     final: bool,
@@ -219,12 +226,12 @@ def _refine(
             append(places, left, their_places, listed & (block > best))
             left = append(scores, left, block, listed & (block > best))
         for i in range(held, stop):
-            found.rows[i] = screen.rows[found.rows[i]]
+            found.rows[i] = packed.rows[found.rows[i]]
         group.measured[member] += stop - held
         held = admit(space, found, held, stop - held, group.radii[member])
         if held >= rank:
             held, radius = trim(found.distances, found.rows, held, rank, batch.k, found.spare)
-            _set_radius(space, screen, group, member, radius)
+            _set_radius(space, packed, group, member, radius)
         waiting = keep_within(scores, places, 0, left, group.limits[member])
         if not final and held >= rank and 2 * waiting < group.room:
             break
@@ -233,7 +240,7 @@ def _refine(
 
 
 @inline
-def _finish(batch: Batch, query: int, group: Group, found: Found, member: int) -> bool:
+def _finish(batch: Batch, query: int, group: QueryGroup, found: Shortlist, member: int) -> bool:
     held = group.held[member]
     if group.limits[member] == CLOSED:
         batch.rows[query * batch.k] = GAVE_UP

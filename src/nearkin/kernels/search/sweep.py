@@ -1,6 +1,6 @@
 """The scan's inner loop: scores a tile of queries against panels of rows, in registers.
 
-Every form of screening is this loop with another step. Sums are kept as 32-bit words, whatever
+Each norm and precision is this loop with another step. Sums are kept as 32-bit words, whatever
 they hold, and a lower word is always a nearer row.
 """
 
@@ -37,9 +37,9 @@ _NUMBERS, _CODES = range(2)
 class Panels(NamedTuple):
     """Rows in groups of PANEL, each stored word by word."""
 
-    words: Ints  # (panels, grid.words, PANEL)
+    words: Ints  # (panels, quantizer.words, PANEL)
     bases: Ints  # each row's own term in a score
-    penalties: Ints  # what a mismatch adds to a score, for each of grid.codes
+    penalties: Ints  # what a mismatch adds to a score, for each of quantizer.codes
 
 
 class Log(NamedTuple):

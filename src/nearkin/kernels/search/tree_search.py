@@ -25,14 +25,21 @@ from nearkin.kernels.jit.vectors import (
     store,
     where,
 )
-from nearkin.kernels.search.collect import Batch, Found, admit, first_radius, read_row, write_result
+from nearkin.kernels.search.collect import (
+    Batch,
+    Shortlist,
+    admit,
+    first_radius,
+    read_row,
+    write_result,
+)
 from nearkin.kernels.search.distances import (
     EUCLIDEAN,
     SAFE_HIGH,
     SAFE_LOW,
     MetricSpace,
     accumulate,
-    screen_distance,
+    distance_in_norm,
 )
 from nearkin.kernels.search.top_k import LANES, cutoff, keep_within, trim, trimmed_size
 from nearkin.kernels.search.tree_build import FAN, LEAF, Tree
@@ -53,7 +60,7 @@ class Scoring(NamedTuple):
     is_distance: bool  # whether the norm is the distance, to the last bit
 
 
-class Trail(NamedTuple):
+class WalkStack(NamedTuple):
     """Working memory for one query's walk."""
 
     query: Doubles  # embedded
@@ -70,42 +77,42 @@ def search_tree(
     scoring: Scoring,
     batch: Batch,
     queries: Ints,
-    homes: Ints,
-    trail: Out[Trail],
-    found: Out[Found],
+    first_nodes: Ints,
+    stack: Out[WalkStack],
+    found: Out[Shortlist],
 ) -> tuple[int, int]:
     """Returns how many nodes and leaves were scored, and how many rows were measured.
 
-    `homes`, unless it is empty, gives for each query a node to start from.
+    `first_nodes`, unless it is empty, gives for each query a node to start from.
     """
     k, norm = batch.k, scoring.norm
     visits = measured = 0
     for i in range(len(queries)):
         query = queries[i]
-        _fetch(batch, queries[minimum(i + AHEAD, len(queries) - 1)], tree.columns, homes)
-        read_row(batch.embedded, query, trail.query)
+        _fetch(batch, queries[minimum(i + AHEAD, len(queries) - 1)], tree.columns, first_nodes)
+        read_row(batch.embedded, query, stack.query)
         radius = first_radius(batch, query)
         bound = _bound(space, scoring, radius)
-        node = homes[query] if len(homes) else 0
-        depth = _come_down(norm, tree, node, trail)
+        node = first_nodes[query] if len(first_nodes) else 0
+        depth = _descend_to(norm, tree, node, stack)
         visits += depth
         waiting = held = 0
-        crowded, warm = k, False
+        trim_at, has_bound = k, False
         while depth >= 0:
             if node >= 0:
-                trail.nodes[depth] = node
-                store(trail.keys, depth * FAN, _child_keys(norm, tree, node, trail.query))
+                stack.nodes[depth] = node
+                store(stack.keys, depth * FAN, _child_keys(norm, tree, node, stack.query))
                 visits += 1
-            keys = load(trail.keys, depth * FAN, FAN)
+            keys = load(stack.keys, depth * FAN, FAN)
             node = -1
             near = keys <= minimum(bound, HIGHEST_BOUND)
             if bits(near):
-                parent = trail.nodes[depth]
+                parent = stack.nodes[depth]
                 chosen = near & (load(tree.children, parent * FAN, FAN) == 0)
                 # Once the bound is about right, it costs more to order leaves than to score them.
-                if not (warm and bits(chosen)):
+                if not (has_bound and bits(chosen)):
                     chosen = keys == least(keys)
-                store(trail.keys, depth * FAN, where(chosen, VISITED, keys))
+                store(stack.keys, depth * FAN, where(chosen, VISITED, keys))
                 lanes = bits(chosen)
                 if tree.children[parent * FAN + lowest_bit(lanes)]:
                     node = tree.children[parent * FAN + lowest_bit(lanes)]
@@ -114,25 +121,27 @@ def search_tree(
                 while lanes:
                     cut = parent * (FAN + 1) + lowest_bit(lanes)
                     lanes &= lanes - 1
-                    waiting = _score_leaf(norm, tree, cut, trail, waiting, bound)
+                    waiting = _score_leaf(norm, tree, cut, stack, waiting, bound)
                     visits += 1
-                if waiting < crowded:
+                if waiting < trim_at:
                     continue
             else:
-                warm = bound < np.inf
+                has_bound = bound < np.inf
                 depth -= 1
                 if depth >= 0:
                     continue
-            # The list is crowded, or the walk has ended.
+            # The list is due to be trimmed, or the walk has ended.
             if scoring.ranks_alike and waiting >= (k if depth >= 0 else trimmed_size(k)):
-                kth = cutoff(trail.scores, waiting, k, (k >> 2) + 1, found.spare)
+                kth = cutoff(stack.scores, waiting, k, (k >> 2) + 1, found.spare)
                 bound = minimum(bound, kth * WIDENING + scoring.floor)
-                waiting = keep_within(trail.scores, trail.rows, 0, waiting, bound)
-            crowded = waiting + (k >> 1) + 2
+                waiting = keep_within(stack.scores, stack.rows, 0, waiting, bound)
+            trim_at = waiting + (k >> 1) + 2
             if depth < 0 or not scoring.ranks_alike or waiting > 2 * trimmed_size(k):
                 measured += 0 if scoring.is_distance else waiting
-                held = _settle(space, scoring, batch, query, trail, waiting, found, held, radius)
-                waiting, crowded = 0, (k >> 1) + 2
+                held = _measure_waiting(
+                    space, scoring, batch, query, stack, waiting, found, held, radius
+                )
+                waiting, trim_at = 0, (k >> 1) + 2
                 if held >= (k if depth >= 0 else trimmed_size(k) + LANES):
                     held, radius = trim(found.distances, found.rows, held, k, k, found.spare)
                     bound = minimum(bound, _bound(space, scoring, radius))
@@ -141,11 +150,11 @@ def search_tree(
 
 
 @inline
-def _fetch(batch: Batch, query: int, columns: int, homes: Ints) -> None:
+def _fetch(batch: Batch, query: int, columns: int, first_nodes: Ints) -> None:
     prefetch(batch.embedded, query * columns)
     prefetch(batch.embedded, (query + 1) * columns - 1)
-    if len(homes):
-        prefetch(homes, query)
+    if len(first_nodes):
+        prefetch(first_nodes, query)
     for at in range(query * batch.k, query * batch.k + minimum(batch.k, 32), 8):
         prefetch(batch.distances, at)
         prefetch(batch.rows, at)
@@ -154,24 +163,24 @@ def _fetch(batch: Batch, query: int, columns: int, homes: Ints) -> None:
 
 
 @inline
-def _come_down(norm: int, tree: Tree, home: int, trail: Trail) -> int:
-    """Fill the trail as if the walk had gone straight to a node, and return that node's depth.
+def _descend_to(norm: int, tree: Tree, first_node: int, stack: WalkStack) -> int:
+    """Fill the stack as if the walk had gone straight to a node, and return that node's depth.
 
     Unlike a real descent, no step waits for the one before it.
     """
-    node = home
-    for depth in range(tree.depths[home] - 1, -1, -1):
+    node = first_node
+    for depth in range(tree.depths[first_node] - 1, -1, -1):
         node, child = tree.parents[node] >> 3, tree.parents[node] & 7
-        keys = _child_keys(norm, tree, node, trail.query)
-        trail.nodes[depth] = node
-        store(trail.keys, depth * FAN, where(lane_numbers(FAN) == child, VISITED, keys))
-    return tree.depths[home]
+        keys = _child_keys(norm, tree, node, stack.query)
+        stack.nodes[depth] = node
+        store(stack.keys, depth * FAN, where(lane_numbers(FAN) == child, VISITED, keys))
+    return tree.depths[first_node]
 
 
 @inline
 def _bound(space: MetricSpace, scoring: Scoring, radius: float) -> float:
-    reach = scoring.stretch * screen_distance(space, radius)
-    return (reach * reach if scoring.norm == EUCLIDEAN else reach) * WIDENING + scoring.floor
+    length = scoring.stretch * distance_in_norm(space, radius)
+    return (length * length if scoring.norm == EUCLIDEAN else length) * WIDENING + scoring.floor
 
 
 @inline
@@ -197,39 +206,41 @@ def _child_keys(norm: int, tree: Tree, node: int, query: Doubles) -> Any:
 
 
 @inline
-def _score_leaf(norm: int, tree: Tree, cut: int, trail: Trail, waiting: int, bound: float) -> int:
+def _score_leaf(
+    norm: int, tree: Tree, cut: int, stack: WalkStack, waiting: int, bound: float
+) -> int:
     start = tree.cuts[cut]
     sums = full(0.0, LEAF)
     for j in range(tree.columns):
-        gaps = load(tree.values, j * tree.stride + start, LEAF) - trail.query[j]
+        gaps = load(tree.values, j * tree.stride + start, LEAF) - stack.query[j]
         sums = _add_column(norm, tree, j, sums, gaps)
     within = (sums <= bound) & (lane_numbers(LEAF) < tree.cuts[cut + 1] - start)
     if not bits(within):
         return waiting
-    append(trail.rows, waiting, load(tree.rows, start, LEAF), within)
-    return append(trail.scores, waiting, sums, within)
+    append(stack.rows, waiting, load(tree.rows, start, LEAF), within)
+    return append(stack.scores, waiting, sums, within)
 
 
 @inline
-def _settle(
+def _measure_waiting(
     space: MetricSpace,
     scoring: Scoring,
     batch: Batch,
     query: int,
-    trail: Trail,
+    stack: WalkStack,
     waiting: int,
-    found: Found,
+    found: Shortlist,
     held: int,
     radius: float,
 ) -> int:
     """Give the waiting rows their distances, and hold the ones within the radius."""
     read_row(batch.queries, query, found.query)
     for i in range(0, waiting, LANES):
-        store(found.rows, held + i, load(trail.rows, i, LANES))
+        store(found.rows, held + i, load(stack.rows, i, LANES))
     if not scoring.is_distance:
         return admit(space, found, held, waiting, radius)
     for i in range(0, waiting, LANES):
-        scores = load(trail.scores, i, LANES)
+        scores = load(stack.scores, i, LANES)
         unsafe = 0
         if scoring.norm == EUCLIDEAN:
             listed = lane_numbers(LANES) < waiting - i
@@ -250,11 +261,13 @@ def _settle(
 
 
 @TypedKernel
-def locate(tree: Tree, norm: int, queries: Reals, homes: Out[Ints], query: Out[Doubles]) -> None:
+def locate(
+    tree: Tree, norm: int, queries: Reals, first_nodes: Out[Ints], query: Out[Doubles]
+) -> None:
     """Find for each query the node that holds its nearest leaf, as far as boxes tell."""
-    for start in range(0, len(homes), 32):
+    for start in range(0, len(first_nodes), 32):
         # A level at a time, so that the CPU can work on several queries at once.
-        moving = (1 << minimum(32, len(homes) - start)) - 1
+        moving = (1 << minimum(32, len(first_nodes) - start)) - 1
         while moving:
             left = moving
             while left:
@@ -262,19 +275,21 @@ def locate(tree: Tree, norm: int, queries: Reals, homes: Out[Ints], query: Out[D
                 left &= left - 1
                 i = start + lane
                 read_row(queries, i, query)
-                child = reinterpret(least(_child_keys(norm, tree, homes[i], query)), np.int64) & 7
-                below = tree.children[homes[i] * FAN + child]
-                homes[i] = maximum(homes[i], below)
+                child = (
+                    reinterpret(least(_child_keys(norm, tree, first_nodes[i], query)), np.int64) & 7
+                )
+                below = tree.children[first_nodes[i] * FAN + child]
+                first_nodes[i] = maximum(first_nodes[i], below)
                 moving ^= (below == 0) << lane
 
 
 @TypedKernel
-def sort_by_home(homes: Ints, order: Out[Ints], counts: Out[Ints]) -> None:
-    for i in range(len(homes)):
-        counts[homes[i]] += 1
+def sort_by_first_node(first_nodes: Ints, order: Out[Ints], counts: Out[Ints]) -> None:
+    for i in range(len(first_nodes)):
+        counts[first_nodes[i]] += 1
     before = 0
     for node in range(len(counts)):
         counts[node], before = before, before + counts[node]
-    for i in range(len(homes)):
-        order[counts[homes[i]]] = i
-        counts[homes[i]] += 1
+    for i in range(len(first_nodes)):
+        order[counts[first_nodes[i]]] = i
+        counts[first_nodes[i]] += 1
