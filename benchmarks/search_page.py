@@ -9,14 +9,13 @@ from timing import THREADS, cpu_fact, duration, machine
 
 DOCS = Path(__file__).parents[1] / "docs"
 PEERS = ("scikit-learn", "faiss-cpu", "scipy", "pykdtree", "napf")
-CHOICE_TARGET = 1.3
 
 PAGE = """\
 # Search speed
 
 How many times as fast as the fastest other library `NeighborIndex` is, build included.
 
-![The speed-up on each job, beside its target](search-speed.svg)
+![The speed-up on each job](search-speed.svg)
 
 A job is rows × columns; queries. The data is float32 and Gaussian, and k = 10, unless the job says
 otherwise.
@@ -24,8 +23,6 @@ otherwise.
 {main}
 
 ## Awkward shapes
-
-The target for each is to be no slower than the fastest peer.
 
 {awkward}
 
@@ -46,7 +43,7 @@ On a CPU without VNNI, expect about half the speed-up on the Euclidean scans.
   queries a job. {exact} "Peer right" is the share of the true neighbours that the peer found on
   those queries.
 - "Auto / best" is the time of `algorithm="auto"` over that of the better of `"brute"` and
-  `"kd_tree"`. Its target is {choice_target}, and the highest here is {choice:.2f}.
+  `"kd_tree"`.
 - Real tables have z-scored numbers and one 0/1 column for each category level.
 """
 
@@ -64,8 +61,6 @@ def write_page(results: list[dict]) -> None:
         + (" with VNNI" if "vnni" in flags else ", no VNNI"),
         peers=", ".join(f"{name} {version(name)}" for name in PEERS),
         exact=f"They were WRONG on: {', '.join(wrong)}." if wrong else "All were exact.",
-        choice_target=CHOICE_TARGET,
-        choice=max(result.get("choice", 0) for result in results),
     )
     (DOCS / "search-speed.md").write_text(page, encoding="utf-8")
     draw(main)
@@ -77,8 +72,8 @@ def speed_up(result: dict) -> float:
 
 def table(results: list[dict]) -> str:
     lines = [
-        "| Job | nearkin | Fastest peer | Time | Speed-up | Target | Auto / best | Peer right |",
-        "|---|--:|---|--:|--:|--:|--:|--:|",
+        "| Job | nearkin | Fastest peer | Time | Speed-up | Auto / best | Peer right |",
+        "|---|--:|---|--:|--:|--:|--:|",
     ]
     for result in results:
         cells = [
@@ -87,7 +82,6 @@ def table(results: list[dict]) -> str:
             result["peer"],
             duration(result["theirs"]),
             f"{speed_up(result):.1f}×",
-            f"{result['target']}×" + ", missed" * (speed_up(result) < result["target"]),
             f"{result['choice']:.2f}" if "choice" in result else "",
             "" if result.get("peer_right") is None else f"{result['peer_right']:.0%}",
         ]
@@ -99,11 +93,7 @@ def draw(results: list[dict]) -> None:
     figure = Figure(figsize=(8.5, 1 + 0.28 * len(results)), layout="constrained")
     axes = figure.subplots()
     places, ratios = range(len(results)), [speed_up(result) for result in results]
-    targets = [result["target"] for result in results]
     axes.barh(places, [ratio - 1 for ratio in ratios], 0.62, left=1, color="#3b75af")
-    axes.scatter(targets, places, s=130, marker="|", color="#1a1a1a", label="Target", zorder=3)
-    for place, ratio, target in zip(places, ratios, targets, strict=True):
-        axes.text(1.05 * max(ratio, target), place, f"{ratio:.1f}×", va="center", fontsize=9)
     axes.set_yticks(places, [result["name"] for result in results], fontsize=9)
     axes.set(xscale="log", ylim=(len(results) - 0.4, -0.6), xlabel="Times the fastest peer's speed")
     ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < 1.4 * max(ratios)]
@@ -111,6 +101,7 @@ def draw(results: list[dict]) -> None:
     axes.set_xlim(min(1, *ratios), 1.4 * max(ratios))
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", frameon=False)
+    axes.grid(axis="x", color="#dddddd")
+    axes.set_axisbelow(True)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nearkin"}):
         figure.savefig(DOCS / "search-speed.svg", metadata={"Date": None})
