@@ -4,7 +4,7 @@ After NBSVM (Wang and Manning, 2012), with a ridge regression in place of the SV
 LANES models are fitted at once, and every table has a column for each.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,12 +13,15 @@ from scipy.special import ndtri
 
 from nearkin.kernels.learn import linear
 from nearkin.kernels.learn.linear import LANES
-from nearkin.table.ngrams import Ngrams, Vocabulary, map_chunks
+from nearkin.table.ngrams import NgramMap, Ngrams, Vocabulary, map_chunks
+from nearkin.utils.threads import run_chunks
 
-SMOOTHING = 0.25  # added to both counts of a ratio
-MIN_RELEVANCE = 0.2  # added to the size of a log ratio, so that no n-gram is lost
-PENALTIES = (0.7, 2.8, 11.2)
+SMOOTHING = 0.1  # added to both counts of a ratio
+MIN_RATIO = 0.5  # added to the size of a log ratio, so that no n-gram is lost
+PENALTIES = (0.25, 1.0, 4.0, 16.0)
 EPOCHS = 4
+ENTRY_NANOSECONDS = 30
+OTHER_NGRAMS = slice(-2, None)  # those outside the vocabulary only add to a text's length
 
 
 class NgramMatrix(NamedTuple):
@@ -52,59 +55,163 @@ class NgramMatrix(NamedTuple):
         return 1 / np.sqrt(np.where(sums, sums, 1))
 
 
-@dataclass(frozen=True)
-class LinearModels:
-    squares: np.ndarray  # of each n-gram's value in a text, before the text is scaled to length 1
-    coefficients: np.ndarray  # times those values
+class Block(NamedTuple):
+    """LANES models: for a few outputs in turn, those of every fold."""
+
+    coefficients: np.ndarray  # times the n-grams' values
     intercepts: np.ndarray
 
-    def __call__(self, matrix: NgramMatrix) -> np.ndarray:
-        sums = matrix.sum_by_text(self.coefficients)
-        return sums * matrix.inverse_lengths(self.squares) + self.intercepts
+
+@dataclass(frozen=True)
+class FoldModels:
+    """For each output and fold, a model that was fitted without that fold."""
+
+    squares: np.ndarray  # of each n-gram's value in a text, before the text is scaled to length 1
+    blocks: list[Block]
+    n_outputs: int
+    n_folds: int
+
+    def out_of_fold(self, matrix: NgramMatrix, folds: np.ndarray) -> np.ndarray:
+        """The outputs for these texts, each from the models of its own fold."""
+        scales = matrix.inverse_lengths(self.squares)
+        outputs = [
+            _own_fold(matrix.sum_by_text(coefficients) * scales + intercepts, folds, self.n_folds)
+            for coefficients, intercepts in self.blocks
+        ]
+        return np.hstack(outputs)[:, : self.n_outputs]
+
+    def mean(self, vocabulary: Vocabulary) -> tuple[NgramMap, np.ndarray]:
+        """The folds' mean model: its linear part, and its intercepts."""
+        coefficients, intercepts = (
+            np.hstack([self._mean_of_folds(table) for table in tables])[..., : self.n_outputs]
+            for tables in zip(*self.blocks, strict=True)
+        )
+        values = np.sqrt(self.squares.mean(axis=1))
+        coefficients = (coefficients / values[:, None])[: len(vocabulary)]
+        return NgramMap(Vocabulary(vocabulary.hashes, values), coefficients), intercepts
+
+    def _mean_of_folds(self, table: np.ndarray) -> np.ndarray:
+        return table.reshape(*table.shape[:-1], -1, self.n_folds).mean(axis=-1)
 
 
-def fit_path(
+def fit_folds(
     matrix: NgramMatrix,
     idf: np.ndarray,
-    shares: np.ndarray,
+    targets: np.ndarray,
     weights: np.ndarray,
+    folds: np.ndarray,
+    n_folds: int,
     classify: bool,
     seed: int,
-) -> Iterator[LinearModels]:
-    """The models for each penalty in turn. They predict the difference from their mean target.
+    n_jobs: int | None,
+) -> FoldModels:
+    """Fit models that predict how far a text lies from the mean of the texts that they saw.
 
-    `shares` are from 0 to 1: the part of a text's rows that is in a class, or its value's quantile.
+    `targets` is (texts, outputs): the share of a text's rows that is in a class, or a single column
+    of values, of which only the order matters. `n_folds` divides LANES.
     """
-    squares = _squared_values(matrix, idf, shares, weights)
-    row_scales = matrix.inverse_lengths(squares)
-    learned = _singles(squares)
-    learned[-2:] = 0  # n-grams outside the vocabulary only add to a text's length
-    row_squares = matrix.sum_by_text(learned) * row_scales**2
-    targets = 2 * shares - 1 if classify else ndtri(shares)
-    means = np.average(targets, axis=0, weights=weights).astype(np.float32)
-    problem = learned, row_scales, row_squares, _singles(targets)
-    margin = 1.0 if classify else np.inf
-    for penalty in PENALTIES:
-        random, costs = np.random.default_rng(seed), _singles(weights / penalty)
-        duals, coefficients, intercepts = _zeros(len(shares)), _zeros(len(idf)), means.copy()
+    held_out = folds[:, None] == np.arange(LANES) % n_folds
+    fitted, scored = (_singles(weights[:, None] * part) for part in (~held_out, held_out))
+    n_outputs, per_block = targets.shape[1], LANES // n_folds
+    n_blocks = -(-n_outputs // per_block)
+
+    def shares(block: int) -> np.ndarray:
+        if not classify:
+            return quantiles(targets[:, 0], fitted)
+        return targets[:, (block * per_block + np.arange(LANES) // n_folds) % n_outputs]
+
+    # The outputs share the mean of their ratios, so that a text has one vector for all of them.
+    ratios = sum(_log_ratios(matrix, len(idf), shares(at), fitted) for at in range(n_blocks))
+    ratios = np.reshape(ratios, (len(idf), per_block, n_folds)).mean(axis=1) / n_blocks
+    squares = _singles(np.tile((ratios + MIN_RATIO) * idf[:, None] ** 2, per_block))
+    solver = _Solver.of(matrix, squares, fitted, scored, classify, seed)
+    blocks = {}
+
+    def work(start: int, stop: int) -> None:
+        for at in range(start, stop):
+            blocks[at] = solver.tuned(2 * shares(at) - 1 if classify else ndtri(shares(at)))
+
+    run_chunks(work, n_blocks, ENTRY_NANOSECONDS * len(matrix.positions), n_jobs)
+    return FoldModels(squares, [blocks[at] for at in range(n_blocks)], n_outputs, n_folds)
+
+
+def quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each value's mid-rank, between 0 and 1, under each column of weights."""
+    ranks = np.unique(values, return_inverse=True)[1]
+    shares = np.column_stack([np.bincount(ranks, column) for column in weights.T])
+    shares /= shares.sum(axis=0)
+    least = 0.5 / len(values)
+    return np.clip(shares.cumsum(axis=0) - shares / 2, least, 1 - least)[ranks]
+
+
+@dataclass(frozen=True)
+class _Solver:
+    matrix: NgramMatrix
+    squares: np.ndarray
+    text_scales: np.ndarray
+    text_squares: np.ndarray
+    fitted: np.ndarray  # the weights of the texts that each model is fitted to
+    scored: np.ndarray  # and of those that it is scored on
+    margin: float
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        matrix: NgramMatrix,
+        squares: np.ndarray,
+        fitted: np.ndarray,
+        scored: np.ndarray,
+        classify: bool,
+        seed: int,
+    ) -> "_Solver":
+        scales, known = matrix.inverse_lengths(squares), _singles(squares)
+        known[OTHER_NGRAMS] = 0
+        text_squares = matrix.sum_by_text(known) * scales**2
+        margin = 1.0 if classify else np.inf
+        return cls(matrix, known, scales, text_squares, fitted, scored, margin, seed)
+
+    def tuned(self, targets: np.ndarray) -> Block:
+        """Raise the penalty for as long as the out-of-fold error falls."""
+        targets = _singles(targets)
+        means = np.average(targets, axis=0, weights=self.fitted.astype(float)).astype(np.float32)
+        error, best = self._solve(targets, means, PENALTIES[0])
+        for penalty in PENALTIES[1:]:
+            next_error, block = self._solve(targets, means, penalty)
+            if next_error >= error:
+                break
+            error, best = next_error, block
+        return best
+
+    def _solve(self, targets: np.ndarray, means: np.ndarray, penalty: float) -> tuple[float, Block]:
+        texts = self.squares, self.text_scales, self.text_squares, targets, self.fitted / penalty
+        duals, coefficients = _zeros(len(targets)), _zeros(len(self.squares))
+        intercepts, random = means.copy(), np.random.default_rng(self.seed)
         for _ in range(EPOCHS):
-            order = random.permutation(len(shares))
+            order = random.permutation(len(targets))
             linear.dual_coordinate_descent(
-                *matrix, order, *problem, costs, margin, duals, coefficients, intercepts
+                *self.matrix, order, *texts, self.margin, duals, coefficients, intercepts
             )
-        yield LinearModels(squares, coefficients, intercepts - means)
+        outputs = self.matrix.sum_by_text(coefficients) * self.text_scales + intercepts
+        error = np.sum(self.scored * (outputs.clip(-self.margin, self.margin) - targets) ** 2)
+        # A fold's mean target is low where its own texts are high, which would give them away.
+        return float(error), Block(coefficients, intercepts - means)
 
 
-def _squared_values(
-    matrix: NgramMatrix, idf: np.ndarray, shares: np.ndarray, weights: np.ndarray
+def _log_ratios(
+    matrix: NgramMatrix, ngrams: int, shares: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    inside = matrix.sum_by_ngram(weights * shares, len(idf))
-    outside = matrix.sum_by_ngram(weights * (1 - shares), len(idf))
+    """The size of the log of each n-gram's frequency inside a class over that outside it."""
+    inside, outside = (matrix.sum_by_ngram(weights * part, ngrams) for part in (shares, 1 - shares))
     for counts in inside, outside:
-        counts[-2:] = 0
+        counts[OTHER_NGRAMS] = 0
         counts += SMOOTHING
         counts /= counts.sum(axis=0, dtype=np.float64)
-    return _singles((np.abs(np.log(inside / outside)) + MIN_RELEVANCE) * idf[:, None] ** 2)
+    return np.abs(np.log(inside / outside))
+
+
+def _own_fold(lanes: np.ndarray, folds: np.ndarray, n_folds: int) -> np.ndarray:
+    return lanes.reshape(len(lanes), -1, n_folds)[np.arange(len(lanes)), :, folds]
 
 
 def _zeros(lines: int) -> np.ndarray:

@@ -4,24 +4,23 @@ The unit is the distinct text. Its scores come from the models of its fold, whic
 that text, nor any row of those rows' groups. A new text gets the mean of the folds' models.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from nearkin.auto.nbsvm import LinearModels, NgramMatrix, fit_path
+from nearkin.auto.nbsvm import NgramMatrix, fit_folds, quantiles
 from nearkin.kernels.hashing import scramble
 from nearkin.kernels.learn.linear import LANES
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.training import Training
 from nearkin.table.category import level_text
 from nearkin.table.lsa import sample_texts
-from nearkin.table.ngrams import NgramMap, Ngrams, Vocabulary, map_chunks, text_sizes
+from nearkin.table.ngrams import Ngrams, Vocabulary, map_chunks, text_sizes
 from nearkin.table.text import TextColumn, TextScores
-from nearkin.utils.threads import run_chunks
 
-MAX_SCORES = 8
+MAX_SCORES = 16
 MIN_TEXTS = 10
 MIN_FOLDS = 4
 MAX_NGRAMS = 2**18
@@ -30,7 +29,6 @@ MAX_TRAINING_CHARACTERS = 32_000_000  # the models learn from a sample of any mo
 # Characters times models. More scores get fewer folds to stay within it.
 MAX_WORK = 128_000_000
 CHANCE = 3.5  # standard errors; texts predict each other, which widens the spread by up to 1.4
-MODELS_NANOSECONDS = 1e8
 
 
 def with_text_scores(problem: Problem, seed: int, n_jobs: int | None) -> Problem:
@@ -81,23 +79,22 @@ def _fit_scores(
     vocabulary = Vocabulary.fit(ngrams, MAX_NGRAMS, min_texts=2)
     del ngrams
     matrix = NgramMatrix.of(sampled, vocabulary, n_jobs)
-    learner = _Learner(matrix, vocabulary, folds[sample], n_folds, weights, training.classes > 0)
-    models, held_out = learner.fit(targets, seed, n_jobs)
-    if _z_score(held_out, targets, weights) < CHANCE:
+    data = targets, weights, folds[sample], n_folds, training.classes > 0
+    models = fit_folds(matrix, vocabulary.idf, *data, seed, n_jobs)
+    scores = np.zeros((len(texts), width), np.float32)
+    scores[sample] = models.out_of_fold(matrix, folds[sample])
+    if _z_score(scores[sample], targets, weights) < CHANCE:
         return None
 
-    scores = np.zeros((len(texts), width), np.float32)
-    scores[sample] = held_out
     others = np.setdiff1d(np.flatnonzero(clusters >= 0), sample)
     other_texts = [texts[level] for level in others]
 
     def work(run: slice) -> None:
         matrix = NgramMatrix.of(other_texts[run], vocabulary, n_jobs)
-        outputs = [_own_fold(part(matrix), folds[others[run]], n_folds) for part in models]
-        scores[others[run]] = np.hstack(outputs)[:, :width]
+        scores[others[run]] = models.out_of_fold(matrix, folds[others[run]])
 
     map_chunks(work, other_texts, n_jobs)
-    return TextScores(*_mean_model(models, vocabulary, n_folds, width), scores)
+    return TextScores(*models.mean(vocabulary), scores)
 
 
 def _clusters(codes: np.ndarray, groups: np.ndarray, levels: int) -> np.ndarray:
@@ -152,91 +149,11 @@ def _class_code(training: Training) -> np.ndarray:
     return (bits % 2 == 1).reshape(MAX_SCORES, -1)
 
 
-@dataclass(frozen=True)
-class _Learner:
-    """Fits a model for each score and fold. A score's folds take adjacent lanes."""
-
-    matrix: NgramMatrix
-    vocabulary: Vocabulary
-    folds: np.ndarray
-    n_folds: int
-    weights: np.ndarray
-    classify: bool
-
-    def fit(
-        self, targets: np.ndarray, seed: int, n_jobs: int | None
-    ) -> tuple[list[LinearModels], np.ndarray]:
-        """The models, and their out-of-fold scores."""
-        width, each = targets.shape[1], LANES // self.n_folds
-        padded = np.pad(targets, ((0, 0), (0, -width % each)), "wrap")
-        fits = {}
-
-        def work(start: int, stop: int) -> None:
-            for at in range(start, stop):
-                fits[at] = self._fit_lanes(padded[:, at * each : (at + 1) * each], seed)
-
-        run_chunks(work, padded.shape[1] // each, MODELS_NANOSECONDS, n_jobs)
-        models, scores = zip(*(fits[at] for at in sorted(fits)), strict=True)
-        return list(models), np.hstack(scores)[:, :width]
-
-    def _fit_lanes(self, targets: np.ndarray, seed: int) -> tuple[LinearModels, np.ndarray]:
-        """Raises the penalty for as long as the out-of-fold scores gain."""
-        weights = self.weights[:, None] * (self.folds[:, None] != np.arange(LANES) % self.n_folds)
-        shares = np.repeat(targets, self.n_folds, axis=1)
-        if not self.classify:
-            shares = _quantiles(targets[:, 0], weights)
-        best, path = -np.inf, []
-        for models in fit_path(
-            self.matrix, self.vocabulary.idf, shares, weights, self.classify, seed
-        ):
-            scores = _own_fold(models(self.matrix), self.folds, self.n_folds)
-            fit = _correlation(scores, _own_fold(shares, self.folds, self.n_folds), self.weights)
-            if fit <= best:
-                break
-            best, path = fit, [(models, scores)]
-        return path[0]
-
-
-def _quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each value's mid-rank from 0 to 1, under each column of weights."""
-    ranks = np.unique(values, return_inverse=True)[1]
-    shares = np.column_stack([np.bincount(ranks, column / column.sum()) for column in weights.T])
-    least = 0.5 / len(values)
-    return np.clip(shares.cumsum(axis=0) - shares / 2, least, 1 - least)[ranks]
-
-
-def _own_fold(lanes: np.ndarray, folds: np.ndarray, n_folds: int) -> np.ndarray:
-    return lanes.reshape(len(lanes), -1, n_folds)[np.arange(len(lanes)), :, folds]
-
-
-def _centred(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return values - np.average(values, axis=0, weights=weights)
-
-
-def _correlation(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    left, right = (
-        _centred(part, weights) * np.sqrt(weights)[:, None] for part in (scores, targets)
-    )
-    return float(np.sum(left * right) / (np.sqrt(np.sum(left**2) * np.sum(right**2)) or 1))
-
-
 def _z_score(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
     """The scores' covariance with the targets, over its spread if the targets were shuffled."""
     if targets.shape[1] == 1:
-        targets = _quantiles(targets[:, 0], weights[:, None])
-    left, right = _centred(scores, weights) * weights[:, None], _centred(targets, weights)
+        targets = quantiles(targets[:, 0], weights[:, None])
+    left, right = (part - np.average(part, axis=0, weights=weights) for part in (scores, targets))
+    left *= weights[:, None]
     variance = np.sum((left.T @ left) * (right.T * weights @ right)) / weights.sum()
     return float(np.sum(left * right) / (np.sqrt(variance) or 1))
-
-
-def _mean_model(
-    models: list[LinearModels], vocabulary: Vocabulary, n_folds: int, width: int
-) -> tuple[NgramMap, np.ndarray]:
-    def over_folds(tables: list[np.ndarray]) -> np.ndarray:
-        means = [table.reshape(len(table), -1, n_folds).mean(axis=2) for table in tables]
-        return np.hstack(means)[:, :width]
-
-    values = np.sqrt(over_folds([part.squares for part in models]).mean(axis=1))
-    coefficients = over_folds([part.coefficients for part in models]) / values[:, None]
-    intercepts = over_folds([part.intercepts[None] for part in models])[0]
-    return NgramMap(Vocabulary(vocabulary.hashes, values), coefficients[:-2]), intercepts
