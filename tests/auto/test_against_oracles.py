@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from nearkin.auto import ridge
 from nearkin.auto.additive import fit_additive
 from nearkin.auto.basis import column_bases
-from nearkin.auto.calibrate import SHARPENING_DOUBT, SHARPENINGS, SHRINKS, calibrate
+from nearkin.auto.calibrate import SHARPENING_PENALTY, SHARPENINGS, SHRINKS, calibrate
 from nearkin.auto.curves import CurveBlock, Curves, Knots
 from nearkin.kernels.learn.nca import NEIGHBOURS, AdamState, NcaBatch, descend
 from nearkin.metric_learning.sample import LooSample
@@ -90,7 +90,7 @@ def test_target_encoding_forgets_the_row_and_its_group(grouped, rng):
     level, groups = np.arange(1200) % 300, np.arange(1200) % 600 if grouped else np.arange(1200)
     values = rng.normal(rng.normal(size=300)[level], 0.5)
     schema, sample = study_of(level[:, None], values, groups=groups, categorical=[0])
-    knots, shapes = column_bases(schema, sample.training)
+    knots, shapes = column_bases(schema.level_counts, sample.training)
     additive = fit_additive(sample, sample, knots, shapes)
     encoded = Curves.of(knots, [CurveBlock(0, 0, additive.tables[0])])(sample.query_cells)
     corrected = (encoded - additive.loo_correction[:, 0])[:, 0]
@@ -132,7 +132,7 @@ def test_class_calibration_has_the_least_log_loss(confidence, rng):
 
     def loss(choice):
         own = adjusted(*choice)[np.arange(500), labels[sample.rows]]
-        penalty = SHARPENING_DOUBT * np.log(choice[1]) ** 2
+        penalty = SHARPENING_PENALTY * np.log(choice[1]) ** 2
         return penalty - weights[sample.rows] @ np.log(own) / weights.mean()
 
     best = min(product(SHRINKS, SHARPENINGS), key=loss)

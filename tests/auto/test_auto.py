@@ -183,7 +183,7 @@ def test_threads_and_batches_change_nothing(pool_rows, rng, monkeypatch):
 
 
 def test_a_very_wide_table_keeps_its_telling_columns(rng, monkeypatch):
-    monkeypatch.setattr(shapes, "MAX_SHAPES", 10)
+    monkeypatch.setattr(shapes, "MAX_COLUMNS", 10)
     rows = rng.normal(size=(400, 100))
     model = AutoKNNClassifier().fit(rows[:300], rows[:300, 77] > 0)
     assert model.score(rows[300:], rows[300:, 77] > 0) > 0.9

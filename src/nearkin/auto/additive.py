@@ -1,7 +1,7 @@
-"""An additive model of the target, whose curves give the views their supervised axes.
+"""An additive model of the target (Hastie and Tibshirani, 1990), whose terms are coordinates.
 
-It makes no prediction itself. What it learns from a row is taken out again when that row is asked
-about, so that the target cannot leak into the tuning.
+It makes no prediction itself. When a training row is a query, the terms are corrected to what they
+would be without its group, so that its target cannot leak into the tuning.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from nearkin.auto.curves import CurveBlock, Curves, Knots
 from nearkin.auto.ridge import Ridge
 from nearkin.metric_learning.sample import LooSample
 
-MAX_COEFFICIENTS = 600  # columns get fewer ramps to stay near this
+MAX_COEFFICIENTS = 600  # columns get fewer splines to stay near this
 MAX_SPLINES = 8
 MAX_AXES = 8
 SPLINE_PRIOR = 0.5
@@ -23,10 +23,9 @@ LEVEL_PENALTIES = (np.inf, *2.0 ** np.arange(7, -3, -1))  # the first of equals 
 
 @dataclass(frozen=True)
 class AdditiveModel:
-    tables: list[np.ndarray]  # for each shape, its curve: (knots + 1, axes)
-    loo_correction: (
-        np.ndarray
-    )  # (queries, shapes, axes): what a query's own group adds to its curves
+    tables: list[np.ndarray]  # for each column, its term: (knots + 1, axes)
+    # (queries, columns, axes): how each term changes when the query's group is left out of the fit
+    loo_correction: np.ndarray
     spreads: np.ndarray  # of each curve
     spread: float  # of their sum
     idle: np.ndarray  # columns that show nothing, alone or beside the others
@@ -34,20 +33,20 @@ class AdditiveModel:
 
 @dataclass(frozen=True)
 class _Records:
-    """The rows, merged where they share both site and group."""
+    """The rows, merged where they share both their cells and their group."""
 
     cells: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
     groups: np.ndarray
-    asked: np.ndarray  # the record of each query
+    queried: np.ndarray  # the record of each query
 
     @classmethod
     def of(cls, sample: LooSample) -> "_Records":
         uniques = sample.uniques
         starts = np.r_[True, uniques.member_groups[1:] != uniques.member_groups[:-1]]
         starts[uniques.spans["first"]] = True
-        firsts, masses = np.flatnonzero(starts), uniques.members["mass"] / sample.unit_mass
+        firsts, masses = np.flatnonzero(starts), uniques.members["mass"] / sample.mean_weight
         weights = np.add.reduceat(masses, firsts)
         sums = np.add.reduceat(sample.targets(uniques.member_rows) * masses[:, None], firsts)
         record_of = np.empty(len(sample.training.cells), np.int64)
@@ -60,38 +59,38 @@ class _Records:
 
 
 def fit_additive(
-    sample: LooSample, whole: LooSample, knots: Knots, shapes: list[ColumnBasis]
+    sample: LooSample, whole: LooSample, knots: Knots, bases: list[ColumnBasis]
 ) -> AdditiveModel:
-    """Fit on the study's rows, and the levels of large categories on the whole table's."""
+    """Fit on the sample's rows, and the levels of large categories on the whole table's."""
     records = _Records.of(sample)
-    splines = min(MAX_SPLINES, min(MAX_COEFFICIENTS, 2 * len(records.cells)) // len(shapes) - 2)
+    splines = min(MAX_SPLINES, min(MAX_COEFFICIENTS, 2 * len(records.cells)) // len(bases) - 2)
     parts = [
         part
-        for shape in shapes
-        for part in (_straight(shape, splines >= 0), SPLINE_PRIOR**0.5 * shape.splines(splines))
+        for basis in bases
+        for part in (_linear_terms(basis, splines >= 0), SPLINE_PRIOR**0.5 * basis.splines(splines))
     ]
-    bases = [np.hstack(parts[at : at + 2]) for at in range(0, len(parts), 2)]
-    widths = [basis.shape[1] for basis in bases]
+    designs = [np.hstack(parts[at : at + 2]) for at in range(0, len(parts), 2)]
+    widths = [terms.shape[1] for terms in designs]
     firsts = np.cumsum(widths) - widths
-    blocks = map(CurveBlock, (shape.column for shape in shapes), firsts, bases)
+    blocks = map(CurveBlock, (basis.column for basis in bases), firsts, designs)
     design = Curves.of(knots, list(blocks))(records.cells, sample.n_jobs).astype(np.float64)
 
     ridge = Ridge(design, records.targets, records.weights)
     if records.groups.max() + 1 == len(design):
         part_of = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
-        coefficients, loo_correction = ridge.fit_rows(part_of, records.asked, firsts)
+        coefficients, loo_correction = ridge.fit_rows(part_of, records.queried, firsts)
     else:
-        coefficients, loo_correction = ridge.fit_groups(records.groups, records.asked, firsts)
-    energies, axes = np.linalg.eigh(coefficients.T @ ridge.gram @ coefficients)
-    axes = axes[:, energies >= 1e-3 * energies[-1]][:, ::-1][:, :MAX_AXES]
+        coefficients, loo_correction = ridge.fit_groups(records.groups, records.queried, firsts)
+    variances, axes = np.linalg.eigh(coefficients.T @ ridge.gram @ coefficients)
+    axes = axes[:, variances >= 1e-3 * variances[-1]][:, ::-1][:, :MAX_AXES]
     tables = [
-        basis @ coefficients[first : first + width] @ axes
-        for basis, first, width in zip(bases, firsts, widths, strict=True)
+        terms @ coefficients[first : first + width] @ axes
+        for terms, first, width in zip(designs, firsts, widths, strict=True)
     ]
     loo_corrections = loo_correction(axes)
-    _add_target_encodings(tables, loo_corrections, whole, knots, shapes, axes)
-    spreads = [shape.spread(table) for shape, table in zip(shapes, tables, strict=True)]
-    variances = _sum_of(tables, knots, shapes)(sample.query_cells).var(axis=0)
+    _add_target_encodings(tables, loo_corrections, whole, knots, bases, axes)
+    spreads = [basis.spread(table) for basis, table in zip(bases, tables, strict=True)]
+    variances = _sum_of(tables, knots, bases)(sample.query_cells).var(axis=0)
     alone = np.maximum.reduceat(ridge.lone_evidence(), firsts)
     beside = np.square(spreads) * len(design) / ridge.noise(coefficients)
     idle = (alone < 1 + LONE_EVIDENCE / len(axes) ** 0.5) & (beside < JOINT_EVIDENCE)
@@ -100,19 +99,21 @@ def fit_additive(
     )
 
 
-def _sum_of(tables: list[np.ndarray], knots: Knots, shapes: list[ColumnBasis]) -> Curves:
+def _sum_of(tables: list[np.ndarray], knots: Knots, bases: list[ColumnBasis]) -> Curves:
     return Curves.of(
-        knots, [CurveBlock(s.column, 0, t) for s, t in zip(shapes, tables, strict=True)]
+        knots, [CurveBlock(s.column, 0, t) for s, t in zip(bases, tables, strict=True)]
     )
 
 
-def _straight(shape: ColumnBasis, roomy: bool) -> np.ndarray:
-    """The part of a column's basis without ramps, which is never empty."""
+def _linear_terms(basis: ColumnBasis, both_scales: bool) -> np.ndarray:
+    """The part of a column's basis without splines, which is never empty."""
     lines = (
-        0.7 * np.hstack([shape.z, shape.tamed]) if roomy and len(shape.knots) > 2 else shape.tamed
+        0.7 * np.hstack([basis.z, basis.z_rank])
+        if both_scales and len(basis.knots) > 2
+        else basis.z_rank
     )
-    basis = np.hstack([lines, shape.marks])
-    return basis if basis.size else np.zeros((len(basis), 1))
+    terms = np.hstack([lines, basis.one_hot])
+    return terms if terms.size else np.zeros((len(terms), 1))
 
 
 def _add_target_encodings(
@@ -120,25 +121,25 @@ def _add_target_encodings(
     loo_correction: np.ndarray,
     sample: LooSample,
     knots: Knots,
-    shapes: list[ColumnBasis],
+    bases: list[ColumnBasis],
     axes: np.ndarray,
 ) -> None:
-    """Give each level of a large category the shrunken mean of what is left to explain."""
-    large = [j for j, s in enumerate(shapes) if s.has_more_levels(FITTED_LEVELS)]
+    """Add to each level of a large category the shrunken mean of its rows' residuals."""
+    large = [j for j, s in enumerate(bases) if s.has_more_levels(FITTED_LEVELS)]
     if not large:
         return
-    training, asked = sample.training, sample.rows
-    weights = training.weights / sample.unit_mass
-    left = sample.targets(slice(None), axes) - _sum_of(tables, knots, shapes)(
+    training, queried = sample.training, sample.rows
+    weights = training.weights / sample.mean_weight
+    residuals = sample.targets(slice(None), axes) - _sum_of(tables, knots, bases)(
         training.cells, sample.n_jobs
     )
     for j in large:
-        lines = shapes[j].lines(training.cells[:, shapes[j].column])
-        own = np.unique(training.groups * len(shapes[j].shares) + lines, return_inverse=True)[1]
-        moments = np.column_stack([weights, weights[:, None] * left])
-        totals = _sums(lines, moments, len(shapes[j].shares))
-        others = totals[lines[asked]] - _sums(own, moments, 0)[own[asked]]
-        wanted = left[asked] + loo_correction.sum(axis=1)
+        lines = bases[j].lines(training.cells[:, bases[j].column])
+        own = np.unique(training.groups * len(bases[j].shares) + lines, return_inverse=True)[1]
+        moments = np.column_stack([weights, weights[:, None] * residuals])
+        totals = _sums(lines, moments, len(bases[j].shares))
+        others = totals[lines[queried]] - _sums(own, moments, 0)[own[queried]]
+        wanted = residuals[queried] + loo_correction.sum(axis=1)
         errors = [
             sample.importance @ ((wanted - _shrunken(others, penalty)) ** 2).sum(axis=1)
             for penalty in LEVEL_PENALTIES
@@ -146,8 +147,8 @@ def _add_target_encodings(
         penalty = LEVEL_PENALTIES[np.argmin(errors)]
         effects = _shrunken(totals, penalty)
         tables[j] += effects
-        loo_correction[:, j] += effects[lines[asked]] - _shrunken(others, penalty)
-        left -= effects[lines]
+        loo_correction[:, j] += effects[lines[queried]] - _shrunken(others, penalty)
+        residuals -= effects[lines]
 
 
 def _sums(keys: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from nearkin.neighbors.model import Model
 MAX_SHRINK = 0.97  # close to the prior, but the rows still rank the queries
 SHRINKS = (0.002, 0.006, 0.02, 0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9, MAX_SHRINK)
 SHARPENINGS = (1.0, 1.1, 1.25, 1.5, 2.0, 2.5)
-SHARPENING_DOUBT = 4.0  # in rows' worth of log loss
+SHARPENING_PENALTY = 4.0  # in rows' worth of log loss
 MAX_DUPLICATE_SHARE = 0.999
 USUAL_COVERAGE = 0.9
 FLOOR_FACTORS = tuple(2.0**power for power in range(-8, 5))
@@ -32,13 +32,13 @@ def uncalibrated(sample: LooSample) -> Calibration:
 
 
 def calibrate(sample: LooSample, outputs: np.ndarray, uncertain: bool) -> Calibration:
-    """From clipped outputs for the study's rows that did not see them."""
+    """From clipped outputs for the sample's queries, from fits that did not see them."""
     plain, targets = uncalibrated(sample), sample.training.targets[sample.rows]
     if uncertain and not beats_chance(sample, outputs):
         return replace(plain, shrink=min(MAX_SHRINK, len(targets) / (len(targets) + FEW_ROWS)))
     if not sample.training.classes:
-        said, true = outputs[:, 0] - plain.prior, targets - plain.prior
-        slope = sample.importance @ (said * true) / (sample.importance @ said**2 or 1)
+        predicted, true = outputs[:, 0] - plain.prior, targets - plain.prior
+        slope = sample.importance @ (predicted * true) / (sample.importance @ predicted**2 or 1)
         return replace(plain, shrink=float(np.clip(1 - slope, 0, MAX_SHRINK)))
 
     own = np.arange(len(targets)), targets.astype(np.int64)
@@ -49,23 +49,23 @@ def calibrate(sample: LooSample, outputs: np.ndarray, uncertain: bool) -> Calibr
         for j, sharpen in enumerate(SHARPENINGS):
             sums = np.exp(sharpen * logs) @ np.ones(logs.shape[1], np.float32)
             losses[i, j] = sample.importance @ np.log(sums) - sharpen * own_logs
-    losses += SHARPENING_DOUBT * np.log(SHARPENINGS) ** 2
+    losses += SHARPENING_PENALTY * np.log(SHARPENINGS) ** 2
     i, j = divmod(int(losses.argmin()), len(SHARPENINGS))
     return replace(plain, shrink=float(SHRINKS[i]), sharpen=SHARPENINGS[j])
 
 
 def duplicate_share(sample: LooSample, outputs: np.ndarray, copies: Copies) -> float:
-    """How far a query's exact twins should decide, by how well twins agree in training.
+    """How far a query's duplicates should decide, by how well duplicates agree in training.
 
-    Where tuning left whole sites out, it could not tell.
+    It is 0 unless tuning left each row out with its duplicates, and so could not learn this.
     """
     if not copies.repeated_uniques:
         return 0.0
     sizes, residuals = sample.within_uniques()
     variance = (residuals**2).sum(axis=1) @ (1 / np.maximum(sizes - 1, 1)) / copies.repeated_uniques
     asked = sample.rows
-    residuals = (outputs - sample.prior) @ sample.code - sample.targets(asked) + residuals[asked]
-    # The part of the error in a site's mean that is only the noise of its rows.
+    residuals = sample.residuals(outputs) + residuals[asked]
+    # The part of the error in the mean of identical rows that is only their noise.
     noise = variance * np.sum(sample.importance / sizes[asked])
     noise /= sample.importance @ (residuals**2).sum(axis=1) + 1e-12
     repeats = len(copies.training.voters) - len(sample.uniques)
@@ -75,9 +75,9 @@ def duplicate_share(sample: LooSample, outputs: np.ndarray, copies: Copies) -> f
 def duplicate_floor(
     model: Model, sample: LooSample, measure: Callable[[float], ConformalScores]
 ) -> float:
-    """A factor on the intervals' floor, under which they also fit a new measurement of a site.
+    """A factor on the intervals' floor, under which they also cover a repeat of a training row.
 
-    A lower floor narrows a twin's interval, whose spread is small, more than any other.
+    A lower floor narrows a duplicate's interval, whose spread is small, more than any other.
     """
     sizes, residuals = (part[sample.rows] for part in sample.within_uniques())
     if not (duplicates := sizes > 1).any() or not sample.code.any():
@@ -86,12 +86,11 @@ def duplicate_floor(
     residuals = (
         np.abs(residuals[duplicates, 0]) / sample.code[0, 0] * np.sqrt((sizes + 1) / (sizes - 1))
     )
-    spreads = model.predict_raw(sample.query_cells[duplicates]).spread
+    raw = model.predict_raw(model.training.cells[sample.rows[duplicates]])
 
     def miscoverage(factor: float) -> float:
-        covered = np.mean(residuals <= measure(factor).half_widths(spreads, USUAL_COVERAGE))
-        return duplicates.mean() * abs(covered - USUAL_COVERAGE) + FLOOR_PENALTY * abs(
-            np.log2(factor)
-        )
+        covered = np.mean(residuals <= measure(factor).half_widths(raw, USUAL_COVERAGE))
+        penalty = FLOOR_PENALTY * abs(np.log2(factor))
+        return duplicates.mean() * abs(covered - USUAL_COVERAGE) + penalty
 
     return min(FLOOR_FACTORS, key=miscoverage)

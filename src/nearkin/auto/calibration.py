@@ -1,9 +1,10 @@
 """The adjustment that follows the weighted sum of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nearkin.neighbors.training import Training
 from nearkin.utils.validation import Float64Array, finite, require
 
 
@@ -23,15 +24,27 @@ class Calibration:
         )
         require(0 <= self.shrink <= 1 and 0 < self.sharpen < 10, "calibration")
 
+    def check(self, training: Training) -> None:
+        prior, classify = self.prior, bool(training.classes)
+        require(len(prior) == training.n_outputs and (self.bounds is None) == classify, "prior")
+        require(not classify or (prior.min() >= 0 and np.isclose(prior.sum(), 1)), "prior")
+
+    def toward(self, other: "Calibration", share: float) -> "Calibration":
+        return replace(
+            self,
+            shrink=float(self.shrink + share * (other.shrink - self.shrink)),
+            sharpen=float(self.sharpen + share * (other.sharpen - self.sharpen)),
+        )
+
     def clipped(self, outputs: np.ndarray) -> np.ndarray:
         if self.bounds is not None:
             return np.clip(outputs, *self.bounds)
         return _normalised(np.maximum(outputs, 0))
 
-    def __call__(self, outputs: np.ndarray, doubt: np.ndarray | float = 1.0) -> np.ndarray:
-        """`doubt` is the part of the shrinking that applies to each query."""
+    def __call__(self, outputs: np.ndarray, shrink_share: np.ndarray | float = 1.0) -> np.ndarray:
+        """`shrink_share` is the part of the shrinking that applies to each query."""
         outputs = self.clipped(outputs)
-        outputs += doubt * self.shrink * (self.prior - outputs)
+        outputs += shrink_share * self.shrink * (self.prior - outputs)
         return outputs if self.bounds is not None else _normalised(outputs**self.sharpen)
 
 

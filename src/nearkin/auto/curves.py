@@ -4,7 +4,7 @@ A curve is linear between a column's knots, and flat beyond them. A category has
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,14 +46,15 @@ class Knots:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def overshoot(self, cells: np.ndarray) -> np.ndarray:
-        """How far each row lies outside the knots, in widths of the worst column."""
+    def extended(self, columns: Sequence[np.ndarray]) -> "Knots":
+        return Knots.of([*np.split(self.positions, self.starts[1:-1]), *columns])
+
+    def overshoots(self, cells: np.ndarray) -> np.ndarray:
+        """How far each cell lies outside its column's knots, in widths of that column."""
         low, high = self.positions[self.starts[:-1]], self.positions[self.starts[1:] - 1]
+        cells, widths = cells[:, : len(self)], np.where(high > low, high - low, np.inf)
         with np.errstate(over="ignore"):
-            beyond = np.maximum(low - cells, cells - high) / np.where(
-                high > low, high - low, np.inf
-            )
-        return np.fmax.reduce(beyond, axis=1, initial=0)
+            return np.maximum(low - cells, cells - high) / widths
 
 
 @dataclass(frozen=True)
@@ -89,16 +90,22 @@ class Curves:
     def sources(self) -> np.ndarray:
         return self.blocks[:, 0]
 
+    def without(self, columns: np.ndarray) -> "Curves":
+        """The same features, to which these columns add nothing."""
+        column, _, width = self.blocks.T
+        sizes = (np.diff(self.knots.starts)[column] + 1) * width
+        return replace(self, values=self.values * np.repeat(~np.isin(column, columns), sizes))
+
     def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
-        points = np.zeros((len(cells), self.features), np.float32)
+        """Cells beyond the columns that have knots are ignored."""
+        points, width = np.zeros((len(cells), self.features), np.float32), len(self.knots)
         curves = self.knots.positions, self.knots.starts, self.blocks, self.values
 
         def work(start: int, stop: int) -> None:
-            trace_curves(cells[start:stop], cells.shape[1], *curves, points[start:stop])
+            own = np.ascontiguousarray(cells[start:stop, :width])
+            trace_curves(own, width, *curves, points[start:stop])
             if self.salt:
-                add_jitter(
-                    cells[start:stop], cells.shape[1], self.salt, JITTER_SIZE, points[start:stop]
-                )
+                add_jitter(own, width, self.salt, JITTER_SIZE, points[start:stop])
 
         run_chunks(work, len(cells), 10 * len(self.blocks), n_jobs)
         return points

@@ -1,12 +1,13 @@
-"""Fits an Auto model: a few views with learned metrics, and the calibration of their mean."""
+"""Fits an Auto model: candidate views, their shares, and the calibration of their mean."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from nearkin.auto.additive import fit_additive
+from nearkin.auto.backtest import TIMELESS, Backtest
 from nearkin.auto.basis import column_bases
+from nearkin.auto.calendar import DAY_OF_MONTH, Calendar, calendars_of, with_calendars
 from nearkin.auto.calibrate import (
     MAX_SHRINK,
     calibrate,
@@ -14,127 +15,139 @@ from nearkin.auto.calibrate import (
     duplicate_share,
     uncalibrated,
 )
+from nearkin.auto.candidates import ANCHOR, TREES_ALONE, Candidates, fit_candidates
 from nearkin.auto.curves import Curves
-from nearkin.auto.features import VIEW_SPECS, ViewFeatures
-from nearkin.auto.isolation_fit import isolation_views
+from nearkin.auto.isolation_fit import isolation_view
 from nearkin.auto.kriging import View
-from nearkin.auto.predictor import KrigingEnsemble, mean_prediction
+from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
+from nearkin.auto.stacking import stack
 from nearkin.auto.text import with_text_scores
-from nearkin.auto.views import FittedView, fit_view
-from nearkin.metric_learning.sample import POOL_ROWS, LooSample
-from nearkin.metric_learning.significance import held_out_outputs, may_be_chance
+from nearkin.metric_learning.sample import LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
 from nearkin.neighbors.copies import Copies
-from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
+from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem
-from nearkin.table.schema import Schema
+from nearkin.neighbors.time import time_column
 from nearkin.utils.blas import single_threaded_blas
-from nearkin.utils.threads import run_chunks
-
-VIEW_NANOSECONDS = 1e7
-# Added to a view's error. A few mistaken rows can double a good classifier's error by chance.
-CLASS_ERROR_FLOOR, VALUE_ERROR_FLOOR = 0.1, 1e-4
 
 
-def fit_auto(problem: Problem, seed: int, search_options: SearchOptions) -> Model:
-    problem = with_text_scores(problem, seed, search_options.n_jobs)
-    schema, training = problem.schema, problem.training
-    if not training.can_leave_out:
+def fit_auto(
+    problem: Problem, seed: int, search_options: SearchOptions, time: str | int | None = None
+) -> Model:
+    column = time_column(problem.schema, problem.training.cells, time)
+    if not problem.training.can_leave_out:
         return _fit_lone_row(problem, search_options)
-
-    def fit_predict(rest: LooSample, cells: np.ndarray) -> np.ndarray:
-        ensemble, _, indexes = _fit_ensemble(schema, rest, rest)
-        return ensemble.predict_raw(indexes, cells).outputs
-
-    copies = Copies.of(training)
-    distinct = copies.distinct()
     with single_threaded_blas():
-        sample, whole = LooSample.of(distinct, seed, search_options.n_jobs)
-        ensemble, raw, indexes = _fit_ensemble(schema, sample, whole)
-        whole = whole.thinned()
-        outputs = uncalibrated(whole).clipped(raw.outputs)
-        features = max(schema.width, *(view.curves.features for view in ensemble.views))
-        if uncertain := may_be_chance(whole, outputs, features):
-            outputs = held_out_outputs(sample, fit_predict)[: len(outputs)]
-        calibration = calibrate(whole, outputs, uncertain)
-        raw = raw._replace(outputs=calibration(outputs))
-        plain_views = isolation_views(schema, sample, whole)
-        ensemble = replace(
-            ensemble,
-            views=ensemble.views + plain_views,
-            duplicate_share=duplicate_share(whole, raw.outputs, copies),
-        )
+        problem = with_text_scores(problem, seed, search_options.n_jobs)
+        return _fit(problem, seed, search_options, column)
+
+
+def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int | None) -> Model:
+    schema, training = problem.schema, problem.training
+    calendars = calendars_of(schema, training)
+    # For each cell that the views see before the trees', the cell that it comes from.
+    sources = np.r_[: schema.width, [c.cell for c in calendars for _ in c.parts]].astype(np.int64)
+    level_counts = schema.level_counts[sources]
+    copies = Copies.of(training)
+    distinct = replace(copies.distinct(), cells=with_calendars(training.cells, calendars))
+    sample, whole = LooSample.of(distinct, seed, search_options.n_jobs)
+    backtest = None
+    if time is not None:
+        time = int(schema.own[time])
+        backtest = Backtest.of(whole, time, _seasonal(calendars, time, schema.width))
+
+    candidates = fit_candidates(level_counts, sample, whole, timed=bool(backtest))
+    fits, whole = dict(candidates.fits), whole.thinned()
+    blend, raw = _fit_blend(candidates, whole, copies)
+    blends, later = [blend], None
+    if backtest:
+        fits[TIMELESS] = backtest.timeless(fits[ANCHOR])
+        forecast_blend, raw_later = backtest.run(level_counts, candidates, blend.calibration)
+        blends.append(forecast_blend)
+        queries = backtest.later
+        later = ConformalScores.of(raw_later, distinct, queries.rows, queries.importance, True)
+
+    used = sorted({at for blend in blends for at in blend.used})
     # Learning may have pulled outlying targets in, but predictions use them as they are.
-    ensemble = replace(
-        ensemble,
-        calibration=replace(
-            calibration, bounds=None if training.classes else training.target_range()
+    bounds = None if training.classes else training.target_range()
+    blends = [_among(used, blend, bounds) for blend in blends]
+    trees = candidates.trees if any(TREES_ALONE <= at < TIMELESS for at in used) else None
+    forecast = None
+    if backtest and time is not None:
+        latest = float(np.fmax.reduce(training.voting_cells[:, time]))
+        forecast = Forecast(time, latest, backtest.trending, blends[1])
+    ensemble = KrigingEnsemble(
+        [fits[at].view for at in used],
+        blends[0],
+        whole.mean_weight,
+        np.bincount(sources, blends[0].shares @ [fits[at].column_shares for at in used]).astype(
+            float
         ),
+        isolation_view(level_counts, sample, whole),
+        calendars,
+        trees and replace(trees, out_of_fold=trees.out_of_fold[copies.originals]),
+        forecast,
     )
-    measure = partial(ConformalScores.of, raw, distinct, whole.rows, whole.importance)
+
     training = replace(training, weights=copies.weights)
-    learned_on = whole.training
-    same_rows = learned_on.targets is training.targets and learned_on.weights is training.weights
-    prebuilt = indexes if same_rows and len(indexes) == len(ensemble.views) else None
-    parts = schema, training, ensemble, problem.decision, search_options
-    model = Model(*parts, measure(), prebuilt=prebuilt)
-    if copies.repeated_uniques and not training.classes:
-        conformal = measure(duplicate_floor(model, whole, measure))
-        return replace(model, conformal=conformal, prebuilt=model.built_indexes)
-    return model
-
-
-def _fit_ensemble(
-    schema: Schema, sample: LooSample, whole: LooSample
-) -> tuple[KrigingEnsemble, RawPrediction, list[EmbeddedIndex]]:
-    """The uncalibrated blend, its poll of the left-out rows, and its spaces if they are small."""
-    knots, shapes = column_bases(schema, sample.training)
-    additive = fit_additive(sample, whole, knots, shapes)
-    whole = whole.thinned()
-    small = len(whole.uniques) <= POOL_ROWS
-    fitted: dict[int, FittedView] = {}
-
-    def work(start: int, stop: int) -> None:
-        for at in range(start, stop):
-            features = ViewFeatures.of(VIEW_SPECS[at], knots, shapes, additive)
-            fitted[at] = fit_view(sample, whole, features, salt=at + 1, keep_index=small)
-
-    if small:
-        run_chunks(work, len(VIEW_SPECS), VIEW_NANOSECONDS, sample.n_jobs)
-    else:  # one view in memory at a time, its searches on all threads
-        work(0, len(VIEW_SPECS))
-    fits = [fitted[at] for at in range(len(VIEW_SPECS))]
-    # Near equal, unless a view is far worse: fitted shares would chase the noise.
-    floor = CLASS_ERROR_FLOOR if whole.training.classes else VALUE_ERROR_FLOOR
-    trust = np.array([fit.error + floor for fit in fits]) ** -2
-    shares = trust / trust.sum()
-    views = [replace(fit.view, share=float(share)) for fit, share in zip(fits, shares, strict=True)]
-    column_shares = shares @ [fit.column_shares for fit in fits]
-    ensemble = KrigingEnsemble(views, uncalibrated(whole), whole.unit_mass, 0.0, column_shares)
-    return (
-        ensemble,
-        mean_prediction(views, [fit.raw for fit in fits]),
-        [fit.index for fit in fits if fit.index],
+    indexes = [index for at in used if (index := fits[at].index)]
+    reusable = (
+        whole.training.targets is training.targets
+        and whole.training.weights is training.weights
+        and len(whole.uniques) == len(candidates.sample.uniques)
+        and len(indexes) == len(used)
+        and not ensemble.isolation
     )
+    measure = partial(ConformalScores.of, raw, distinct, whole.rows, whole.importance, True)
+    parts = schema, training, ensemble, problem.decision, search_options
+    model = Model(*parts, measure(), prebuilt=indexes if reusable else None)
+    floor_factor = 1.0
+    if copies.repeated_uniques and not training.classes:
+        floor_factor = duplicate_floor(model, whole, measure)
+    conformal = replace(measure(floor_factor), later=later)
+    return replace(model, conformal=conformal, prebuilt=model.built_indexes)
+
+
+def _fit_blend(
+    candidates: Candidates, sample: LooSample, copies: Copies
+) -> tuple[Blend, RawPrediction]:
+    """The blend for rows like the training rows, and its predictions for the sample's queries."""
+    raws = {at: fit.raw for at, fit in candidates.fits.items()}
+    found = stack(sample, {at: raw.outputs for at, raw in raws.items()}, ANCHOR)
+    shares = np.bincount(list(found), list(found.values()), TIMELESS + 1).astype(np.float64)
+    plain = shares * (np.arange(len(shares)) < TREES_ALONE)
+    blend = Blend(shares, plain / plain.sum(), uncalibrated(sample))
+    raw = blend.mean(raws)
+    outputs = blend.calibration.clipped(raw.outputs)
+    calibration = calibrate(sample, outputs, candidates.uncertain)
+    raw = raw._replace(outputs=calibration(outputs))
+    share = duplicate_share(sample, raw.outputs, copies)
+    return replace(blend, calibration=calibration, duplicate_share=share), raw
+
+
+def _among(views: list[int], blend: Blend, bounds: np.ndarray | None) -> Blend:
+    """The blend for a list of only these views."""
+    calibration = replace(blend.calibration, bounds=bounds)
+    shares = blend.shares[views], blend.distance_shares[views]
+    return Blend(*shares, calibration, blend.duplicate_share)
+
+
+def _seasonal(calendars: list[Calendar], time: int, width: int) -> np.ndarray:
+    """The cells of the time's slow parts, which a few years of rows cover only thinly."""
+    slow = [c.cell == time and part >= DAY_OF_MONTH for c in calendars for part in c.parts]
+    return width + np.flatnonzero(slow)
 
 
 def _fit_lone_row(problem: Problem, search_options: SearchOptions) -> Model:
     """With nothing to leave out, every query gets the prior, and any other row is novel."""
-    training = problem.training
+    schema, training = problem.schema, problem.training
     sample = LooSample.of(training, 0, search_options.n_jobs)[0]
-    view = View(Curves.of(column_bases(problem.schema, sample.training)[0], []), False, 1, 1.0, 1.0)
-    calibration = replace(uncalibrated(sample), shrink=MAX_SHRINK)
-    ensemble = KrigingEnsemble(
-        [view], calibration, sample.unit_mass, 0.0, np.ones(training.cells.shape[1])
-    )
+    knots = column_bases(schema.level_counts, sample.training)[0]
+    view = View(Curves.of(knots, []), False, 1, 1.0, 1.0)
+    blend = Blend(np.ones(1), np.ones(1), replace(uncalibrated(sample), shrink=MAX_SHRINK))
+    ensemble = KrigingEnsemble([view], blend, sample.mean_weight, np.ones(schema.width))
     zero = Distribution.of(np.zeros(1), np.ones(1))
-    return Model(
-        problem.schema,
-        training,
-        ensemble,
-        problem.decision,
-        search_options,
-        ConformalScores(zero, zero),
-    )
+    conformal = ConformalScores(zero, zero)
+    return Model(schema, training, ensemble, problem.decision, search_options, conformal)

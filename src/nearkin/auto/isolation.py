@@ -10,7 +10,7 @@ import numpy as np
 
 from nearkin.auto.kriging import View
 from nearkin.neighbors.index import EmbeddedIndex
-from nearkin.neighbors.prediction import RawPrediction
+from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.ranking import RankedNeighbors, map_neighbors, nearest_uniques
 
 # The next class's distance over a reference: where isolation begins, and where it is full.
@@ -20,12 +20,12 @@ MARGIN = 1.25  # the reference is at least this multiple of the nearest class's 
 
 class Isolated(NamedTuple):
     uniques: np.ndarray  # each query's nearest
-    classes: np.ndarray  # that site's class
+    classes: np.ndarray  # that row's class
     shares: np.ndarray  # of the prediction that the class takes; 0 for most queries
 
 
 def isolated(view: View, index: EmbeddedIndex, cells: np.ndarray) -> Isolated:
-    """A class is small if it has fewer sites than the view has neighbours."""
+    """A class is small if it has fewer unique rows than the view has neighbours."""
     uniques, n_jobs = index.uniques, index.search_options.n_jobs
     sizes = np.bincount(uniques.totals["output"], minlength=uniques.n_outputs)
     found = Isolated(*(np.zeros(len(cells), kind) for kind in (np.int64, np.int64, np.float64)))
@@ -46,3 +46,16 @@ def isolated(view: View, index: EmbeddedIndex, cells: np.ndarray) -> Isolated:
     queries = view.curves(cells, n_jobs)
     map_neighbors(visit, index.searcher, uniques, queries, view.k, None, n_jobs, pooled=False)
     return found
+
+
+def with_isolated_rows(
+    others: Contributions, view: View, index: EmbeddedIndex, cells: np.ndarray
+) -> Contributions:
+    """The contributions, after each query's isolated neighbour has taken its share."""
+    apart, uniques = isolated(view, index, cells), index.uniques
+    queries = np.flatnonzero(apart.shares)
+    found = apart.uniques[queries]
+    weights = np.add.reduceat(uniques.members["mass"], uniques.spans["first"])[found]
+    own = Contributions(queries, found, np.zeros(len(queries)), apart.shares[queries] / weights)
+    rest = others._replace(shares=others.shares * (1 - apart.shares[others.queries]))
+    return Contributions.join([rest, own])

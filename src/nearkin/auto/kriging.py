@@ -1,77 +1,158 @@
-"""One view of an Auto model: a metric, and the kriging of the nearest sites under it."""
+"""A view: a metric, and the weights that it gives to a query's nearest rows.
 
-from collections.abc import Sequence
+Kriging is the prediction of a Gaussian process (Rasmussen and Williams, 2006, chapter 2), here
+fitted to each query's neighbours alone.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.auto.curves import Curves
 from nearkin.kernels.learn.kriging import KrigingScratch, krige
-from nearkin.neighbors.ranking import RankedNeighbors, nearest_uniques
+from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
+from nearkin.neighbors.prediction import Contributions, RawPrediction
+from nearkin.neighbors.ranking import (
+    RankedNeighbors,
+    Result,
+    map_neighbors,
+    nearest_uniques,
+    rank_totals,
+)
+from nearkin.neighbors.training import Training
+from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.utils.validation import require
 
 MAX_NEIGHBOURS = 256
+DUPLICATE_GAIN = 10  # kriging gives a row about a tenth of the weight that it would have alone
 
 
 @dataclass(frozen=True)
 class View:
     curves: Curves
-    smooth: bool  # Euclidean with a smooth curve, or Manhattan with a rough one
+    smooth: bool  # Euclidean with a smooth kernel, or Manhattan with a rough one
     k: int
-    signal: float  # the variance of the target's curve, relative to its noise
-    typical_distance: float
-    share: float = 1.0  # of the prediction
+    signal: float  # the variance of the Gaussian process, relative to that of the noise
+    typical_distance: float  # from a training row to its k neighbours
 
     def __post_init__(self) -> None:
         require(1 <= self.k <= MAX_NEIGHBOURS, "number of neighbours")
-        require(
-            0 <= self.signal < 1e9 and 0 < self.typical_distance < 1e30 and 0 < self.share <= 1,
-            "view",
-        )
+        require(0 <= self.signal < 1e9 and 1e-30 < self.typical_distance < 1e30, "view")
 
-    @property
-    def metric(self) -> str:
-        return "euclidean" if self.smooth else "manhattan"
+    def index(
+        self, training: Training, uniques: UniqueRows, search_options: SearchOptions
+    ) -> EmbeddedIndex:
+        metric = "euclidean" if self.smooth else "manhattan"
+        return EmbeddedIndex(training, self.curves, metric, None, search_options, uniques)
 
-    @property
-    def per_distance(self) -> float:
-        """Turns the view's distances into its part of the blend's."""
-        return self.share / self.typical_distance
+    def predict(
+        self, index: EmbeddedIndex, cells: np.ndarray, mean_weight: float, duplicate_share: float
+    ) -> RawPrediction:
+        """Distances are in units of the typical one."""
+
+        def visit(ranked: RankedNeighbors, weights: np.ndarray) -> tuple[np.ndarray, RawPrediction]:
+            return ranked.queries, self.tally(ranked, weights, index.uniques)
+
+        parts = self._map(visit, index, cells, mean_weight, duplicate_share)
+        return RawPrediction.assemble(parts, len(cells), index.uniques.n_outputs)
+
+    def contributions(
+        self, index: EmbeddedIndex, cells: np.ndarray, mean_weight: float, duplicate_share: float
+    ) -> Contributions:
+        parts = self._map(Contributions.of, index, cells, mean_weight, duplicate_share)
+        return Contributions.join(parts)
+
+    def tally(
+        self, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows
+    ) -> RawPrediction:
+        raw = RawPrediction.of(ranked, weights, uniques)
+        if uniques.n_outputs == 1:  # negative weights would make nonsense of a spread
+            raw = raw._replace(spread=RawPrediction.of(ranked, np.abs(weights), uniques).spread)
+        unit = self.typical_distance
+        return raw._replace(nearest=raw.nearest / unit, mean_distance=raw.mean_distance / unit)
 
     def weights(
         self,
         points: np.ndarray,
         queries: np.ndarray,
         ranked: RankedNeighbors,
-        masses: np.ndarray,
-        signals: Sequence[float] | None = None,
+        precisions: np.ndarray,
+        signals: Sequence[float],
     ) -> np.ndarray:
-        """Rank weights for `tally`, as (signals, queries, k); by default for the view's signal.
+        """Rank weights for `tally`, as (signals, queries, k).
 
-        `masses` say how far to trust each neighbour, in rows of mean weight.
+        `precisions` say how far to trust each neighbour's target, in rows of mean weight.
         """
-        ranks = ranked.ranks[:, : self.k]
-        choices = np.array([self.signal] if signals is None else signals, np.float64)
-        # Halfway between one scale for the whole table, and one for each neighbourhood.
-        scales = np.sqrt(
-            (mean_rank_distance(ranked) + 1e-3 * self.typical_distance) * self.typical_distance
-        )
-        weights = np.empty((len(choices), *ranks.shape))
-        scratch = KrigingScratch.of(self.k, points.shape[1])
-        own = queries[ranked.queries]
-        krige(
-            points,
-            own,
-            nearest_uniques(ranked),
-            masses,
-            scales,
-            self.k,
-            self.smooth,
-            choices,
-            scratch,
-            weights,
-        )
+        ranks, own = ranked.ranks[:, : self.k], queries[ranked.queries]
+        weights = self._solve(points, own, ranked, precisions, np.array(signals, np.float64))
         return weights / np.where(ranks["rows"] > 0, ranks["mass"], np.inf)
+
+    def _solve(
+        self,
+        points: np.ndarray,
+        queries: np.ndarray,
+        ranked: RankedNeighbors,
+        precisions: np.ndarray,
+        signals: np.ndarray,
+    ) -> np.ndarray:
+        # The length scale is halfway between one for the table and one for each neighbourhood.
+        typical = self.typical_distance
+        scales = np.sqrt((mean_rank_distance(ranked) + 1e-3 * typical) * typical)
+        weights = np.empty((len(signals), *precisions.shape))
+        scratch = KrigingScratch.of(self.k, points.shape[1])
+        neighbours = points, queries, nearest_uniques(ranked), precisions
+        krige(*neighbours, scales, self.k, self.smooth, signals, scratch, weights)
+        return weights
+
+    def _map(
+        self,
+        visit: Callable[[RankedNeighbors, np.ndarray], Result],
+        index: EmbeddedIndex,
+        cells: np.ndarray,
+        mean_weight: float,
+        duplicate_share: float,
+    ) -> list[Result]:
+        """The results of `visit` on blocks of queries: their neighbours, and the rank weights."""
+        searcher, n_jobs = index.searcher, index.search_options.n_jobs
+        queries = self.curves(cells, n_jobs)
+        gain = DUPLICATE_GAIN * duplicate_share / (1 - duplicate_share)
+
+        def weigh(ranked: RankedNeighbors) -> Result:
+            precisions = rank_totals(ranked) / mean_weight
+            if gain:
+                precisions *= 1 + gain * (ranked.ranks["distance"][:, :-1] == 0)
+            weights = self.weights(searcher.points, queries, ranked, precisions, [self.signal])
+            return visit(ranked, weights[0])
+
+        return map_neighbors(
+            weigh, searcher, index.uniques, queries, self.k, None, n_jobs, pooled=False
+        )
+
+
+@dataclass(frozen=True)
+class LinearView(View):
+    """Kriging with a slope alone, which is local linear regression (Cleveland, 1979).
+
+    It solves for the features and not for the neighbours, so it can afford many of those.
+    """
+
+    def _solve(
+        self,
+        points: np.ndarray,
+        queries: np.ndarray,
+        ranked: RankedNeighbors,
+        precisions: np.ndarray,
+        signals: np.ndarray,
+    ) -> np.ndarray:
+        offsets = points[nearest_uniques(ranked), :-1] - queries[:, None, :-1]  # but the jitter
+        shares = precisions / precisions.sum(axis=1, keepdims=True)
+        centres = shares[:, None] @ offsets
+        offsets = offsets - centres
+        weighted = precisions[:, :, None] * offsets
+        scatter = weighted.mT @ offsets
+        ridges = np.eye(offsets.shape[2]) / signals[:, None, None, None]
+        return shares - (weighted @ np.linalg.solve(scatter + ridges, centres.mT))[..., 0]
 
 
 def mean_rank_distance(ranked: RankedNeighbors) -> np.ndarray:

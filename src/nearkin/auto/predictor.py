@@ -1,66 +1,131 @@
-"""The Auto predictor: the calibrated mean of a few views."""
+"""The Auto predictor: the calibrated mean of a few views.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+Views see each row's cells, then the calendar parts of its dates, then its trees' coordinates.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from nearkin.auto.calendar import Calendar, with_calendars
 from nearkin.auto.calibration import Calibration
-from nearkin.auto.isolation import isolated
+from nearkin.auto.isolation import isolated, with_isolated_rows
 from nearkin.auto.kriging import View
+from nearkin.auto.trees import CrossFittedTrees
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import Contributions, RawPrediction
-from nearkin.neighbors.ranking import RankedNeighbors, Result, map_neighbors, rank_totals
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
-from nearkin.utils.validation import Float64Array, finite, require
+from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
 OVERSHOOT_DISTANCE = 4  # a column's width outside its range counts as this many typical distances
-DUPLICATE_GAIN = 10  # kriging gives a row about a tenth of the weight that it would have alone
+
+
+@dataclass(frozen=True)
+class Blend:
+    """How the views are put together."""
+
+    shares: Float64Array  # of each view in the prediction
+    distance_shares: Float64Array  # of each view in distances; those that use trees have none
+    calibration: Calibration
+    duplicate_share: float = 0.0  # of the prediction that a query's duplicates should decide
+
+    def __post_init__(self) -> None:
+        for shares in self.shares, self.distance_shares:
+            require(
+                shares.ndim == 1 and shares.min() >= 0 and np.isclose(shares.sum(), 1), "shares"
+            )
+        require(self.shares[self.distance_shares > 0].all(), "shares")
+        require(0 <= self.duplicate_share < 1, "shares")
+
+    @property
+    def used(self) -> list[int]:
+        return np.flatnonzero(self.shares).tolist()
+
+    @property
+    def measuring(self) -> list[int]:
+        return np.flatnonzero(self.distance_shares).tolist()
+
+    def share(self, view: int, has_duplicate: np.ndarray) -> np.ndarray:
+        """The view's share for each query. Only views without trees can see a duplicate."""
+        change = self.duplicate_share * (self.distance_shares[view] - self.shares[view])
+        return self.shares[view] + change * has_duplicate
+
+    def mean(self, raws: dict[int, RawPrediction]) -> RawPrediction:
+        """The uncalibrated mean of the predictions of the views that it uses."""
+        mean = RawPrediction(*map(np.zeros_like, raws[self.used[0]]))
+        for view in self.measuring:
+            mean.nearest[:] += self.distance_shares[view] * raws[view].nearest
+            mean.mean_distance[:] += self.distance_shares[view] * raws[view].mean_distance
+        has_duplicate = mean.nearest.min(axis=1) == 0
+        for view in self.used:
+            share = self.share(view, has_duplicate)
+            mean.outputs[:] += share[:, None] * raws[view].outputs
+            mean.spread[:] += share * raws[view].spread
+        return mean
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The blend for queries that are later than every training row."""
+
+    time: int  # the cell that tells
+    latest: float
+    trending: Int64Array  # the cells that move on with time, in which no value is novel
+    blend: Blend
 
 
 @dataclass(frozen=True)
 class KrigingEnsemble:
-    views: list[View]  # a last one of signal 0 is not kriged, and finds isolated classes
-    calibration: Calibration
-    unit_mass: float  # the mean weight of a row
-    duplicate_share: float  # of the prediction that an exact twin of the query should decide
+    views: list[View]
+    blend: Blend
+    mean_weight: float  # of a training row
     column_shares: Float64Array
+    isolation: View | None = None  # finds small, isolated classes
+    calendars: list[Calendar] = field(default_factory=list)
+    trees: CrossFittedTrees | None = None
+    forecast: Forecast | None = None
 
     method = "auto"
     is_calibrated = True
 
     def check(self, model: Model) -> None:
-        width, training, prior = model.schema.width, model.training, self.calibration.prior
-        require(model.conformal, "conformal scores")
-        require(finite([view.per_distance for view in self.views]), "views")
-        require(not training.classes or (prior.min() >= 0 and np.isclose(prior.sum(), 1)), "prior")
-        require(self.views and all(len(v.curves.knots) == width for v in self.views), "views")
+        width, training = model.schema.width, model.training
+        require(model.conformal and bool(model.conformal.later) == bool(self.forecast), "intervals")
         require(self.column_shares.shape == (width,) and finite(self.column_shares), "importances")
-        require(len(self.calibration.prior) == training.n_outputs, "prior")
-        require((self.calibration.bounds is None) == bool(training.classes), "calibration")
-        require(0 < self.unit_mass < np.inf and 0 <= self.duplicate_share < 1, "masses")
-        require(self.kriged and all(view.signal for view in self.kriged), "views")
-        require(self.views[-1].signal or training.classes > 1, "views")
-
-    @property
-    def kriged(self) -> list[View]:
-        return self.views if self.views[-1].signal else self.views[:-1]
+        require(0 < self.mean_weight < np.inf, "mean weight")
+        require(all(0 <= calendar.cell < width for calendar in self.calendars), "calendar")
+        width += sum(len(calendar.parts) for calendar in self.calendars)
+        widths = {width}
+        if trees := self.trees:
+            require(len(trees.out_of_fold) == len(training.cells), "trees")
+            require(all(len(fold.binning.knots) == width for fold in trees.folds), "trees")
+            widths.add(width + trees.out_of_fold.shape[1])
+        require(all(len(view.curves.knots) in widths for view in self._searched), "views")
+        require(self.views and all(view.signal for view in self.views), "views")
+        require(not self.isolation or training.classes > 1, "views")
+        if forecast := self.forecast:
+            require(0 <= forecast.time < model.schema.width and finite(forecast.latest), "forecast")
+            require(forecast.trending.ndim == 1 and within(forecast.trending, width), "forecast")
+        for blend in [self.blend, forecast.blend] if forecast else [self.blend]:
+            require(len(blend.shares) == len(blend.distance_shares) == len(self.views), "shares")
+            blend.calibration.check(training)
 
     def tuned_parameters(self) -> dict[str, Any]:
         return {}
 
     def indexes(self, training: Training, search_options: SearchOptions) -> list[EmbeddedIndex]:
-        uniques = UniqueRows.collapse(training, np.arange(training.cells.shape[1]))
-        return [
-            EmbeddedIndex(training, view.curves, view.metric, None, search_options, uniques)
-            for view in self.views
-        ]
+        cells = with_calendars(training.cells, self.calendars)
+        if self.trees:
+            cells = np.hstack([cells, self.trees.out_of_fold])
+        training = replace(training, cells=cells)
+        uniques = UniqueRows.collapse(training, np.arange(cells.shape[1]))
+        return [view.index(training, uniques, search_options) for view in self._searched]
 
     def importances(self, schema: Schema, training: Training) -> np.ndarray:
         return self.column_shares
@@ -70,108 +135,83 @@ class KrigingEnsemble:
     ) -> RawPrediction:
         if left_out is not None:
             raise InputError("Only the classic estimators predict their own rows. Pass a table.")
-        uniques = indexes[0].uniques
-        raws = [
-            RawPrediction.assemble(parts, len(cells), uniques.n_outputs)
-            for parts in self._map(partial(count, uniques=uniques), indexes, cells)
+        parts = [
+            (queries, self._predict(indexes, own, blend))
+            for queries, own, blend in self._by_blend(indexes, cells)
         ]
-        raw = mean_prediction(self.kriged, raws)
-        mean_distance = raw.mean_distance + OVERSHOOT_DISTANCE * self.views[
-            0
-        ].curves.knots.overshoot(cells)
-        doubt = 1 - self.duplicate_share * (raw.nearest.min(axis=1, keepdims=True) == 0)
-        outputs = self.calibration(raw.outputs, doubt)
-        if not self.views[-1].signal:
-            apart = isolated(self.views[-1], indexes[-1], cells)
-            outputs *= 1 - apart.shares[:, None]
-            outputs[np.arange(len(cells)), apart.classes] += apart.shares
-        return raw._replace(outputs=outputs, mean_distance=mean_distance)
+        return RawPrediction.assemble(parts, len(cells), indexes[0].uniques.n_outputs)
 
     def contributions(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Contributions:
-        """Each site's total over the views, with its mean distance in typical distances."""
+        """Each unique row's total over the views. Distances are in typical distances."""
+        parts = []
+        for queries, own, blend in self._by_blend(indexes, cells):
+            part = self._contributions(indexes, own, blend)
+            parts.append(part._replace(queries=queries[part.queries]))
+        return Contributions.join(parts)
+
+    @property
+    def _searched(self) -> list[View]:
+        return [*self.views, self.isolation] if self.isolation else self.views
+
+    def _by_blend(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Blend]]:
+        """For each blend that has queries: their positions, and their cells as views see them."""
+        cells = with_calendars(cells, self.calendars)
+        if self.trees:
+            cells = np.hstack([cells, self.trees(cells, indexes[0].search_options.n_jobs)])
+        forecast = self.forecast
+        if not forecast or not (later := cells[:, forecast.time] > forecast.latest).any():
+            yield np.arange(len(cells)), cells, self.blend
+            return
+        for which, blend in (~later, self.blend), (later, forecast.blend):
+            if which.any():
+                yield np.flatnonzero(which), cells[which], blend
+
+    def _predict(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, blend: Blend
+    ) -> RawPrediction:
+        trust = self.mean_weight, blend.duplicate_share
+        raw = blend.mean(
+            {at: self.views[at].predict(indexes[at], cells, *trust) for at in blend.used}
+        )
+        has_duplicate = raw.nearest.min(axis=1, keepdims=True) == 0
+        outputs = blend.calibration(raw.outputs, 1 - blend.duplicate_share * has_duplicate)
+        if self.isolation:
+            apart = isolated(self.isolation, indexes[-1], cells)
+            outputs *= 1 - apart.shares[:, None]
+            outputs[np.arange(len(cells)), apart.classes] += apart.shares
+
+        overshoots = self.views[0].curves.knots.overshoots(cells)
+        if self.forecast and blend is not self.blend:
+            overshoots[:, self.forecast.trending], raw.later[:] = 0, True
+        raw.mean_distance[:] += OVERSHOOT_DISTANCE * np.fmax.reduce(overshoots, axis=1, initial=0)
+        return raw._replace(outputs=outputs)
+
+    def _contributions(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, blend: Blend
+    ) -> Contributions:
+        trust = self.mean_weight, blend.duplicate_share
+        parts = {at: self.views[at].contributions(indexes[at], cells, *trust) for at in blend.used}
+        first = parts[blend.measuring[0]]
+        has_duplicate = np.bincount(first.queries, first.distances == 0, len(cells)) > 0
         every = Contributions.join(
             [
-                part._replace(shares=view.share * part.shares)
-                for view, parts in zip(
-                    self.kriged, self._map(Contributions.of, indexes, cells), strict=True
-                )
-                for part in parts
+                part._replace(shares=blend.share(at, has_duplicate)[part.queries] * part.shares)
+                for at, part in parts.items()
             ]
         )
-        uniques = indexes[0].uniques
-        if not self.views[-1].signal:
-            apart = isolated(self.views[-1], indexes[-1], cells)
-            near = np.flatnonzero(apart.shares)
-            masses = np.add.reduceat(uniques.members["mass"], uniques.spans["first"])[
-                apart.uniques[near]
-            ]
-            every = Contributions.join(
-                [
-                    every._replace(shares=every.shares * (1 - apart.shares[every.queries])),
-                    Contributions(
-                        near, apart.uniques[near], np.zeros(len(near)), apart.shares[near] / masses
-                    ),
-                ]
-            )
-        pairs, pair_of = np.unique(
-            every.queries * len(uniques) + every.uniques, return_inverse=True
-        )
-        queries, found = np.divmod(pairs, len(uniques))
+        if self.isolation:
+            every = with_isolated_rows(every, self.isolation, indexes[-1], cells)
+
+        count = len(indexes[0].uniques)
+        pairs, pair_of = np.unique(every.queries * count + every.uniques, return_inverse=True)
+        queries, found = np.divmod(pairs, count)
         distances = np.zeros(len(pairs))
-        for view, index in zip(self.kriged, indexes, strict=False):
-            gaps = index.searcher.points[found] - view.curves(cells)[queries]
-            distances += np.linalg.norm(gaps, 1 + view.smooth, axis=1) * view.per_distance
-        return Contributions(
-            queries, found, distances, np.bincount(pair_of, every.shares, len(pairs))
-        )
-
-    def _map(
-        self,
-        visit: Callable[[RankedNeighbors, np.ndarray], Result],
-        indexes: list[EmbeddedIndex],
-        cells: np.ndarray,
-    ) -> list[list[Result]]:
-        """For each view, the results of `visit` on blocks of ballots and their rank weights."""
-
-        duplicate_mass = (
-            1 + DUPLICATE_GAIN * self.duplicate_share / (1 - self.duplicate_share)
-        ) / self.unit_mass
-
-        def map_view(view: View, index: EmbeddedIndex) -> list[Result]:
-            n_jobs = index.search_options.n_jobs
-            queries = view.curves(cells, n_jobs)
-
-            def weigh(ranked: RankedNeighbors) -> Result:
-                is_duplicate = ranked.ranks["distance"][:, :-1] == 0
-                masses = rank_totals(ranked) * np.where(
-                    is_duplicate, duplicate_mass, 1 / self.unit_mass
-                )
-                return visit(
-                    ranked, view.weights(index.searcher.points, queries, ranked, masses)[0]
-                )
-
-            return map_neighbors(
-                weigh, index.searcher, index.uniques, queries, view.k, None, n_jobs, pooled=False
-            )
-
-        return list(map(map_view, self.kriged, indexes))
-
-
-def count(
-    ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows
-) -> tuple[np.ndarray, RawPrediction]:
-    """The ballots' query positions and their poll."""
-    raw = RawPrediction.of(ranked, weights, uniques)
-    if uniques.n_outputs == 1:  # negative weights would make nonsense of a spread
-        raw = raw._replace(spread=RawPrediction.of(ranked, np.abs(weights), uniques).spread)
-    return ranked.queries, raw
-
-
-def mean_prediction(views: list[View], raws: list[RawPrediction]) -> RawPrediction:
-    """The views' weighted mean, with distances measured in each view's typical distance."""
-    mean = RawPrediction(*map(np.zeros_like, raws[0]))
-    for view, raw in zip(views, raws, strict=True):
-        factors = view.share, view.per_distance, view.share, view.per_distance
-        for total, part, factor in zip(mean, raw, factors, strict=True):
-            total += factor * part
-    return mean
+        for at in blend.measuring:
+            view = self.views[at]
+            gaps = indexes[at].searcher.points[found] - view.curves(cells)[queries]
+            lengths = np.linalg.norm(gaps, 2 if view.smooth else 1, axis=1)
+            distances += blend.distance_shares[at] / view.typical_distance * lengths
+        shares = np.bincount(pair_of, every.shares, len(pairs))
+        return Contributions(queries, found, distances, shares)

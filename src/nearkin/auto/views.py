@@ -5,34 +5,33 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.auto.calibrate import uncalibrated
-from nearkin.auto.curves import JITTER_SIZE
-from nearkin.auto.features import ViewFeatures
-from nearkin.auto.kriging import View, mean_rank_distance
-from nearkin.auto.predictor import count
+from nearkin.auto.curves import JITTER_SIZE, Curves, Knots
+from nearkin.auto.features import Axes, ViewFeatures
+from nearkin.auto.kriging import MAX_NEIGHBOURS, LinearView, View, mean_rank_distance
 from nearkin.metric_learning.nca import learn_weights
-from nearkin.metric_learning.sample import LooSample
+from nearkin.metric_learning.sample import POOL_ROWS, LooSample
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.ranking import RankedNeighbors, rank_totals
 
 K = 48
+LINEAR_SHARE = 1 / 6  # of the rows, at most, are the neighbours in a linear view
 SIGNALS = (0.1, 0.5, 3, 20, 200)
-PROBES = 64
+LINEAR_SIGNALS = (1, 10)
+PROBES = 64  # queries that measure the typical distance
 
 
 @dataclass(frozen=True)
 class FittedView:
     view: View
-    raw: RawPrediction  # of the study's rows, left out
+    raw: RawPrediction  # for the sample's queries, each left out
     error: float
     column_shares: np.ndarray
-    index: EmbeddedIndex | None
+    index: EmbeddedIndex | None  # a large one is not kept, so that one is in memory at a time
 
 
-def fit_view(
-    sample: LooSample, whole: LooSample, features: ViewFeatures, salt: int, keep_index: bool
-) -> FittedView:
-    """Learn the weights on the study's sample, and tune on the whole table."""
+def fit_view(sample: LooSample, whole: LooSample, features: ViewFeatures, salt: int) -> FittedView:
+    """Learn the weights on the sample, and tune on the whole table."""
     curves, smooth = features.curves(), features.smooth
     points = curves(sample.unique_cells, sample.n_jobs)
     queries = curves(sample.query_cells) - features.loo_correction
@@ -50,29 +49,36 @@ def fit_view(
     curves = replace(features.weighted_curves(weights), salt=salt)
     queries = curves(whole.query_cells)
     queries[:, :-1] -= (features.loo_correction[: len(queries)] * weights)[:, weights > 0]
-    search_options = SearchOptions(n_jobs=whole.n_jobs)
-    untuned = View(curves, smooth, min(K, len(whole.uniques)), 1.0, 1.0)
-    index = EmbeddedIndex(
-        whole.training, curves, untuned.metric, None, search_options, whole.uniques
-    )
-    return FittedView(
-        *_tune(whole, untuned, index, queries), column_shares, index if keep_index else None
-    )
+    view = View(curves, smooth, min(K, len(whole.uniques)), 1.0, 1.0)
+    return _tuned(whole, view, queries, SIGNALS, column_shares)
 
 
-def _tune(
-    sample: LooSample, view: View, index: EmbeddedIndex, queries: np.ndarray
-) -> tuple[View, RawPrediction, float]:
+def fit_linear_view(whole: LooSample, knots: Knots, axes: Axes, salt: int) -> FittedView:
+    """The view whose only coordinates are these axes."""
+    curves = replace(Curves.of(knots, axes.blocks), salt=salt)
+    count = len(whole.uniques)
+    k = int(np.clip(LINEAR_SHARE * count, min(8, count), MAX_NEIGHBOURS))
+    view = LinearView(curves, True, k, 1.0, 1.0)
+    return _tuned(whole, view, curves(whole.query_cells), LINEAR_SIGNALS, axes.column_shares)
+
+
+def _tuned(
+    sample: LooSample,
+    view: View,
+    queries: np.ndarray,
+    signals: tuple[float, ...],
+    column_shares: np.ndarray,
+) -> FittedView:
+    index = view.index(sample.training, sample.uniques, SearchOptions(n_jobs=sample.n_jobs))
     searcher, uniques = index.searcher, sample.uniques
     probes = sample.ask(mean_rank_distance, searcher, queries[:PROBES], view.k, slice(PROBES))
-    view = replace(
-        view, typical_distance=max(float(np.concatenate(probes).mean()), 100 * JITTER_SIZE)
-    )
+    typical_distance = max(float(np.concatenate(probes).mean()), 100 * JITTER_SIZE)
+    view = replace(view, typical_distance=typical_distance)
 
     def visit(ranked: RankedNeighbors) -> list[tuple[np.ndarray, RawPrediction]]:
-        masses = rank_totals(ranked) / sample.unit_mass
-        choices = view.weights(searcher.points, queries, ranked, masses, SIGNALS)
-        return [count(ranked, weights, uniques) for weights in choices]
+        precisions = rank_totals(ranked) / sample.mean_weight
+        choices = view.weights(searcher.points, queries, ranked, precisions, signals)
+        return [(ranked.queries, view.tally(ranked, weights, uniques)) for weights in choices]
 
     blocks = sample.ask(visit, searcher, queries, view.k, slice(None))
     raws = [
@@ -82,4 +88,7 @@ def _tune(
     clipped = uncalibrated(sample).clipped
     errors = [sample.error(clipped(raw.outputs)) for raw in raws]
     best = int(np.argmin(errors))
-    return replace(view, signal=SIGNALS[best]), raws[best], errors[best]
+    kept = index if len(uniques) <= POOL_ROWS else None
+    return FittedView(
+        replace(view, signal=signals[best]), raws[best], errors[best], column_shares, kept
+    )

@@ -14,6 +14,7 @@ from nearkin.utils.errors import InputError
 
 
 class AutoEstimator(SupervisedEstimator):
+    time: str | int | None
     random_state: Any
     n_jobs: int | None
 
@@ -23,9 +24,8 @@ class AutoEstimator(SupervisedEstimator):
         Rows that share a value of `groups` are left out together.
         """
         search_options = checked_search_options("auto", self.n_jobs)
-        return self._set_model(
-            fit_auto(self._validate(X, y, sample_weight, groups), self._seed(), search_options)
-        )
+        problem = self._validate(X, y, sample_weight, groups)
+        return self._set_model(fit_auto(problem, self._seed(), search_options, self.time))
 
     def _seed(self) -> int:
         state = self.random_state

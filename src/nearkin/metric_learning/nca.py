@@ -1,4 +1,7 @@
-"""Learns how much each feature should weigh in the distance."""
+"""Learns each feature's weight in the distance, by neighbourhood components analysis (NCA).
+
+After Goldberger, Roweis, Hinton and Salakhutdinov (2004), with a diagonal metric and squared error.
+"""
 
 import numpy as np
 
@@ -22,7 +25,7 @@ PENALTY = 4.0
 # A feature is dropped below these shares of a typical one's strength. Gradients are too noisy to
 # take many idle features all the way to zero, and together they would blur every distance.
 NEGLIGIBLE, WEAK = 0.01, 0.4
-CROWD = 6  # fewer weak features do no harm, and may matter in combination
+MIN_DROPPED = 6  # fewer weak features do no harm, and may matter in combination
 FIRST_CONTRAST = 2.5  # between the nearest and the farthest neighbour's log vote
 
 
@@ -36,7 +39,7 @@ def learn_weights(
     idle: np.ndarray | bool = False,
     columns: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A weight for each feature of `points`, the study's sites, and `queries`, its rows.
+    """A weight for each feature. `points` are the sample's unique rows, and `queries` its queries.
 
     Under the weights, a vote by softmax(-distance) predicts the left-out rows well. Distance is
     Euclidean if `squared`, else Manhattan. Codes are only equal or not. An `idle` feature shows
@@ -61,7 +64,7 @@ def learn_weights(
         strengths = weights * spreads
         typical = strengths @ strengths / (strengths.sum() or 1)
         weak = idle & (np.sqrt(np.bincount(columns, strengths**2))[columns] < WEAK * typical)
-        if len(np.unique(columns[weak])) >= CROWD:
+        if len(np.unique(columns[weak])) >= MIN_DROPPED:
             weights[weak] = 0
     return weights * (strengths >= NEGLIGIBLE * typical)
 

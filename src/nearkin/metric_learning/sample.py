@@ -1,4 +1,4 @@
-"""Training rows set up for learning: some of them are asked about, each without its own group."""
+"""Training rows set up for learning: some are queries, each predicted without its own group."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ POOL_ROWS = 30_000  # the metric is learned on a sample of a larger table
 QUERY_ROWS = 2000
 TUNING_CELLS, MIN_TUNING_ROWS = 80_000, 700  # a wide table is tuned on fewer of them
 TUNING_OUTPUTS = 500_000
-FENCE_SHARE = 0.01  # of each tail of a regression's targets
+TAIL_SHARE = 0.01  # of each tail of a regression's targets
 LIGHTEST_SHARE = 1e-6  # of the heaviest row's weight
 MAX_TARGETS = 32  # more classes are coded in this many random signs
 
@@ -25,20 +25,21 @@ MAX_TARGETS = 32  # more classes are coded in this many random signs
 class LooSample:
     training: Training
     uniques: UniqueRows
-    rows: np.ndarray  # those asked about, in random order
+    rows: np.ndarray  # the queries, in random order
     importance: np.ndarray  # of each of them, 1 on average
     seed: int
     n_jobs: int | None
+    positions: np.ndarray | slice  # of its training rows in the whole table
 
     @classmethod
     def of(
         cls, training: Training, seed: int, n_jobs: int | None
     ) -> tuple["LooSample", "LooSample"]:
-        """A study of a sample to learn on, and one of the whole table with the same queries.
+        """A sample of the table to learn on, and the whole table, both with the same queries.
 
         `training` is free of copies: see `Copies.distinct`.
         """
-        training, columns = _fenced(training), np.arange(training.cells.shape[1])
+        training, columns = _winsorized(training), np.arange(training.cells.shape[1])
         uniques = UniqueRows.collapse(training, columns)
         kept, shares = training.sample(POOL_ROWS, seed)
         whole = len(kept) == len(training.cells)
@@ -46,17 +47,24 @@ class LooSample:
         rows, importance = pool.sample(QUERY_ROWS, seed)
         order = np.random.default_rng(seed).permutation(len(rows))
         if pool.classes:  # a class's only row can never be predicted, so it shows nothing
-            has_fellows = pool.class_sizes()[pool.targets[rows[order]].astype(np.int64)] > 1
-            order = order[has_fellows] if has_fellows.any() else order
+            has_others = pool.class_sizes()[pool.targets[rows[order]].astype(np.int64)] > 1
+            order = order[has_others] if has_others.any() else order
         rows, importance = rows[order], importance[order] / importance[order].mean()
         pool_uniques = uniques if whole else UniqueRows.collapse(pool, columns)
         return (
-            cls(pool, pool_uniques, rows, importance, seed, n_jobs),
-            cls(training, uniques, kept[rows], importance, seed, n_jobs),
+            cls(pool, pool_uniques, rows, importance, seed, n_jobs, slice(None) if whole else kept),
+            cls(training, uniques, kept[rows], importance, seed, n_jobs, slice(None)),
         )
 
+    def with_cells(self, further: np.ndarray) -> "LooSample":
+        """With further columns, which are given for the whole table."""
+        cells = np.hstack([self.training.cells, further[self.positions]])
+        training = replace(self.training, cells=cells)
+        uniques = UniqueRows.collapse(training, np.arange(cells.shape[1]))
+        return replace(self, training=training, uniques=uniques)
+
     def thinned(self) -> "LooSample":
-        """The study with only its first rows, if it has many columns or classes."""
+        """With only the first queries, if it has many columns or classes."""
         by_columns = max(MIN_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1])
         first = slice(min(by_columns, TUNING_OUTPUTS // self.uniques.n_outputs))
         importance = self.importance[first]
@@ -71,7 +79,7 @@ class LooSample:
         return self.training.cells[self.rows]
 
     @cached_property
-    def unit_mass(self) -> float:
+    def mean_weight(self) -> float:
         return float(self.uniques.members["mass"].mean())
 
     @cached_property
@@ -85,7 +93,7 @@ class LooSample:
 
     @cached_property
     def code(self) -> np.ndarray:
-        """(slots, targets): turns outputs into few numbers, whose variances sum to 1."""
+        """(outputs, targets): turns outputs into few numbers, whose variances sum to 1."""
         training, n_outputs = self.training, self.uniques.n_outputs
         if not training.classes:
             variance = np.average((training.targets - self.prior) ** 2, weights=training.weights)
@@ -98,10 +106,13 @@ class LooSample:
         variance = self.prior @ ((code - self.prior @ code) ** 2).sum(axis=1)
         return code / (variance**0.5 or 1)
 
+    def residuals(self, outputs: np.ndarray) -> np.ndarray:
+        """From outputs for the queries, their errors in the coded targets."""
+        return (outputs - self.prior) @ self.code - self.targets(self.rows)
+
     def error(self, outputs: np.ndarray) -> float:
-        """The squared error of outputs for the rows asked about, relative to the prior's."""
-        residuals = (outputs - self.prior) @ self.code - self.targets(self.rows)
-        return float(self.importance @ (residuals**2).sum(axis=1) / len(residuals))
+        """The squared error of outputs for the queries, relative to the prior's."""
+        return float(self.importance @ (self.residuals(outputs) ** 2).sum(axis=1) / len(outputs))
 
     def targets(self, rows: np.ndarray | slice, axes: np.ndarray | None = None) -> np.ndarray:
         """The rows' coded targets less their mean, along these axes if any are given."""
@@ -111,7 +122,7 @@ class LooSample:
         return (values[:, None] - self.prior) * code
 
     def within_uniques(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, the number of rows at its site, and its coded target less their mean."""
+        """For each row, how many rows have its cells, and its coded target less their mean."""
         sizes = np.ones(len(self.training.cells), np.int64)
         residuals = np.zeros((len(sizes), self.code.shape[1]))
         counts = self.uniques.sizes(np.arange(len(self.uniques)))
@@ -130,12 +141,12 @@ class LooSample:
         k: int,
         which: np.ndarray | slice,
     ) -> list[Result]:
-        """Visit the k nearest sites of `queries`, which are the points of `rows[which]`."""
+        """Visit the k nearest unique rows of `queries`, which are the points of `rows[which]`."""
         groups = self.training.groups[self.rows[which]]
         return map_left_out(visit, searcher, self.uniques, queries, k, groups, pooled=False)
 
 
-def _fenced(training: Training) -> Training:
+def _winsorized(training: Training) -> Training:
     """With far outliers among the weights and targets pulled in, or they alone would be learned."""
     weights = training.weights
     lightest = LIGHTEST_SHARE * weights.max()
@@ -144,7 +155,7 @@ def _fenced(training: Training) -> Training:
     if training.classes:
         return training
     values = np.sort(training.targets[training.voters])
-    tail = int(FENCE_SHARE * len(values)) + (len(values) >= 20)
+    tail = int(TAIL_SHARE * len(values)) + (len(values) >= 20)
     low, high = values[tail], values[-1 - tail]
     low, high = low - 2 * (high - low), high + 2 * (high - low)
     if low == high or (low <= values[0] and values[-1] <= high):

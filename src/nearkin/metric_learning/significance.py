@@ -12,39 +12,42 @@ GAIN_PER_FEATURE = 1.0
 GAIN_BY_CHANCE = 8.0
 # Standard errors. Rows predict each other, so chance reaches further than a normal curve says.
 CHANCE = 3.5
-LEAST_ERROR = 0.2  # with more features than rows, even a perfect fit can be made from noise
+MIN_ERROR = 0.2  # with more features than rows, even a perfect fit can be made from noise
 
 
 def may_be_chance(sample: LooSample, outputs: np.ndarray, features: int) -> bool:
     """Whether so many learned weights could have made these left-out outputs from noise."""
-    gain = -len(sample.rows) * np.log(max(sample.error(outputs), LEAST_ERROR))
+    gain = -len(sample.rows) * np.log(max(sample.error(outputs), MIN_ERROR))
     return bool(gain < GAIN_PER_FEATURE * features + min(GAIN_BY_CHANCE, len(sample.rows) / 2))
 
 
 def held_out_outputs(
-    sample: LooSample, fit_predict: Callable[[LooSample, np.ndarray], np.ndarray]
+    sample: LooSample, fit_predict: Callable[[LooSample, np.ndarray], np.ndarray], *models: int
 ) -> np.ndarray:
-    """Outputs for the study's rows. `fit_predict` gets a study of other folds, and their cells."""
+    """Outputs for the sample's queries, as (*models, queries, outputs).
+
+    `fit_predict` gets a sample of the other folds, and the cells of one fold's queries.
+    """
     training = sample.training
     groups = np.unique(training.groups, return_inverse=True)[1]
     # Dealing groups in order of target keeps the folds alike.
     order = np.argsort(np.bincount(groups, training.targets) / np.bincount(groups), kind="stable")
     folds = (np.argsort(order) % FOLDS)[groups]
-    outputs = np.tile(sample.prior, (len(sample.rows), 1))
+    outputs = np.tile(sample.prior, (*models, len(sample.rows), 1))
     for fold in range(FOLDS):
-        asked, others = folds[sample.rows] == fold, training.take(np.flatnonzero(folds != fold))
-        if asked.any() and others.can_leave_out:
+        own, others = folds[sample.rows] == fold, training.take(np.flatnonzero(folds != fold))
+        if own.any() and others.can_leave_out:
             rest = LooSample.of(others, sample.seed, sample.n_jobs)[0]
-            outputs[asked] = fit_predict(rest, sample.query_cells[asked])
+            outputs[..., own, :] = fit_predict(rest, sample.query_cells[own])
     return outputs
 
 
 def beats_chance(sample: LooSample, outputs: np.ndarray) -> bool:
     """Whether held-out outputs go with the targets, by more than chance could manage."""
-    said = (outputs - np.average(outputs, axis=0, weights=sample.importance)) @ sample.code
+    predicted = (outputs - np.average(outputs, axis=0, weights=sample.importance)) @ sample.code
     targets, importance = sample.targets(sample.rows), sample.importance
-    agreement = importance * (said * targets).sum(axis=1)
+    agreement = importance * (predicted * targets).sum(axis=1)
     # Where a few rows carry the signal, their own spread overstates what chance could do.
     covariance = targets.T * importance @ targets / len(targets)
-    by_chance = importance**2 @ (said @ covariance * said).sum(axis=1)
+    by_chance = importance**2 @ (predicted @ covariance * predicted).sum(axis=1)
     return bool(agreement.sum() > CHANCE * np.sqrt(min(by_chance, agreement @ agreement)))

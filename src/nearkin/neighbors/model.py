@@ -86,7 +86,6 @@ class Model(Generic[P]):
         training.check_values()
         require(training.cells.shape[1] == self.schema.width, "columns")
         require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
-        require(self.decision or not self.conformal or self.conformal.residuals, "intervals")
         for j in np.flatnonzero(self.schema.is_category):
             codes = training.cells[:, j]
             require(within(codes[~np.isnan(codes)], self.schema.level_counts[j]), "levels")
@@ -106,14 +105,8 @@ class Model(Generic[P]):
 
         schema.decode(training.extremes())
 
-        if conformal := self.conformal:
-            for known in filter(None, [conformal.mean_distance, conformal.residuals]):
-                for line in known.values, known.below:
-                    require(finite(line) and (np.diff(line, prepend=0) >= 0).all(), "distribution")
-                require(known.below[-1] == 1, "distribution")
-            if residuals := conformal.residuals:
-                widest = 2 * residuals.values[-1] * (conformal.floor + np.ptp(targets))
-                require(conformal.floor >= 0 and finite(widest), "intervals")
+        if self.conformal:
+            self.conformal.check(training)
 
     def __getstate__(self) -> dict[str, Any]:
         # Search structures are laid out for one CPU, and are quick to build again.
@@ -126,14 +119,14 @@ class Model(Generic[P]):
         return self.built_indexes
 
     def predict_raw(self, cells: np.ndarray | None) -> RawPrediction:
-        """Without cells, the poll of the training rows when left out."""
+        """Without cells, the predictions of the training rows when left out."""
         if cells is None:
             return self.predict_left_out()
         check_result_size(len(cells), self.training.n_outputs)
         return self.predictor.predict_raw(self.indexes, cells)
 
     def predict_left_out(self, rows: np.ndarray | slice = slice(None)) -> RawPrediction:
-        """Poll training rows, each without its own group."""
+        """Predict training rows, each without its own group."""
         self.require_other_rows()
         cells = self.training.cells[rows]
         check_result_size(len(cells), self.training.n_outputs)
@@ -154,7 +147,7 @@ class Model(Generic[P]):
         return self.decision.choose(raw.outputs, raw.nearest, own)
 
     def decide(self, raw: RawPrediction) -> np.ndarray:
-        """The labels or values that a poll comes to."""
+        """The labels or values that raw predictions come to."""
         if self.decision is None:
             return raw.outputs[:, 0]
         return self.decision.choose(raw.outputs, raw.nearest)

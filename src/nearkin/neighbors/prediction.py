@@ -1,4 +1,4 @@
-"""What a view says about its queries."""
+"""What the neighbours say about each query, before any decision, and which rows say it."""
 
 from typing import NamedTuple
 
@@ -10,29 +10,31 @@ from nearkin.neighbors.unique_rows import UniqueRows
 
 
 class RawPrediction(NamedTuple):
-    outputs: np.ndarray  # (queries, slots): class shares, or the value
-    nearest: np.ndarray  # (queries, slots): the distance to each class, which settles ties
+    outputs: np.ndarray  # (queries, outputs): class shares, or the value
+    nearest: np.ndarray  # (queries, outputs): the distance to each class, which settles ties
     spread: np.ndarray  # (queries,): how far a regression's neighbours disagree
     mean_distance: np.ndarray  # (queries,): the neighbours' mean distance
+    later: np.ndarray  # (queries,): whether the prediction is a forecast
 
     @classmethod
     def empty(cls, queries: int, n_outputs: int) -> "RawPrediction":
         wide = (queries, n_outputs)
-        return cls(np.empty(wide), np.empty(wide), np.empty(queries), np.empty(queries))
+        parts = np.empty(wide), np.empty(wide), np.empty(queries), np.empty(queries)
+        return cls(*parts, np.zeros(queries, bool))
 
     @classmethod
     def of(
         cls, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows
     ) -> "RawPrediction":
         raw = cls.empty(len(ranked.queries), uniques.n_outputs)
-        tally(ranked.ranks, ranked.entries, weights, *raw, uniques.centre)
+        tally(ranked.ranks, ranked.entries, weights, *raw[:4], uniques.centre)
         return raw
 
     @classmethod
     def assemble(
         cls, parts: list[tuple[np.ndarray, "RawPrediction"]], queries: int, n_outputs: int
     ) -> "RawPrediction":
-        """One poll from blocks of (query positions, their poll)."""
+        """One whole from blocks of (query positions, their predictions)."""
         if len(parts) == 1:
             return parts[0][1]
         whole = cls.empty(queries, n_outputs)
@@ -43,7 +45,7 @@ class RawPrediction(NamedTuple):
 
 
 class Contributions(NamedTuple):
-    """A line for each query and site that takes part in its prediction."""
+    """A line for each query and unique row that takes part in its prediction."""
 
     queries: np.ndarray
     uniques: np.ndarray

@@ -100,6 +100,14 @@ class Training:
             )
         return rows, weights / weights.sum()
 
+    def fold_keys(self, seed: int) -> np.ndarray:
+        """A random number for each row, which its group shares, and so do ungrouped duplicates."""
+        keys = np.empty(len(self.voters), np.uint64)
+        hash_rows(self.voting_cells, np.arange(self.cells.shape[1]), keys)
+        least = np.full(self.groups.max() + 1, np.iinfo(np.uint64).max)
+        np.minimum.at(least, self.groups[self.voters], keys)
+        return scramble(least[self.groups] + np.uint64(seed << 32))
+
     def _shuffled(self, rows: np.ndarray, seed: int) -> np.ndarray:
         cells = self.voting_cells
         keys = np.empty(len(rows), np.uint64)

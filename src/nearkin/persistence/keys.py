@@ -4,10 +4,12 @@ To rename a class or a field, change the right-hand side. To change a tag or a k
 raise `FORMAT_VERSION` and add a step to migrations.py.
 """
 
+from nearkin.auto.calendar import Calendar
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.curves import Curves, Knots
-from nearkin.auto.kriging import View
-from nearkin.auto.predictor import KrigingEnsemble
+from nearkin.auto.kriging import LinearView, View
+from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
+from nearkin.auto.trees import BoostedTrees, CrossFittedTrees
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.conformal import ConformalScores, Distribution
@@ -57,7 +59,18 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "decision": (Decision, _keys("classes", "sizes", "cost", "by_cost")),
     "costs": (Costs, _keys("classes", "cells", "values")),
     "search": (SearchOptions, _keys("algorithm", "n_jobs")),
-    "conformal": (ConformalScores, _keys("mean_distance", "residuals", "floor", "never_negative")),
+    "conformal": (
+        ConformalScores,
+        _keys(
+            "mean_distance",
+            "residuals",
+            "floor",
+            "never_negative",
+            "predictions",
+            "factors",
+            "later",
+        ),
+    ),
     "distribution": (Distribution, _keys("values", "below")),
     "provenance": (Provenance, _keys("source", "target", "conventions", "left_out", "selection")),
     "selection": (Selection, _keys("order", "scores", "selected")),
@@ -69,9 +82,24 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     # The Auto method
     "auto": (
         KrigingEnsemble,
-        _keys("views", "calibration", "duplicate_share", "column_shares", mean_weight="unit_mass"),
+        _keys(
+            "views",
+            "blend",
+            "mean_weight",
+            "column_shares",
+            "isolation",
+            "calendars",
+            "trees",
+            "forecast",
+        ),
     ),
-    "view": (View, _keys("curves", "smooth", "k", "signal", "typical_distance", "share")),
+    "view": (View, _keys("curves", "smooth", "k", "signal", "typical_distance")),
+    "linear_view": (LinearView, _keys("curves", "smooth", "k", "signal", "typical_distance")),
+    "blend": (Blend, _keys("shares", "distance_shares", "calibration", "duplicate_share")),
+    "forecast": (Forecast, _keys("time", "latest", "trending", "blend")),
+    "calendar": (Calendar, _keys("cell", "zone", "parts")),
+    "cross_fitted_trees": (CrossFittedTrees, _keys("folds", "out_of_fold")),
+    "boosted_trees": (BoostedTrees, _keys("binning", "splits", "values", "intercepts", "loss")),
     "curves": (Curves, _keys("knots", "blocks", "values", "salt")),
     "knots": (Knots, _keys("positions", "starts")),
     "calibration": (Calibration, _keys("prior", "bounds", "shrink", "sharpen")),

@@ -30,6 +30,7 @@ def _from_version_1(state: State) -> State:
         decision["cost"] = _tagged("costs", costs)
     if conformal := model["yardstick"]:
         conformal |= {key: _tagged("distribution", conformal[key]) for key in ("reach", "misses")}
+        conformal |= {"predictions": np.zeros(1), "factors": np.ones(1), "later": None}
     about = {"source": None, "target": None, "conventions": {}, "left_out": []} | model["about"]
     about["selection"] = _tagged("selection", about.get("selection"))
     model = {
@@ -53,9 +54,26 @@ def _predictor_from_version_1(old: State) -> State | None:
     for view in old["views"]:
         view["curves"]["knots"] = _tagged("knots", view["curves"]["knots"])
         view["curves"] = _tagged("curves", view["curves"])
-    old["views"] = [_tagged("view", view) for view in old["views"]]
-    old["calibration"] = _tagged("calibration", old["calibration"])
-    return _tagged("auto", old, twin_share="duplicate_share", unit_mass="mean_weight")
+    shares = np.array([view.pop("share") for view in old["views"]], np.float64)
+    views = [_tagged("view", view) for view in old["views"]]
+    isolation = None if old["views"][-1]["signal"] else views.pop()
+    blend = {
+        "shares": shares[: len(views)],
+        "distance_shares": shares[: len(views)],
+        "calibration": _tagged("calibration", old["calibration"]),
+        "duplicate_share": old["twin_share"],
+    }
+    return {
+        "type": "auto",
+        "views": views,
+        "blend": _tagged("blend", blend),
+        "mean_weight": old["unit_mass"],
+        "column_shares": old["column_shares"],
+        "isolation": isolation,
+        "calendars": [],
+        "trees": None,
+        "forecast": None,
+    }
 
 
 _STEPS: list[Callable[[State], State]] = [_from_version_1]

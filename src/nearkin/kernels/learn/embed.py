@@ -12,7 +12,7 @@ def scale_cells(
     cells: Reals,  # (rows, columns)
     columns: int,
     sources: Longs,  # (features,)
-    recipes: Doubles,  # (features, 3)
+    transforms: Doubles,  # (features, 3): offset, gain, and the value of a missing cell
     farthest: float,
     points: Out[Doubles],  # (rows, features)
 ) -> bool:
@@ -20,7 +20,11 @@ def scale_cells(
     features, in_range = len(sources), True
     for row in range(len(points) // features):
         for j in range(features):
-            offset, gain, if_missing = recipes[3 * j], recipes[3 * j + 1], recipes[3 * j + 2]
+            offset, gain, if_missing = (
+                transforms[3 * j],
+                transforms[3 * j + 1],
+                transforms[3 * j + 2],
+            )
             cell = cells[row * columns + sources[j]]
             value = if_missing if np.isnan(cell) else (cell - offset) * gain
             points[row * features + j] = value

@@ -25,7 +25,7 @@ LANES = 16
 BLOCK = 4  # rows worked on together, so that their sums do not wait for each other
 JITTER = 1e-5  # keeps a system positive definite in float32
 SLOPE = 0.5  # the slope's variance, relative to the curve's
-ROUGH_DECAY, SMOOTH_DECAY = 0.5, 0.4  # of likeness, over the neighbours' typical distance
+ROUGH_DECAY, SMOOTH_DECAY = 0.5, 0.4  # of the covariance, over the neighbours' typical distance
 
 
 class KrigingScratch(NamedTuple):
@@ -47,10 +47,10 @@ NOISE, SQUARE, LENGTH, SOLUTION = range(4)
 
 @TypedKernel
 def krige(
-    points: Singles,  # (sites, features)
+    points: Singles,  # (unique rows, features)
     queries: Singles,  # (queries, features)
     found: Longs,  # (queries, k)
-    masses: Doubles,  # (queries, k): a site's noise is the inverse of its mass
+    precisions: Doubles,  # (queries, k): the inverse of each neighbour's noise variance
     scales: Doubles,  # (queries,): the neighbours' typical distance
     k: int,
     smooth: bool,  # by squared Euclidean distance, or else rough, by Manhattan distance
@@ -66,7 +66,7 @@ def krige(
             unit = np.float32(1 / scales[query])
             for i in range(k):
                 scratch.lines[(NOISE * k + i) * LANES + lane] = 1 / max(
-                    masses[query * k + i], 1e-20
+                    precisions[query * k + i], 1e-20
                 )
                 unique = found[query * k + i] * features
                 for j in range(features):
@@ -92,7 +92,7 @@ def _put(span: Singles, position: int, vector: Any) -> None:
 
 
 @inline
-def _likeness(distance: Any) -> Any:
+def _covariance(distance: Any) -> Any:
     """(1 + x/4)^-4, which falls like exp(-x) and is as valid a covariance."""
     near = full(np.float32(1), LANES) / (distance * 0.25 + 1)
     near *= near
@@ -116,7 +116,7 @@ def _compare(scratch: KrigingScratch, features: int, k: int, smooth: bool) -> No
     for i in range(k):
         own_square = _at(lines, SQUARE * k + i)
         away = own_square * SMOOTH_DECAY if smooth else _at(lines, LENGTH * k + i) * ROUGH_DECAY
-        _put(covariances, k * k + i, _likeness(away))
+        _put(covariances, k * k + i, _covariance(away))
         for pair in range(0, i + 1, 2):
             length0 = length1 = square0 = square1 = zero
             for j in range(features):
@@ -127,7 +127,7 @@ def _compare(scratch: KrigingScratch, features: int, k: int, smooth: bool) -> No
                 length1, square1 = length1 + absolute(gap1), multiply_add(gap1, gap1, square1)
             for other in range(pair, min(pair + 2, i + 1)):
                 length, square = (length0, square0) if other == pair else (length1, square1)
-                curve = _likeness(square * SMOOTH_DECAY if smooth else length * ROUGH_DECAY)
+                curve = _covariance(square * SMOOTH_DECAY if smooth else length * ROUGH_DECAY)
                 product = (own_square + _at(lines, SQUARE * k + other) - square) * per_square
                 _put(covariances, i * k + other, multiply_add(product, SLOPE / 2, curve))
 
@@ -151,12 +151,12 @@ def _solve(scratch: KrigingScratch, k: int, signal: float) -> None:
     # The constant is free, so the weights must sum to 1: add what is missing of that.
     reached = room = zero
     for i in range(k):
-        likeness, one = _at(factor, k * k + i), _at(factor, (k + 1) * k + i)
-        reached, room = multiply_add(likeness, one, reached), multiply_add(one, one, room)
+        covariance, one = _at(factor, k * k + i), _at(factor, (k + 1) * k + i)
+        reached, room = multiply_add(covariance, one, reached), multiply_add(one, one, room)
     missing = (zero + 1 - reached) / room
     for i in range(k):
-        likeness, one = _at(factor, k * k + i), _at(factor, (k + 1) * k + i)
-        _put(lines, SOLUTION * k + i, multiply_add(one, missing, likeness))
+        covariance, one = _at(factor, k * k + i), _at(factor, (k + 1) * k + i)
+        _put(lines, SOLUTION * k + i, multiply_add(one, missing, covariance))
     for i in range(k - 1, -1, -1):
         weight = _at(lines, SOLUTION * k + i) * _at(factor, i * k + i)
         _put(lines, SOLUTION * k + i, weight)

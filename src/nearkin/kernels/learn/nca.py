@@ -25,9 +25,9 @@ class NcaBatch(NamedTuple):
 class AdamState(NamedTuple):
     logs: Doubles  # of the weights
     momentum: Doubles
-    energy: Doubles
+    mean_square: Doubles
     weights: Singles  # raised to the metric's power
-    slopes: Singles  # (features, NEIGHBOURS)
+    gradients: Singles  # (features, NEIGHBOURS)
 
     @classmethod
     def starting_at(cls, logs: np.ndarray) -> "AdamState":
@@ -65,7 +65,7 @@ def lay_out_targets(
     centre: np.ndarray,
     residuals: np.ndarray,
 ) -> None:
-    """Add each neighbour's mean target less `centre`, each slot standing for its row of `code`."""
+    """Add each neighbour's mean target less `centre`, each class standing for its row of `code`."""
     for line in range(len(which)):
         for lane in range(NEIGHBOURS):
             rank = ranks[line, lane]
@@ -90,18 +90,18 @@ def descend(
         mean = loss = 0.0
         for j in range(features):
             state.weights[j] = np.exp(logs[j] * (1 + nca_batch.squared))
-            store(state.slopes, j * NEIGHBOURS, full(np.float32(0), NEIGHBOURS))
+            store(state.gradients, j * NEIGHBOURS, full(np.float32(0), NEIGHBOURS))
             mean += logs[j] / features
         for query in range(step * batch, (step + 1) * batch):
             loss += _add_slopes(nca_batch, state, query % len(nca_batch.importance))
         level += (loss - level) / min(step + 1, 8)
         for j in range(features):
-            slope = total(_at(state.slopes, j)) * state.weights[j] / (level + 1e-6 * batch)
+            slope = total(_at(state.gradients, j)) * state.weights[j] / (level + 1e-6 * batch)
             slope += 2 * penalty * (logs[j] - mean)
             state.momentum[j] += (slope - state.momentum[j]) / min(step + 1, 3)
-            state.energy[j] += (slope * slope - state.energy[j]) / min(step + 1, 20)
+            state.mean_square[j] += (slope * slope - state.mean_square[j]) / min(step + 1, 20)
             logs[j] -= (
-                rate * (1 - step / steps) * state.momentum[j] / (state.energy[j] ** 0.5 + 1e-9)
+                rate * (1 - step / steps) * state.momentum[j] / (state.mean_square[j] ** 0.5 + 1e-9)
             )
 
 
@@ -112,7 +112,7 @@ def _at(span: Singles, position: int) -> Any:
 
 @routine
 def _add_slopes(nca_batch: NcaBatch, state: AdamState, query: int) -> float:
-    """One query's squared error, whose slopes in the weights are added to the state."""
+    """One query's squared error, whose gradients in the weights are added to the state."""
     features, targets = len(state.logs), len(nca_batch.residuals) // len(nca_batch.masses)
     gaps = part(nca_batch.gaps, query * features * NEIGHBOURS, features * NEIGHBOURS)
     zero = full(np.float32(0), NEIGHBOURS)
@@ -140,5 +140,9 @@ def _add_slopes(nca_batch: NcaBatch, state: AdamState, query: int) -> float:
     if nca_batch.squared:
         blame /= distances
     for j in range(features):
-        store(state.slopes, j * NEIGHBOURS, multiply_add(_at(gaps, j), blame, _at(state.slopes, j)))
+        store(
+            state.gradients,
+            j * NEIGHBOURS,
+            multiply_add(_at(gaps, j), blame, _at(state.gradients, j)),
+        )
     return loss * nca_batch.importance[query]

@@ -1,4 +1,4 @@
-"""From the nearest sites to ranks, where tied rows are pooled and left-out rows are gone.
+"""From the nearest unique rows to ranks, where tied rows are pooled and left-out rows are gone.
 
 Sharing the ranks' weights among tied rows is the same as giving each rank its tie's mean target.
 """
@@ -10,24 +10,24 @@ from nearkin.kernels.jit.compile import inline, kernel
 TIE = 1e-9  # relative; for distances, decisions and scores alike
 CANCELLED = 1e-5  # of a sum, below which what is left of it has too few digits for TIE
 
-# Sums over some rows of one class: of their weights, and of what they add to their slot of the
-# output. A regression has one slot, and sums the squares of its centred targets too.
+# Sums over some rows of one class: of their weights, and of what they add to their class's
+# output. A regression has one output, and sums the squares of its centred targets too.
 ENTRY = np.dtype(
     [("output", "i4"), ("rows", "i4"), ("mass", "f8"), ("value", "f8"), ("square", "f8")],
     align=True,
 )
-# A site's ranges in the members and in the totals.
+# A unique row's ranges in the members and in the totals.
 UNIQUE_ROW = np.dtype(
     [("first", "i8"), ("last", "i8"), ("first_total", "i8"), ("last_total", "i8")], align=True
 )
-# A rank's tie: its mean mass, its range in the entries, and its range in the sites found.
+# A rank's tie: its mean mass, its range in the entries, and its range in the unique rows found.
 RANK = np.dtype(
     [("distance", "f8"), ("mass", "f8")]
     + [(name, "i4") for name in ("rows", "first", "last", "first_found", "last_found")],
     align=True,
 )
-# The sites, totals, members and members' groups, and the first site that counts negatively. Such a
-# site is found directly after one that includes its rows, and takes them out again.
+# The fields of `UniqueRows`, and the first unique row that counts negatively. Such a row is found
+# directly after one that includes its members, and takes them out again.
 Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
@@ -38,7 +38,7 @@ def collect(
     distances: np.ndarray,  # (queries, width)
     left_out: np.ndarray,  # (queries,) the group that may not vote, or -1
     n_outputs: int,
-    pooled: bool,  # or else each site takes one rank, whatever its size and ties
+    pooled: bool,  # or else each unique row takes one rank, whatever its size and ties
     ranks: np.ndarray,  # (queries, k + 1)
     entries: np.ndarray,  # with room for every query
 ) -> int:
@@ -66,7 +66,7 @@ def collect(
                 first, rows = used, 0
             if at == width:
                 break
-            if found[query, at] < 0:  # no other site has a distance to this query
+            if found[query, at] < 0:  # no other unique row has a distance to this query
                 beyond = np.inf
                 break
             distance, number = distances[query, at], found[query, at]
@@ -122,7 +122,7 @@ def collect(
 
 @inline
 def _group_range(groups: np.ndarray, unique: np.record, group: int) -> tuple[int, int]:
-    """The site's members that belong to the group. A site keeps them in order of group."""
+    """The unique row's members that belong to the group. They are kept in order of group."""
     if group < 0:
         return 0, 0
     low, high = unique.first, unique.last
@@ -136,7 +136,7 @@ def _group_range(groups: np.ndarray, unique: np.record, group: int) -> tuple[int
 
 @inline
 def _outweighs(ledger: Ledger, unique: np.record, first: int, last: int) -> bool:
-    """Whether taking these members from the site's totals would leave too few digits."""
+    """Whether taking these members from the unique row's totals would leave too few digits."""
     _, totals, members, _, _ = ledger
     taken = whole = 0.0
     for member in range(first, last):

@@ -1,0 +1,111 @@
+"""Tunes and calibrates forecasts by a backtest: fit on the earlier rows, and predict the latest.
+
+Leave-one-out rewards copying the rows just before and after, which a forecast cannot do.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nearkin.auto.calibrate import calibrate, uncalibrated
+from nearkin.auto.calibration import Calibration
+from nearkin.auto.candidates import ANCHOR, TREES_AND_COLUMNS, Candidates, fit_candidates
+from nearkin.auto.predictor import Blend
+from nearkin.auto.stacking import stack
+from nearkin.auto.views import FittedView
+from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
+from nearkin.neighbors.index import SearchOptions
+from nearkin.neighbors.prediction import RawPrediction
+from nearkin.neighbors.training import Training
+
+TIMELESS = TREES_AND_COLUMNS + 1  # the number of the anchor without the cells that trend
+LATER_SHARE = 0.2
+MAX_EARLIER_ROWS = 50_000
+BLOCKS = 10  # of time, among which errors count as independent
+CALIBRATION_ROWS = 50  # with so many independent errors, the backtest's calibration counts half
+
+
+@dataclass(frozen=True)
+class Backtest:
+    earlier: Training
+    later: LooSample  # its queries are later rows, in order of time
+    trending: np.ndarray
+
+    @classmethod
+    def of(cls, whole: LooSample, time: int, seasonal: np.ndarray) -> "Backtest | None":
+        """None if there are too few moments to split. `seasonal` cells count as trending."""
+        training, moments = whole.training, whole.training.cells[:, time]
+        known = np.sort(moments[(training.weights > 0) & ~np.isnan(moments)])
+        if not len(known) or known[0] == known[-1]:
+            return None
+        start = max(known[int((1 - LATER_SHARE) * len(known))], known[known > known[0]][0])
+        earlier = training.take(np.flatnonzero((moments < start) & (training.weights > 0)))
+        if not earlier.can_leave_out:
+            return None
+        kept, shares = earlier.sample(MAX_EARLIER_ROWS, whole.seed)
+        earlier = replace(earlier.take(kept), weights=shares * len(kept))
+        latest = replace(training, weights=training.weights * (moments >= start))
+        rows, importance = latest.sample(QUERY_ROWS, whole.seed)
+        order = np.argsort(moments[rows], kind="stable")
+        later = replace(whole, rows=rows[order], importance=importance[order] * len(rows))
+        trending = np.union1d(_trending(earlier.cells, later.query_cells, time), [time, *seasonal])
+        return cls(earlier, later, trending)
+
+    def timeless(self, anchor: FittedView) -> FittedView:
+        view = replace(anchor.view, curves=anchor.view.curves.without(self.trending))
+        return replace(anchor, view=view, index=None)
+
+    def run(
+        self, level_counts: np.ndarray, full: Candidates, usual: Calibration
+    ) -> tuple[Blend, RawPrediction]:
+        """The blend for later queries, and its predictions here. `full` was fitted on all rows."""
+        later = self.later
+        samples = LooSample.of(self.earlier, later.seed, later.n_jobs)
+        early = fit_candidates(level_counts, *samples, timed=True)
+        fits = {at: fit for at, fit in early.fits.items() if at in full.fits}
+        fits[TIMELESS] = self.timeless(fits[ANCHOR])
+        raws = replace(early, fits=fits).predict(later.query_cells)
+
+        shares = np.zeros(TIMELESS + 1)
+        found = stack(later, {at: raw.outputs for at, raw in raws.items()}, TIMELESS)
+        shares[list(found)] = list(found.values())
+        blend = Blend(shares, np.eye(len(shares))[TIMELESS], uncalibrated(later))
+        raw = blend.mean(raws)
+        outputs = blend.calibration.clipped(raw.outputs)
+        independent = _independent_rows(later.residuals(outputs))
+        calibration = usual.toward(
+            calibrate(later, outputs, full.uncertain),
+            independent / (independent + CALIBRATION_ROWS),
+        )
+        # Novelty must be measured under the very metric that queries will meet.
+        view, earlier = self.timeless(full.fits[ANCHOR]).view, early.sample
+        index = view.index(earlier.training, earlier.uniques, SearchOptions(n_jobs=later.n_jobs))
+        view = replace(view, k=min(view.k, len(earlier.uniques)))
+        distances = view.predict(index, later.query_cells, earlier.mean_weight, 0.0).mean_distance
+        raw = raw._replace(outputs=calibration(outputs), mean_distance=distances)
+        return replace(blend, calibration=calibration), raw
+
+
+def _trending(earlier: np.ndarray, later: np.ndarray, time: int) -> np.ndarray:
+    """The cells, such as a year or a running total, that the later rows have moved on in."""
+    order = np.argsort(earlier[:, time], kind="stable")
+    first = earlier[order[: max(1, len(order) // 4)]]
+    found = np.zeros(earlier.shape[1], bool)
+    for sign in 1, -1:
+        low, middle = _quantiles(sign * later, [0.1, 0.5])
+        (high,), (start,) = _quantiles(sign * earlier, [0.9]), _quantiles(sign * first, [0.5])
+        found |= (low >= high) & (middle > start)
+    return np.flatnonzero(found)
+
+
+def _quantiles(cells: np.ndarray, shares: list[float]) -> np.ndarray:
+    """Of each column's known cells; NaN if it has none."""
+    positions = np.outer(shares, np.maximum(np.sum(~np.isnan(cells), axis=0) - 1, 0))
+    return np.take_along_axis(np.sort(cells, axis=0), positions.round().astype(np.int64), axis=0)
+
+
+def _independent_rows(residuals: np.ndarray) -> float:
+    """How many independent errors would have so steady a mean, by the method of batch means."""
+    blocks = np.array_split(residuals, min(BLOCKS, len(residuals)))
+    between = np.mean([np.sum(block.mean(axis=0) ** 2) for block in blocks]) + 1e-30
+    return min(len(blocks) * np.mean(np.sum(residuals**2, axis=1)) / between, len(residuals))

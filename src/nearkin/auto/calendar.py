@@ -1,0 +1,69 @@
+"""The parts of a date that repeat: the time of day, the weekday, and the place in the year."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nearkin.neighbors.training import Training
+from nearkin.table.date import DateColumn
+from nearkin.table.schema import Schema
+from nearkin.utils.validation import Int64Array, require, within
+
+DAY = 86_400
+HOUR, WEEKDAY, DAY_OF_MONTH, MONTH, DAY_OF_YEAR = range(5)
+PERIODS = np.array([1, 7, 30.44, 365.25, 365.25]) * DAY  # of each part, in seconds
+MIN_PERIODS = 1.25  # a part that has not come round again only repeats the date itself
+ZONED_RANGE = -9 * 10**9, 9 * 10**9  # the moments whose clock time pandas can look up
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The parts of one date column that a model uses."""
+
+    cell: int
+    zone: str | None
+    parts: Int64Array
+
+    def __post_init__(self) -> None:
+        require(self.parts.ndim == 1 and within(self.parts, len(PERIODS)), "calendar")
+        calendar_parts(np.zeros(1), self.zone)  # refuses an unknown zone
+
+    def __call__(self, cells: np.ndarray) -> np.ndarray:
+        return calendar_parts(cells[:, self.cell], self.zone)[:, self.parts]
+
+
+def calendars_of(schema: Schema, training: Training) -> list[Calendar]:
+    """For each date column, the parts that vary and repeat in training, if there are any."""
+    calendars = []
+    for column, cell in zip(schema.columns, schema.own.tolist(), strict=True):
+        if isinstance(column, DateColumn) and not column.empty:
+            seconds = np.unique(training.cells[training.voters, cell])
+            parts = calendar_parts(seconds, column.zone)
+            varies = np.fmin.reduce(parts) < np.fmax.reduce(parts)
+            repeats = np.fmax.reduce(seconds) - seconds[0] >= MIN_PERIODS * PERIODS
+            if len(used := np.flatnonzero(varies & repeats)):
+                calendars.append(Calendar(cell, column.zone, used))
+    return calendars
+
+
+def with_calendars(cells: np.ndarray, calendars: list[Calendar]) -> np.ndarray:
+    """The cells, followed by each calendar's parts."""
+    return np.hstack([cells, *(calendar(cells) for calendar in calendars)]) if calendars else cells
+
+
+def calendar_parts(seconds: np.ndarray, zone: str | None) -> np.ndarray:
+    """(rows, 5), by the clock in that zone. Those of a missing date are missing."""
+    gaps = np.isnan(seconds)
+    clock = np.floor(np.where(gaps, 0, seconds)).astype(np.int64)
+    if zone:
+        moments = np.clip(clock, *ZONED_RANGE)
+        local = pd.DatetimeIndex(moments.astype("M8[s]"), tz="UTC").tz_convert(zone)
+        clock += local.tz_localize(None).to_numpy("M8[s]").astype(np.int64) - moments
+    days, time = np.divmod(clock, DAY)
+    months = days.astype("M8[D]").astype("M8[M]")
+    month, day = months.astype(np.int64) % 12, days - months.astype("M8[D]").astype(np.int64)
+    # Counting 31 days to a month gives a holiday one number, in leap years too.
+    parts = np.column_stack([time / 3600, (days + 3) % 7, day, month, 31 * month + day])
+    parts[gaps] = np.nan
+    return parts

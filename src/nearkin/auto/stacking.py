@@ -1,0 +1,57 @@
+"""The views' shares of the prediction, by stacked regression (Breiman, 1996).
+
+Fitted shares would chase the noise in a small table, so they are pulled toward a prior in which a
+view's share falls with the square of its error.
+"""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from nearkin.auto.calibrate import uncalibrated
+from nearkin.metric_learning.sample import LooSample
+
+# Added to a view's error. A few mistaken rows can double a good classifier's error by chance.
+CLASS_ERROR_FLOOR, VALUE_ERROR_FLOOR = 0.1, 1e-4
+PRIOR_SPREAD = 0.15  # the standard deviation of a share around its prior
+MIN_SHARE = 0.08  # a view with less is not worth its search
+ANCHOR_SHARE = 0.06  # the least for the anchor, if it is as good as the best view
+SUM_WEIGHT = 1e3  # of the equation that makes the shares sum to 1
+
+
+def stack(sample: LooSample, outputs: dict[int, np.ndarray], anchor: int) -> dict[int, float]:
+    """From each view's held-out outputs for the sample's queries, the views that earn a share.
+
+    The `anchor` always keeps a little, so that the heaviest rows are like the query.
+    """
+    views, clipped = np.array(list(outputs)), uncalibrated(sample).clipped
+    residuals = np.array([sample.residuals(clipped(own)) for own in outputs.values()])
+    residuals *= np.sqrt(sample.importance)[:, None]
+    errors = (residuals**2).sum(axis=2).mean(axis=1)
+    floor = CLASS_ERROR_FLOOR if sample.training.classes else VALUE_ERROR_FLOOR
+    prior = (errors + floor) ** -2
+
+    kept = np.arange(len(views))
+    while True:
+        shares = _posterior_shares(residuals[kept], prior[kept] / prior[kept].sum())
+        if shares.min() >= MIN_SHARE:
+            break
+        kept = np.delete(kept, shares.argmin())
+    found = dict(zip(views[kept].tolist(), shares.tolist(), strict=True))
+    if anchor not in found:
+        least = ANCHOR_SHARE * np.sqrt((errors.min() + 1e-9) / (errors[views == anchor][0] + 1e-9))
+        found = {anchor: float(least)} | {at: (1 - least) * share for at, share in found.items()}
+    return found
+
+
+def _posterior_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """`residuals` are (views, rows, targets)."""
+    losses = (np.tensordot(prior, residuals, 1) ** 2).sum(axis=1) + 1e-30
+    # Where a few rows hold most of the error, they are all the evidence. Normal errors give 1.
+    evidence = min(1, 3 * losses.mean() ** 2 / np.mean(losses**2))
+    flat = residuals.reshape(len(prior), -1)
+    precision = evidence / losses.mean() * flat @ flat.T + np.eye(len(prior)) / PRIOR_SPREAD**2
+    root = np.linalg.cholesky(precision)
+    heavy = SUM_WEIGHT * root.max()
+    wanted = np.linalg.solve(root, prior / PRIOR_SPREAD**2)
+    shares = nnls(np.vstack([root.T, np.full(len(prior), heavy)]), np.append(wanted, heavy))[0]
+    return shares / shares.sum()
