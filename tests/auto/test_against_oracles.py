@@ -18,7 +18,7 @@ from nearkin.neighbors.problem import Problem, Task
 from nearkin.table.schema import Schema
 
 
-def study_of(rows, target, classify=False, weights=None, groups=None, categorical=None):
+def sample_of(rows, target, classify=False, weights=None, groups=None, categorical=None):
     schema, cells = Schema.fit(rows, categorical)
     problem = Problem.validate(Task(classify), schema, cells, target, weights, groups)
     return schema, LooSample.of(problem.training, 0, 1)[0]
@@ -89,15 +89,15 @@ def test_the_leave_one_out_correction_matches_a_refit(grouped, rng):
 def test_target_encoding_forgets_the_row_and_its_group(grouped, rng):
     level, groups = np.arange(1200) % 300, np.arange(1200) % 600 if grouped else np.arange(1200)
     values = rng.normal(rng.normal(size=300)[level], 0.5)
-    schema, sample = study_of(level[:, None], values, groups=groups, categorical=[0])
-    knots, shapes = column_bases(schema.level_counts, sample.training)
-    additive = fit_additive(sample, sample, knots, shapes)
+    schema, sample = sample_of(level[:, None], values, groups=groups, categorical=[0])
+    knots, bases = column_bases(schema.level_counts, sample.training)
+    additive = fit_additive(sample, sample, knots, bases)
     encoded = Curves.of(knots, [CurveBlock(0, 0, additive.tables[0])])(sample.query_cells)
     corrected = (encoded - additive.loo_correction[:, 0])[:, 0]
     others = [values[(level == level[row]) & (groups != groups[row])].mean() for row in sample.rows]
-    # A level beyond the ridge's marks is encoded by a linear function of the other rows' mean.
-    unmarked = ~(shapes[0].marks[shapes[0].lines(sample.query_cells[:, 0])] > 0).any(axis=1)
-    assert abs(np.corrcoef(corrected[unmarked], np.array(others)[unmarked])[0, 1]) > 0.9995
+    # A level with no one-hot feature is encoded by a linear function of the other rows' mean.
+    encoded_only = ~(bases[0].one_hot[bases[0].lines(sample.query_cells[:, 0])] > 0).any(axis=1)
+    assert abs(np.corrcoef(corrected[encoded_only], np.array(others)[encoded_only])[0, 1]) > 0.9995
 
 
 def test_curves_match_numpy_interpolation(rng):
@@ -121,7 +121,7 @@ def test_curves_match_numpy_interpolation(rng):
 def test_class_calibration_has_the_least_log_loss(confidence, rng):
     logits, weights = rng.normal(0, 1.5, (500, 3)), rng.uniform(0.5, 2, 500)
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    _, sample = study_of(logits, labels, True, weights)
+    _, sample = sample_of(logits, labels, True, weights)
     outputs = np.exp(confidence * logits[sample.rows])
     outputs /= outputs.sum(axis=1, keepdims=True)
     prior = np.bincount(labels, weights) / weights.sum()
@@ -142,7 +142,7 @@ def test_class_calibration_has_the_least_log_loss(confidence, rng):
 def test_value_calibration_is_least_squares_through_the_mean(rng):
     said, weights = rng.uniform(-1, 1, 500), rng.uniform(0.5, 2, 500)
     values = rng.normal(0.6 * said)
-    _, sample = study_of(said[:, None], values, weights=weights)
+    _, sample = sample_of(said[:, None], values, weights=weights)
     mean, roots = np.average(values, weights=weights), np.sqrt(weights)
     slope = np.linalg.lstsq(((said - mean) * roots)[:, None], (values - mean) * roots)[0]
     calibration = calibrate(sample, said[sample.rows, None], uncertain=False)

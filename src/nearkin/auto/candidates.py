@@ -100,7 +100,7 @@ class _ViewFitter:
         """The views that use the trees, unless the trees do no better than chance."""
         coordinates = trees.trees.out_of_fold
         whole = self.whole.with_cells(coordinates)
-        knots, axes = Axes.of_trees(self.knots, trees, len(self.sample.rows))
+        knots, axes = Axes.of_trees(self.knots, trees, self.sample)
         fits = {TREES_ALONE: fit_linear_view(whole, knots, axes, salt=TREES_ALONE + 1)}
         if not beats_chance(whole, fits[TREES_ALONE].raw.outputs):
             return None

@@ -9,6 +9,7 @@ from nearkin.auto.additive import AdditiveModel
 from nearkin.auto.basis import ColumnBasis
 from nearkin.auto.boosting import TreeFit
 from nearkin.auto.curves import CurveBlock, Curves, Knots
+from nearkin.metric_learning.sample import LooSample
 
 ONE_HOT_LEVELS = 12  # a category's commonest levels get a feature each
 ONE_HOT_WEIGHT, AXIS_WEIGHT = 0.7, 2.0  # to start from; a number starts from 1
@@ -48,16 +49,16 @@ class Axes(NamedTuple):
         )
 
     @classmethod
-    def of_trees(cls, knots: Knots, fit: TreeFit, queries: int) -> tuple[Knots, "Axes"]:
+    def of_trees(cls, knots: Knots, fit: TreeFit, sample: LooSample) -> tuple[Knots, "Axes"]:
         """With the knots of the cells that follow the others, and hold the trees' coordinates."""
-        coordinates = fit.trees.out_of_fold.astype(np.float64)
+        coordinates = fit.trees.out_of_fold[sample.positions][sample.training.voters].astype(float)
         unit = 1 / (np.sqrt(coordinates.var(axis=0).sum()) + 1e-9)
-        ranges = [np.array([line.min() - 1, line.max() + 1]) for line in coordinates.T]
+        ranges = [np.array([line.min() - 1, 2 * line.max() + 1]) for line in coordinates.T]
         blocks = [
             CurveBlock(len(knots) + at, at, unit * np.append(ends, 0)[:, None])
             for at, ends in enumerate(ranges)
         ]
-        out_of_fold_already = np.zeros((queries, len(blocks)))
+        out_of_fold_already = np.zeros((len(sample.rows), len(blocks)))
         return knots.extended(ranges), cls(blocks, out_of_fold_already, fit.importances)
 
 
