@@ -74,7 +74,7 @@ def test_an_index_of_a_frame_matches_columns_by_name(mixed):
 @pytest.mark.parametrize("jitter", [0, 0.3])
 def test_a_sharded_vote_equals_one_machine_with_all_rows(rng, mixed, model, jitter):
     frame, y = mixed
-    frame["asleep"] = np.where(frame.index < 250, 5, rng.integers(0, 9, 400))
+    frame["constant_at_first"] = np.where(frame.index < 250, 5, rng.integers(0, 9, 400))
     frame["a"] += jitter * rng.normal(size=400)
     y = y if isinstance(model, KNNClassifier) else frame["a"] + rng.normal(size=400)
     weights = pd.Series(rng.integers(1, 4, 400)).mask(frame.index.isin(range(160, 240)), 0)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from nearkin.classic import sharded_vote as shards
+from nearkin.classic import sharded_vote
 from nearkin.classic.sharded import ShardPlan, ShardSummary
 from nearkin.estimators.base import SupervisedEstimator
 from nearkin.estimators.classic import ClassicEstimator
@@ -368,7 +368,7 @@ class ShardedModel:
         if not len(cells):
             return RawPrediction.empty(0, classes or 1)
         raws = [
-            dask.delayed(shards.count)(
+            dask.delayed(sharded_vote.count)(
                 [dask.delayed(_candidates)(shard, batch, vote.k) for shard in self._shards],
                 dask.delayed(vote, traverse=False),
                 classes,
@@ -389,9 +389,9 @@ def _voting_block(plan: ShardPlan, part: Partition) -> _Shard:
     return _Shard(built, len(cells), 3 * cells.nbytes + 100 * len(cells))
 
 
-def _candidates(shard: _Shard, cells: np.ndarray, k: int) -> shards.ShardCandidates:
+def _candidates(shard: _Shard, cells: np.ndarray, k: int) -> sharded_vote.ShardCandidates:
     index, training = shard.content
-    return shards.candidates_of(index, training, cells, k)
+    return sharded_vote.candidates_of(index, training, cells, k)
 
 
 def _shared(value: Any) -> Any:

@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNNClassifier, KNNRegressor
-from nearkin.neighbors import group_exclusion as leaving_out
-from nearkin.neighbors import ranking as ranked
+from nearkin.neighbors import group_exclusion, ranking
 
 WEIGHTINGS = [
     "uniform",
@@ -101,7 +100,7 @@ def test_votes_and_decisions(seed):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_every_leave_one_out_cell(seed, monkeypatch):
-    monkeypatch.setattr(leaving_out, "INDEXING_COST", [20, 0.3][seed % 5 < 3])
+    monkeypatch.setattr(group_exclusion, "INDEXING_COST", [20, 0.3][seed % 5 < 3])
     case = Case(seed, rows=20)
     criterion = ["squared", "error" if case.classify else "absolute"][seed % 2]
     ks = [1, 2, 5, np.count_nonzero(case.row_weights)]
@@ -143,8 +142,8 @@ def test_order_algorithm_threads_and_batches_change_nothing(seed, monkeypatch):
     case = Case(seed, rows=300)
     model = case.fit(algorithm="brute", n_jobs=1)
     outputs, labels = case.outputs(model), model.predict(case.queries)
-    monkeypatch.setattr(ranked, "BATCH_CELLS", 2000)
-    monkeypatch.setattr(ranked, "BLOCK_CELLS", 300)
+    monkeypatch.setattr(ranking, "BATCH_CELLS", 2000)
+    monkeypatch.setattr(ranking, "BLOCK_CELLS", 300)
     other = case.fit(
         case.rng.permutation(300), case.rng.permutation(5), algorithm="kd_tree", n_jobs=3
     )

@@ -10,10 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
 from nearkin import GreedySelector, InputError, KNNClassifier, KNNRegressor
-from nearkin.neighbors import group_exclusion as leaving_out
+from nearkin.neighbors import group_exclusion, ranking, rare_levels
 from nearkin.neighbors import index as index
-from nearkin.neighbors import ranking as ranked
-from nearkin.neighbors import rare_levels
 from nearkin.search import gower
 
 KS = [8, 16]
@@ -62,7 +60,7 @@ def test_merged_levels_follow_the_tie_rule(seed, monkeypatch):
     monkeypatch.setattr(index, "SHARED_GAPS", 2)
     monkeypatch.setattr(gower, "MIN_ROWS", 3)
     monkeypatch.setattr(gower, "MIN_QUERIES", 2)
-    monkeypatch.setattr(leaving_out, "INDEXING_COST", [20, 0.1][seed % 4 < 2])
+    monkeypatch.setattr(group_exclusion, "INDEXING_COST", [20, 0.1][seed % 4 < 2])
     rng, metric = np.random.default_rng(seed), METRICS[seed % 6]
     columns = [
         ["postcode", "sex"],
@@ -120,7 +118,7 @@ def test_merged_levels_follow_appended_rows(rng):
     ],
 )
 def test_the_uniques_visited_for_a_row_do_not_grow(estimator, columns, rng, monkeypatch):
-    collect, visited = ranked.collect, []
+    collect, visited = ranking.collect, []
 
     def counted(arrays, found, *rest):
         visited.append(found.size)
@@ -134,7 +132,7 @@ def test_the_uniques_visited_for_a_row_do_not_grow(estimator, columns, rng, monk
             estimator.predict(table)
         return sum(visited) / rows
 
-    monkeypatch.setattr(ranked, "collect", counted)
+    monkeypatch.setattr(ranking, "collect", counted)
     assert work(4000) < 2 * work(1000)
 
 

@@ -37,7 +37,7 @@ CHECK_TITLES = {"later": "On later rows", "without_duplicates": "Without duplica
 
 
 @dataclass(frozen=True)
-class Result:
+class Evaluation:
     split: Split
     held: HeldOut
     selected: Counter[str]  # how many folds chose each feature
@@ -100,7 +100,7 @@ def evaluate_job(
 
 def _run_folds(
     job: TrainingJob, split: Split, title: str, findings: Findings | None = None
-) -> Result:
+) -> Evaluation:
     parts, selected = [], Counter[str]()
     fitted = hold_out(lambda rows: job.config.fit(rows).model_, split.examples, split.folds)
     with terminal.working(title, len(split.folds)) as advance:
@@ -111,10 +111,10 @@ def _run_folds(
             if findings:
                 findings.add(model, fold.train, part)
             advance(1)
-    return Result(split, HeldOut.join(parts), selected)
+    return Evaluation(split, HeldOut.join(parts), selected)
 
 
-def _on_later_rows(job: TrainingJob, shuffled: Result) -> Result | None:
+def _on_later_rows(job: TrainingJob, shuffled: Evaluation) -> Evaluation | None:
     """The result on the latest rows, if a feature is a date."""
     if (times := job.examples.times) is None:
         return None
@@ -137,7 +137,9 @@ def _on_later_rows(job: TrainingJob, shuffled: Result) -> Result | None:
     return later
 
 
-def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> Result | None:
+def _without_duplicates(
+    job: TrainingJob, result: Evaluation, is_shuffled: bool
+) -> Evaluation | None:
     """The result on rows that equal no training row, if any tested row does equal one."""
     split = result.split
     repeated = is_duplicate(split.examples, split.folds)
@@ -164,7 +166,7 @@ def _without_duplicates(job: TrainingJob, result: Result, is_shuffled: bool) -> 
     return distinct
 
 
-def _tested(result: Result) -> str:
+def _tested(result: Evaluation) -> str:
     return f"{counted(len(result.held.rows), 'held-out row')} ({result.split.protocol})"
 
 
@@ -176,7 +178,11 @@ def _check_k(job: TrainingJob, split: Split) -> None:
 
 
 def _write_report(
-    path: str, job: TrainingJob, result: Result, checks: dict[str, Result], findings: Findings
+    path: str,
+    job: TrainingJob,
+    result: Evaluation,
+    checks: dict[str, Evaluation],
+    findings: Findings,
 ) -> None:
     from nearkin.report.page import Check, Heading, write_page
 
@@ -193,7 +199,7 @@ def _write_report(
         write_page(path, heading, result.held, findings, grid, others)
 
 
-def _as_json(job: TrainingJob, result: Result, report: str | None) -> dict[str, Any]:
+def _as_json(job: TrainingJob, result: Evaluation, report: str | None) -> dict[str, Any]:
     split, held, found = result.split, result.held, result.scores
     fields = {
         "task": job.task,
@@ -221,7 +227,7 @@ def _as_json(job: TrainingJob, result: Result, report: str | None) -> dict[str, 
     return fields | {"notes": terminal.notes()}
 
 
-def _show_scores(result: Result) -> None:
+def _show_scores(result: Evaluation) -> None:
     classify = result.split.examples.classify
     lines: list[list[Cell]] = []
     for name, score in result.scores.items():

@@ -26,7 +26,7 @@ def locate(
     rows: list[Row], width: int, options: ReadOptions, expected: Expected | None
 ) -> tuple[int | None, int]:
     """The positions of the header, or None, and of the first row of data."""
-    sample = _Sample(rows, width)
+    sample = _FirstRows(rows, width)
     used = [index for index, row in enumerate(rows) if any(row)]
     first = used[0]
     if options.skip_lines is None:
@@ -92,7 +92,7 @@ def _is_series(row: Row) -> bool:
     return are_years or (len(cells) > 2 and len(steps) == 1)
 
 
-class _Sample:
+class _FirstRows:
     def __init__(self, rows: list[Row], width: int) -> None:
         self.rows, self.width = rows, width
         self.columns = by_column(rows)
