@@ -135,7 +135,7 @@ def test_labels(column):
         ("", [5, 9, 2, 14], "identifiers"),
         ("CustomerID", range(7000, 9000, 37), "identifiers"),
         ("ref", [f"X{i}" for i in range(50)], "identifiers"),
-        ("remark", [f"it was fine on day {i % 40}" for i in range(60)], "free text"),
+        ("remark", [f"it was fine on day {i % 40}" for i in range(60)], ""),
         ("x", ["", "NA"], "empty"),
         ("year", range(1950, 2020), ""),
         ("price", range(100_000, 900_000, 9_000), ""),
@@ -262,7 +262,7 @@ def test_new_two_digit_years_follow_the_training_file(read):
 @pytest.mark.parametrize("minutes", [["00"], ["00", "05", "10"]])
 def test_dotted_times_are_no_dates(column, minutes):
     cells = [f"{hour:02}.{minute}.00" for hour in range(24) for minute in minutes] * 2
-    assert column(cells)[0].tolist() == cells
+    assert [f"{time:%H.%M.%S}" for time in column(cells)[0]] == cells
     assert column(["18.05.00", "19.05.00"])[1].kind == "date"
 
 

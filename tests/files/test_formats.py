@@ -57,7 +57,7 @@ def test_libsvm_omits_zeros(read):
     }
     expected = Expected(dict.fromkeys("123", "number"), conventions=table.conventions)
     assert read("1 2:5\n", expected=expected).frame.to_numpy().tolist() == [[1, 0, 5, 0]]
-    assert read("1 12:30\n2 13:45\n").frame["2"].tolist() == ["12:30", "13:45"]
+    assert read("1 12:30\n2 13:45\n").cells["2"].tolist() == ["12:30", "13:45"]
 
 
 @pytest.mark.parametrize("version", [114, 117, 118])
@@ -225,4 +225,4 @@ def test_libsvm_whose_pairs_look_like_times(read):
         [1, 10, 20],
         [0, 11, 21],
     ]
-    assert read("1 8:30 17:05\n0 9:15 18:45\n").frame["2"].tolist() == ["8:30", "9:15"]
+    assert read("1 8:30 17:05\n0 9:15 18:45\n").cells["2"].tolist() == ["8:30", "9:15"]

@@ -46,7 +46,7 @@ KINDS = [
         (["b", "a", "b"], text, object)
         for text in (pa.string(), pa.large_string(), pa.string_view())
     ),
-    (["b", "a", "b"], pa.dictionary(pa.int8(), pa.string(), ordered=True), "category"),
+    (["b", "a", "b"], pa.dictionary(pa.int8(), pa.string()), "category"),
     (["2020-01-01", "2020-01-05", "2021-01-01"], pa.string(), object),
     (["0.50", "1.5", "2"], pa.string(), "string"),
     ([b"a", b"\xff", b"a"], pa.binary(), object),

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import nearkin
-from nearkin.table import schema
+from nearkin.table import inference
 from nearkin.table.number import NumberColumn
 
 
@@ -25,9 +25,9 @@ class Angle(NumberColumn):
 
 @pytest.fixture
 def table(monkeypatch, rng):
-    infer = schema.infer_column
+    infer = inference.infer_column
     monkeypatch.setattr(
-        schema, "infer_column", lambda n, *a: Angle(n) if n == "angle" else infer(n, *a)
+        inference, "infer_column", lambda n, *a: Angle(n) if n == "angle" else infer(n, *a)
     )
     angles = pd.array(rng.uniform(0, 36_000, 300), "Float64")  # a dtype that is not read in bulk
     frame = pd.DataFrame(

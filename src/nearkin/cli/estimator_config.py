@@ -22,6 +22,7 @@ class EstimatorConfig:
     time: str | None  # the feature along which new rows will come later
     seed: int
     jobs: int | None
+    text: list[str]  # the columns that the whole file showed to be text, whatever a fold shows
 
     @staticmethod
     def check(method: flags.MethodFlags, classic: flags.ClassicFlags) -> None:
@@ -44,6 +45,7 @@ class EstimatorConfig:
         examples: Examples,
         time: str | None,
         jobs: int | None,
+        text: list[str],
     ) -> "EstimatorConfig":
         parameters = classic_parameters(classic, list(examples.features))
         if "decision" in parameters and not examples.classify:
@@ -52,7 +54,7 @@ class EstimatorConfig:
         selection = {name: n for name, n in limits.items() if n} if method.select else None
         is_classic = method.method == "classic" or bool(parameters)
         time = time if time in examples.features and not is_classic else None
-        return cls(is_classic, parameters, class_weight, selection, time, method.seed, jobs)
+        return cls(is_classic, parameters, class_weight, selection, time, method.seed, jobs, text)
 
     @property
     def method(self) -> str:
@@ -90,6 +92,7 @@ class EstimatorConfig:
         if examples.classify:
             parameters["cost"] = examples.cost
             parameters["class_weight"] = _only(self.class_weight, examples.classes.tolist())
+        parameters["text"] = [name for name in self.text if name in examples.features] or None
         family = "KNN" if is_classic else "AutoKNN"
         role = "Classifier" if examples.classify else "Regressor"
         return getattr(nearkin, family + role)(**parameters, n_jobs=self.jobs)

@@ -101,6 +101,8 @@ class ReadingFlags(SpellingFlags):
     ----------
     category
         Read this column as categories. Repeatable.
+    text
+        Read this column as free text, names or titles. Repeatable.
     date
         Read this column as dates. Repeatable.
     ignore
@@ -108,6 +110,7 @@ class ReadingFlags(SpellingFlags):
     """
 
     category: Annotated[Columns, Parameter(alias="--categorical")] = field(default_factory=list)
+    text: Columns = field(default_factory=list)
     date: Columns = field(default_factory=list)
     ignore: Columns = field(default_factory=list)
 

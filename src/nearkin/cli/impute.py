@@ -27,7 +27,9 @@ def impute_file(
         table = read_table(data, replace(options, jobs=jobs))
         terminal.note(*table.notes)
         known = _with_integers(table.frame[require_features(table)])
-        imputer = nearkin.KNNImputer(**classic_parameters(settings, list(known)), n_jobs=jobs)
+        imputer = nearkin.KNNImputer(
+            **classic_parameters(settings, list(known)), text=table.texts(), n_jobs=jobs
+        )
         with terminal.working("Filling"):
             filled, report = imputer.fit(known).fill(known)
         counts = report["filled"].copy()

@@ -42,9 +42,11 @@ def _describe_column(table: Table, column: Column) -> dict[str, Any]:
     values = table.frame[column.name]
     if column.kind == "ignored":
         return facts | {"reason": column.reason}
-    if column.kind == "category":
+    if column.kind in ("category", "text"):
         counts = values.value_counts()
         return facts | {"levels": len(counts), "commonest": counts.index[:5].tolist()}
+    if column.kind == "time":
+        return facts | {"min": str(values.dropna().min()), "max": str(values.dropna().max())}
     extremes = {"min": values.min(), "max": values.max()}
     return facts | ({"mean": column.mean} if column.kind == "number" else {}) | extremes
 
@@ -71,6 +73,8 @@ def _show_table(facts: dict[str, Any]) -> None:
 
 
 def _contents(column: dict[str, Any]) -> str:
+    if column["kind"] == "text":
+        return f"{counted(column['levels'], 'text')}, such as {quoted(column['commonest'][0], 40)}"
     if "levels" in column:
         more = ", …" * (column["levels"] > 3)
         return f"{counted(column['levels'], 'label')}: {', '.join(column['commonest'][:3])}{more}"
@@ -94,8 +98,10 @@ def describe_model(model: "Model") -> dict[str, Any]:
         "source": model.provenance.source,
         "rows": len(model.training.cells),
         "columns": [
-            {"name": column.name, "kind": column.kind, "importance": importance}
-            for column, importance in zip(model.schema.columns, model.importances(), strict=True)
+            {"name": name, "kind": kind, "importance": importance}
+            for (name, kind), importance in zip(
+                model.schema.kinds.items(), model.importances(), strict=True
+            )
         ],
     }
     if decision := model.decision:

@@ -52,7 +52,9 @@ def list_neighbors(
     k = check_k(k or max(1, min(DEFAULT_K, others)), others, "-k")
 
     # With k and the weights given, fitting only scales the columns, and the target is never used.
-    index = nearkin.KNNRegressor(1, weights="uniform", n_jobs=jobs, **parameters)
+    index = nearkin.KNNRegressor(
+        1, weights="uniform", text=table.texts(), n_jobs=jobs, **parameters
+    )
     first, shown = 0, table.frame if as_json and output is None else _own_cells(table)
     with terminal.working("Searching", hidden=results.on_screen) as advance, results.open(data):
         index.fit(table.frame[features], np.zeros(len(table)))

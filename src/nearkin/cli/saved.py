@@ -68,7 +68,8 @@ def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -
     """Name the labels that training never saw, once for each column that is not in `said`."""
     for j in np.flatnonzero(model.schema.is_category):
         name = model.schema.names[model.schema.owners[j]]
-        if name not in said and (unseen := cells[:, j] == UNSEEN).any():
+        is_text = model.schema.columns[model.schema.owners[j]].kind == "text"
+        if name not in said and not is_text and (unseen := cells[:, j] == UNSEEN).any():
             said.add(name)
             labels = listed(table.frame[name][unseen].unique().tolist(), 3)
             terminal.note(f"Column {quoted(name)} has labels that training never saw: {labels}.")

@@ -83,7 +83,9 @@ class TrainingJob:
             cost = parameters.costs(goal.cost, examples.classes)
             class_weight = parameters.class_weights(goal.class_weight, examples.classes)
             examples = replace(examples, cost=cost or None)
-        config = EstimatorConfig.of(method, classic, class_weight, examples, time, jobs)
+        config = EstimatorConfig.of(
+            method, classic, class_weight, examples, time, jobs, table.texts()
+        )
         return cls(data, table, options, target, group, time, rows, examples, config)
 
     @property
@@ -143,9 +145,9 @@ def expected_like(table: Table, names: list[str], target: str | None = None) -> 
     """What it takes to read these columns of another file as they were read in this one."""
     kinds = {name: table.column(name).kind for name in names}
     levels = {
-        name: table.frame[name].cat.categories.tolist()
+        name: table.frame[name].dropna().unique().tolist()
         for name in names
-        if kinds[name] == "category"
+        if kinds[name] in ("category", "text")
     }
     reason = f"which {table.source} has. Add what is lacking, or leave a feature out with --ignore"
     return Expected(kinds, levels, table.conventions, target, reason=reason)

@@ -31,7 +31,7 @@ class TableEstimator(BaseEstimator):
         return tags
 
     def _note_columns(self, schema: Schema) -> None:
-        self.n_features_in_ = len(schema.columns)
+        self.n_features_in_, self.column_kinds_ = len(schema.columns), schema.kinds
         self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)

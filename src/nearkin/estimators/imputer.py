@@ -17,6 +17,7 @@ from nearkin.neighbors.settings import Settings
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns, with_changes
 from nearkin.table.decoding import ValueDecoder
+from nearkin.table.parsed import ParsedColumn
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnSelection, TableLike
@@ -221,10 +222,14 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         cells = schema.encode(X, type(self).__name__)
         complete, centred = imputation.fill(cells)
         gaps = np.isnan(cells)[:, schema.own]
+        positions = schema.locate(source)
+        for j, column in enumerate(schema.columns):
+            if isinstance(column, ParsedColumn) and column.lenient:  # a stray is not overwritten
+                gaps[:, j] &= ~column.strays(source.column(positions[j]))
         missing = gaps.sum(axis=0)
         filled = missing * ~np.isnan(imputation.pool.centres)
         changes = {}
-        for j, position in enumerate(schema.locate(source)):
+        for j, position in enumerate(positions):
             if filled[j]:
                 rows = np.flatnonzero(gaps[:, j])
                 changes[position] = rows, self._decoders[j].values(complete[rows, j])

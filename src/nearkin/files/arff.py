@@ -24,7 +24,7 @@ _DIRECTIVES = {"yy": "%y", "y": "%Y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d":
 _DIRECTIVES |= {"EEEE": "%A", "E": "%a", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f"}
 _DIRECTIVES |= {"a": "%p", "Z": "%z", "X": "%z", "z": "%Z"}
 _KINDS = {"numeric": "number", "real": "number", "integer": "number", "date": "date"}
-_KINDS |= {"string": "category", "{": "category"}
+_KINDS |= {"string": "text", "{": "category"}
 
 Lines = Iterator[tuple[int, list[str]]]  # the number and the tokens of each
 

@@ -1,6 +1,5 @@
 """Gives each column its kind and its values. Text is examined once per distinct cell."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +9,14 @@ from numpy.typing import NDArray
 
 from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows, cell_text
-from nearkin.parsing import Kind, dates, identifiers, labels, numbers
+from nearkin.parsing import Kind, dates, identifiers, labels, numbers, times
 from nearkin.parsing.cells import DistinctCells, is_word
-from nearkin.parsing.kinds import NUMBER_GAPS, SAMPLED, guess_kind
-from nearkin.parsing.labels import MISSING_WORDS, listed, quoted
+from nearkin.parsing.kinds import SAMPLED, guess_kind
+from nearkin.parsing.labels import GAPS, MISSING_WORDS, listed, quoted
+from nearkin.parsing.text import kind_of_labels
 from nearkin.utils.errors import InputError
 
 _MANY_ROWS = 100_000
-_TOP_CODED = re.compile(r"\d+\+")  # as in an age of 90+
 
 
 @dataclass
@@ -27,13 +26,13 @@ class Column:
     Attributes
     ----------
     name : str
-    kind : {"number", "category", "date", "ignored"}
+    kind : {"number", "date", "time", "category", "text", "ignored"}
     missing : int
         How many of its cells are.
     mean : float or None
         For numbers.
     reason : str
-        Why it is ignored: "row numbers", "identifiers", "free text", "empty" and so on.
+        Why it is ignored: "row numbers", "identifiers", "empty" and so on.
     """
 
     name: str
@@ -150,7 +149,8 @@ class _ColumnReader:
             rows = np.random.default_rng(0).choice(len(text), int(20 * len(text) ** 0.5), False)
             some = DistinctCells(text.take(np.sort(rows)), gaps)
             if len(some.texts) == len(some.codes) and all(map(is_word, some.texts[:SAMPLED])):
-                column.reason = identifiers.among_labels(some.texts, len(some.texts), self.name)
+                is_id = kind_of_labels(some.texts, len(some.texts), self.name) == "ignored"
+                column.reason = "identifiers" if is_id else ""
         if self.kind != "ignored" and not column.reason:
             cells = DistinctCells(text, gaps)
             column.kind, remark = (self.kind, "") if self.kind else guess_kind(cells, self.name)  # type: ignore[assignment]
@@ -158,16 +158,24 @@ class _ColumnReader:
                 return self._numbers(cells)
             if column.kind == "date":
                 return self._dates(cells)
+            if column.kind == "time":
+                return self._times(cells)
             if self.may_drop:
-                counts, real = cells.counts(), ~cells.where(MISSING_WORDS.__contains__)
-                if names := [text for text in cells.texts if text not in MISSING_WORDS]:
-                    column.reason = identifiers.among_labels(names, counts[real].sum(), self.name)
+                column.kind = self._kind_of_labels(cells)
+                column.reason = "identifiers" if column.kind == "ignored" else ""
             if not column.reason:
                 if remark:
                     self._note(f"Column {quoted(self.name)} {remark}")
-                return self._labels(cells)
+                values = self._labels(cells)
+                return pd.Series(values).astype("str") if column.kind == "text" else values
         stripped = text.astype("str").str.strip()
         return stripped.mask(stripped.isin(gaps if self.origin.has_nulls else gaps | MISSING_WORDS))
+
+    def _kind_of_labels(self, cells: DistinctCells) -> Kind:
+        known = [text for text in cells.texts if text not in MISSING_WORDS]
+        rows = cells.counts()[~cells.where(MISSING_WORDS.__contains__)].sum()
+        kind = kind_of_labels(known, rows, self.name) if known else "category"
+        return "category" if kind == "text" and self.kind == "category" else kind
 
     def _describe(self, values: Any) -> None:
         column, origin = self.column, self.origin
@@ -195,18 +203,20 @@ class _ColumnReader:
 
     def _numbers(self, cells: DistinctCells) -> Any:
         column, is_lenient = self.column, self.name in self.file.lenient
-        cells.drop(NUMBER_GAPS.__contains__)
+        cells.drop(GAPS.__contains__)
         texts = list(map(numbers.normalise, cells.texts))
         scale = self._find_unit(texts)
         if column.unit == numbers.PERCENT and scale == 1:
             self._refuse_bare_shares(cells, texts)
         if column.unit != numbers.NO_UNIT or not all(map(numbers.is_number, texts)):
             texts = numbers.without_unit(texts, column.unit)
-        if column.unit != numbers.NO_UNIT:
+        if column.unit[1] in times.DURATION_FORMATS:
+            self._note(f"Column {quoted(self.name)} is read as durations, in seconds.")
+        elif column.unit != numbers.NO_UNIT:
             unit = quoted("".join(column.unit).strip())
             self._note(f"Column {quoted(self.name)} is read as numbers, without its {unit}.")
-        if not is_lenient and (top := next(filter(_TOP_CODED.fullmatch, texts), None)):
-            texts = [text[:-1] if _TOP_CODED.fullmatch(text) else text for text in texts]
+        if not is_lenient and (top := next(filter(numbers.TOP_CODED.fullmatch, texts), None)):
+            texts = numbers.without_top_codes(texts)
             self._note(f"In column {quoted(self.name)}, read {top!r} as {top[:-1]}.")
         # A number that the file holds as one is spelled with a point, whatever its text cells have.
         own = self.rows.values(self.position) or ()
@@ -292,7 +302,7 @@ class _ColumnReader:
 
     def _dates(self, cells: DistinctCells) -> dates.Dates:
         column, key, file = self.column, (self.name, "day_first"), self.file
-        cells.drop(lambda text: text in NUMBER_GAPS or bool(dates.ZERO_DATE.fullmatch(text)))
+        cells.drop(dates.is_gap)
         texts = cells.texts
         declared = self.origin.date_formats.get(self.position, "") if self.origin.has_nulls else ""
         candidates = [] if declared else [text for text in texts if not text[:4].isdecimal()]
@@ -325,6 +335,13 @@ class _ColumnReader:
         if np.isnat(values).any():
             raise self._refusal(cells, np.isnat(values), "date")
         return cells.spread(values, "NaT")
+
+    def _times(self, cells: DistinctCells) -> pd.Series:
+        cells.drop(GAPS.__contains__)
+        seconds = times.parse(cells.texts)
+        if np.isnan(seconds).any():
+            raise self._refusal(cells, np.isnan(seconds), "time of day")
+        return pd.Series(cells.spread(times.as_objects(seconds), None), dtype=object)
 
     def _labels(self, cells: DistinctCells) -> pd.Categorical:
         if words := MISSING_WORDS.intersection(cells.texts):

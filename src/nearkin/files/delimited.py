@@ -51,7 +51,7 @@ class Parser:
             plain = [
                 numbers.is_plain(cell, origin.decimal or ".") for cell in distinct - MISSING_MARKS
             ]
-            if kind not in ("category", "date") and all(plain) and (plain or not distinct):
+            if kind in (None, "number", "ignored") and all(plain) and (plain or not distinct):
                 continue
             if kind in (None, "date") and not missing and (spelling := dates.iso_format(distinct)):
                 self.stamps[position], origin.date_formats[position] = len(cells[0]), spelling

@@ -43,6 +43,8 @@ class ReadOptions:
     """Columns to read as numbers, in which any other cell counts as missing."""
     category: Sequence[str] = ()
     """Columns to read as categories."""
+    text: Sequence[str] = ()
+    """Columns to read as free text, names or titles."""
     date: Sequence[str] = ()
     """Columns to read as dates."""
     ignore: Sequence[str] = ()
@@ -71,7 +73,7 @@ class Expected:
     """The columns that a model needs from a new file."""
 
     kinds: Mapping[str, str]
-    """By column name: "number", "category" or "date". Each must be in the file."""
+    """By column name: its kind. Each must be in the file."""
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By category column: the labels as the model spells them."""
     conventions: Mapping[str, Any] = field(default_factory=dict)

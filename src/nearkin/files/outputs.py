@@ -56,7 +56,7 @@ class OutputColumn:
         assert self.table is not None and self.fills is not None
         if self.table.rows.origin.format in ("text", "ARFF"):
             return None
-        if self.table.columns[self.position].kind != "category":
+        if self.table.columns[self.position].kind not in ("category", "text"):
             return None
         labels = self.table.frame[self.input_name].reset_index(drop=True).drop_duplicates()
         found = pd.Index(labels.astype(object)).get_indexer(self.fills.astype(object))
@@ -94,7 +94,7 @@ class OutputColumn:
                 cells = [_plain_value(cell, decimal, column.kind) for cell in cells]
         elif origin.format == "workbook":  # which has floats for all numbers
             cells = [int(c) if _is_whole(c) else c for c in cells]
-        if one_type and column.kind in ("number", "date"):
+        if one_type and column.kind in ("number", "date", "time"):
             for row in np.flatnonzero(table.gaps(column.name)):
                 if self.fills is None or row not in self.fills.index:
                     cells[row] = None

@@ -175,7 +175,7 @@ def _filled(array: Any, column: OutputColumn) -> Any:
                 np.round(fills * (np.timedelta64(1, "s") / np.timedelta64(1, kind.unit)))
             )
             new = new.cast("int64", safe=False)
-        elif pa.types.is_temporal(kind) and not pa.types.is_time(kind):
+        elif pa.types.is_temporal(kind):
             new = pa.array(fills)
         elif pa.types.is_integer(kind) and fills.dtype.kind != "M":
             new = pa.array(list(map(round, fills.tolist())), kind)

@@ -271,7 +271,7 @@ class _Reading:
             lenient.update(self.trained.get("lenient", ()))
         else:
             flagged = {find_name(n, origin.names, origin.source): "number" for n in self.numeric}
-            for flag in ("number", "category", "date", "ignore"):
+            for flag in ("number", "category", "text", "date", "ignore"):
                 for name in find_names(getattr(options, flag), origin.names, origin.source):
                     if flag == "ignore" and name in keep:
                         continue
@@ -311,9 +311,9 @@ class _Reading:
             )
 
     def _note_ignored(self, columns: list[Column]) -> Iterator[str]:
-        for reason in ("row numbers", "identifiers", "free text", "empty"):
+        for reason in ("row numbers", "identifiers", "empty"):
             if names := [column.name for column in columns if column.reason == reason]:
-                flag = "" if reason == "empty" else " --number or --category keeps a column."
+                flag = "" if reason == "empty" else " --number, --category or --text keeps one."
                 yield f"Left out of the features as {reason}: {listed(names)}.{flag}"
 
     def _conventions(self, columns: list[Column]) -> dict[str, Any]:

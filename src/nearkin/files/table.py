@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearkin.files.columns import Column
 from nearkin.files.rows import Rows, objects
-from nearkin.parsing import dates, numbers
+from nearkin.parsing import dates, numbers, times
 from nearkin.parsing.labels import find_name
 
 
@@ -51,6 +51,10 @@ class Table:
         left_out = {self.column(name).name for name in others if name is not None}
         return [c.name for c in self.columns if c.kind != "ignored" and c.name not in left_out]
 
+    def texts(self) -> list[str]:
+        """The names of the text columns, for an estimator's `text`."""
+        return [column.name for column in self.columns if column.kind == "text"]
+
     @cached_property
     def lines(self) -> NDArray[np.int64]:
         """The line of the file, from 1, on which each row starts."""
@@ -83,6 +87,8 @@ class Table:
         column, series = self.column(name), pd.Series(values)
         if column.kind == "date":
             return dates.spell(pd.to_datetime(series).to_numpy(), column.date_format)
+        if column.kind == "time":
+            return times.spell(objects(series), self.cells[name].str.strip().unique())
         if column.kind == "number":
             decimal = column.decimal or self.rows.origin.decimal or "."
             return numbers.spell(objects(series), decimal, column.unit)

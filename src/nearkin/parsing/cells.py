@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nearkin.parsing import dates, numbers
-from nearkin.parsing.labels import MISSING_MARKS, MISSING_WORDS, tidy
+from nearkin.parsing.labels import GAPS, MISSING_WORDS, tidy
 
 Row = list[str]
 
@@ -21,7 +21,7 @@ def is_value(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return cell not in MISSING_WORDS and cell not in MISSING_MARKS and not is_value(cell)
+    return cell not in GAPS and not is_value(cell)
 
 
 def value_columns(columns: Sequence[Row]) -> list[int]:
@@ -58,10 +58,12 @@ class DistinctCells:
         else:
             self.codes, typed = pd.factorize(column)
         self.texts: list[str] = typed.tolist()
+        if is_mixed := pd.api.types.infer_dtype(typed) != "string":
+            self.texts = [str(c).removesuffix(".0" * isinstance(c, float)) for c in self.texts]
         tidied = list(map(str.strip, self.texts))
         if not all(map(str.isascii, tidied)):
             tidied = list(map(tidy, tidied))
-        if tidied != self.texts or not missing.isdisjoint(tidied):
+        if is_mixed or tidied != self.texts or not missing.isdisjoint(tidied):
             self.respell([None if text in missing else text for text in tidied])
 
     def respell(self, texts: list[str | None]) -> None:
@@ -72,6 +74,9 @@ class DistinctCells:
     def drop(self, is_missing: Callable[[str], bool]) -> None:
         if any(map(is_missing, self.texts)):
             self.respell([None if is_missing(text) else text for text in self.texts])
+
+    def sample(self, size: int) -> list[str]:
+        return self.texts[:: len(self.texts) // size + 1]
 
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.texts) + 1)[1:]

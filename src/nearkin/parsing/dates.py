@@ -1,9 +1,10 @@
 """Dates as people spell them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nearkin.parsing import numbers
+from nearkin.parsing.labels import GAPS
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = r"(\d\d?)([/.-])(\d\d?)\2(?:\d{4}|\d\d)"
@@ -24,9 +26,19 @@ _DATE = re.compile(
 _NUMERIC = re.compile(_DAY_AND_MONTH + _TIME)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?", re.ASCII)
-ZERO_DATE = re.compile(r"0+([/.-])0+\1(?:0+)(?:[ T][0:.]+)?")  # as databases write a gap
+_ZERO_DATE = re.compile(r"0+([/.-])0+\1(?:0+)(?:[ T][0:.]+)?")  # as databases write a gap
 _END_OF_DAY = re.compile(r"(?<=[T ])24(?=:00(?::00(?:\.0+)?)?(?![:.\d]))")
-_DOTTED_TIME = re.compile(r"(?:[01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d")
+_DOTTED = re.compile(r"\d\d?\.\d\d\.\d\d")
+_OFFSET = re.compile(
+    r":\d\d(?:\.\d+)? ?(?:[AP]M)? ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?)$"
+)
+# One zone for each of the widespread rules of daylight saving time.
+_SEASONAL_ZONES = [
+    *(f"Europe/{city}" for city in ("London", "Berlin", "Helsinki", "Moscow")),
+    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles", "Anchorage")),
+    *(f"America/{city}" for city in ("Halifax", "Mexico_City", "Santiago", "Sao_Paulo")),
+    *("Australia/Sydney", "Australia/Adelaide", "Pacific/Auckland", "Asia/Jerusalem"),
+]
 _DATE_NAME = re.compile(
     r"(?i:(?<![^\W_])(?:date|datum|fecha|дата|birthday)|datum|^day$|^when$)(?![a-z])|Date(?![a-z])"
 )
@@ -48,8 +60,8 @@ _NAMED_MONTHS = [
     )
     for month in ("%b", "%B")
 ]
-# Flourishes that strptime does not take, each with what stands in for it.
-_FLOURISHES: list[tuple[re.Pattern[str], Any]] = [
+# Parts that strptime does not take, each with its replacement.
+_REPLACEMENTS: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(pattern, re.IGNORECASE), plain)
     for pattern, plain in (
         (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
@@ -69,8 +81,8 @@ Dates = NDArray[np.datetime64]
 
 
 def _plain(cell: str) -> str:
-    for flourish, plain in _FLOURISHES:
-        cell = flourish.sub(plain, cell)
+    for pattern, plain in _REPLACEMENTS:
+        cell = pattern.sub(plain, cell)
     return cell
 
 
@@ -78,13 +90,56 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(_plain(cell)))
 
 
-def are_times(cells: Sequence[str]) -> bool:
-    """Whether cells that look like dates are times of day, as 18.00.00 must be."""
-    return all(map(_DOTTED_TIME.fullmatch, cells)) and not all(_format_of(c, True) for c in cells)
+def is_gap(cell: str) -> bool:
+    return cell in GAPS or bool(_ZERO_DATE.fullmatch(cell))
+
+
+def are_dotted_dates_or_versions(cells: Sequence[str]) -> bool:
+    """Whether cells that could be times of day, as 18.05.10 could, are more likely not."""
+    if not all(map(_DOTTED.fullmatch, cells)):
+        return False
+    return all(cell[1] == "." for cell in cells) or not np.isnat(parse(cells, True)[0]).any()
 
 
 def has_zone(cell: str) -> bool:
-    return bool(re.search(r":\d\d(\.\d+)? ?([AP]M)?(Z|[+-]\d\d(:?\d\d)?)$", _plain(cell)))
+    return bool(_OFFSET.search(cell[-24:]))
+
+
+def _offset_seconds(cell: str) -> int | None:
+    if not (found := _OFFSET.search(cell[-24:])):
+        return None
+    seconds = 3600 * int(found[2] or 0) + 60 * int(found[3] or 0)
+    return -seconds if found[1] == "-" else seconds
+
+
+def usual_zone(cells: Sequence[str], moments: Dates) -> str | None:
+    """A zone whose clock shows what the cells show, or else their commonest offset from UTC."""
+    some = np.flatnonzero(~np.isnat(moments))
+    some = some[np.argsort(moments[some])][:: len(some) // 1000 + 1]
+    offsets = {at: s for at in some.tolist() if (s := _offset_seconds(cells[at])) is not None}
+    counts = Counter(sorted(offsets.values()))
+    if len(counts) == 2:
+        utc = pd.DatetimeIndex(moments[list(offsets)])
+        for zone in _SEASONAL_ZONES:
+            with suppress(KeyError):  # the system has no table of zones
+                clock = utc.tz_localize("UTC").tz_convert(zone).tz_localize(None)
+                if (clock - utc).total_seconds().tolist() == list(offsets.values()):
+                    return zone
+    return str(timezone(timedelta(seconds=counts.most_common(1)[0][0]))) if counts else None
+
+
+def localize(clock: pd.DatetimeIndex, zone: str | None) -> pd.DatetimeIndex:
+    """Readings of a zone's clock as moments. An hour that occurs twice is the first."""
+    first = np.ones(len(clock), bool)
+    return clock.tz_localize(zone or "UTC", ambiguous=first, nonexistent=timedelta(hours=1))
+
+
+def in_zone(cells: Sequence[str], parsed: Dates, zone: str | None) -> pd.DatetimeIndex:
+    """What `parse` gave for these cells, where those without an offset show the zone's clock."""
+    moments = pd.DatetimeIndex(parsed).tz_localize("UTC").tz_convert(zone or "UTC")
+    if zone in (None, "UTC"):
+        return moments
+    return moments.where(list(map(has_zone, cells)), localize(pd.DatetimeIndex(parsed), zone))
 
 
 def if_exact(cell: str, moment: Any) -> Any:
@@ -95,9 +150,13 @@ def if_exact(cell: str, moment: Any) -> Any:
     return cell if moment is None or is_lossy else moment
 
 
+def is_date_name(name: str) -> bool:
+    return bool(_DATE_NAME.search(name))
+
+
 def are_day_numbers(name: str, values: Any) -> bool:
     """Whether a column of numbers is named as a date, and holds only 20240131 or 45322."""
-    if not _DATE_NAME.search(name) or not len(days := pd.Series(pd.unique(values)).dropna()):
+    if not is_date_name(name) or not len(days := pd.Series(pd.unique(values)).dropna()):
         return False
     if days.between(20_000, 70_000).all():  # a spreadsheet's count of days, from 1954 to 2091
         return True
@@ -112,6 +171,14 @@ def evident_day_first(cells: Iterable[str]) -> bool | None:
     for parts in filter(None, map(_NUMERIC.fullmatch, cells)):
         votes += (int(parts[1]) > 12) - (int(parts[3]) > 12)
     return None if votes == 0 else votes > 0
+
+
+def choose_day_first(cells: Sequence[str], chosen: bool | None, *hints: bool | None) -> bool | None:
+    """The order that was chosen, or else that the cells show, or else that of the first hint."""
+    cells = [cell for cell in cells if not cell[:4].isdecimal()]
+    is_dotted = bool(cells) and "." in cells[0][:3]  # nobody writes mm.dd.yyyy
+    choices = chosen, evident_day_first(cells), *hints, is_dotted or None
+    return next((choice for choice in choices if cells and choice is not None), None)
 
 
 def is_ambiguous(cell: str) -> bool:
@@ -177,7 +244,7 @@ def parse(
         elif _ISO.match(cell):
             isos = left[[bool(_ISO.match(text)) for text in texts[left]]]
             values[isos] = _convert(texts[isos], "ISO8601")
-        left = left[1:] if turn else left  # the first cell is tried again without its flourishes
+        left = left[1:] if turn else left  # the first cell is tried again in plain form
         left = left[np.isnat(values[left])]
         lacks_century[left] = False
     if (lacks_century := lacks_century & ~np.isnat(values)).any():
@@ -217,6 +284,17 @@ def _in_century(values: Dates, lacks_century: NDArray[np.bool_], middle: int | N
     return values
 
 
+def from_iso(values: pd.Series) -> pd.DatetimeIndex | None:
+    """Date objects, or ISO text with one offset or none, in one quick call. None for others."""
+    cells = values.to_numpy(object)
+    first = cells[values.notna().to_numpy().argmax()]
+    if not isinstance(first, str) or _ISO.match(first):
+        with suppress(ValueError, TypeError):
+            if not values.isin(["now", "today"]).any():  # pandas would read a clock
+                return pd.to_datetime(cells, format="ISO8601")
+    return None
+
+
 def iso_format(cells: set[str]) -> str | None:
     """The format of these cells, if all are ISO dates or times of one length and without a zone."""
     if len(set(map(len, cells))) == 1 and all(map(_PLAIN_ISO.fullmatch, cells)):
@@ -249,12 +327,14 @@ def parse_iso(cells: NDArray[np.bytes_], length: int) -> Dates | None:
     return cells.astype("datetime64[us]")
 
 
-def spell(values: Dates, spelling: str = "") -> list[str]:
+def spell(values: Dates | pd.DatetimeIndex | pd.Series, spelling: str = "") -> list[str]:
     """The moments as text, in ISO form unless a format is given. NaT is an empty cell."""
     moments = pd.Series(values)
     if spelling == "serial":
-        return numbers.spell(((values - _SERIAL_ZERO) / np.timedelta64(1, "D")).tolist())
-    if "%z" in spelling:
+        return numbers.spell(
+            ((moments.dt.tz_localize(None) - _SERIAL_ZERO) / np.timedelta64(1, "D")).tolist()
+        )
+    if "%z" in spelling and moments.dt.tz is None:
         moments = moments.dt.tz_localize("UTC")
     texts = moments.dt.strftime(spelling) if spelling else moments.astype(str)
     return texts.where(moments.notna(), "").tolist()

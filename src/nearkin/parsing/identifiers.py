@@ -1,4 +1,4 @@
-"""Spots the columns that name a row rather than describe it."""
+"""Recognises identifiers: columns that name a row rather than describe it."""
 
 import re
 
@@ -18,21 +18,20 @@ _CODE_WORDS = {"number", "no", "num", "code", "serial"}
 # Measurements that are often taken at 1, 2, 3, ...
 _STEP_WORDS = {"x", "t", "time", "hour", "day", "week", "month", "year", "age", "dose", "depth"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ENOUGH_ROWS = 10  # in fewer, all-distinct cells are no sign of anything
 
 
-def _last_word(name: str) -> str:
+def last_word(name: str) -> str:
     return (_WORD.findall(name) or [""])[-1].lower()
 
 
-def _is_id_name(name: str) -> bool:
+def is_id_name(name: str) -> bool:
     is_first = name.lower().startswith(("id_", "id ", "id."))
-    return is_first or _last_word(name) in _ID_WORDS or bool(_ROW_NAME.fullmatch(name.lower()))
+    return is_first or last_word(name) in _ID_WORDS or bool(_ROW_NAME.fullmatch(name.lower()))
 
 
 def names_someone(name: str) -> bool:
     """Whether a column of this name, should its values repeat, says whom each row is about."""
-    return _last_word(name) in _PERSON_WORDS or name.lower().startswith(("id_", "id ", "id."))
+    return last_word(name) in _PERSON_WORDS or name.lower().startswith(("id_", "id ", "id."))
 
 
 def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: int) -> str:
@@ -40,7 +39,7 @@ def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: 
 
     `unnamed` is for a first column under a blank header cell, as pandas and R save their index.
     """
-    named, coded = unnamed or _is_id_name(name), _last_word(name) in _CODE_WORDS
+    named, coded = unnamed or is_id_name(name), last_word(name) in _CODE_WORDS
     counts = len(values) > 2 and values[0] in (0, 1) and values[-1] == values[0] + len(values) - 1
     if not (named or coded or counts):
         return ""
@@ -49,19 +48,8 @@ def among_numbers(values: NDArray[np.generic], name: str, unnamed: bool, width: 
     if len(known) < 3 or (known % 1).any():
         return ""
     if counts and (np.diff(known) == 1).all():
-        by_sight = len(known) >= 20 and width > 2 and _last_word(name) not in _STEP_WORDS
+        by_sight = len(known) >= 20 and width > 2 and last_word(name) not in _STEP_WORDS
         return "row numbers" if named or coded or by_sight else ""
     if named or (coded and known.min() >= 10_000):
         return "identifiers" if len(np.unique(known)) >= 0.9 * len(known) else ""
     return ""
-
-
-def among_labels(labels: list[str], cells: int, name: str) -> str:
-    """Why a column of text is no feature, or "". It holds these labels in this many cells."""
-    distinct = len(labels) / cells
-    if cells < _ENOUGH_ROWS:
-        return "identifiers" if distinct == 1 and cells > 2 and _is_id_name(name) else ""
-    words = np.mean([len(label.split()) for label in labels[:1000]])
-    if words >= 2.5 and distinct > (0.5 if cells >= 50 else 0.9):
-        return "free text"
-    return "identifiers" if distinct > 0.9 else ""

@@ -9,13 +9,17 @@ from itertools import chain, count
 
 from nearkin.utils.errors import InputError
 
+_SPREADSHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
 MISSING_WORDS = frozenset(
     {"", "?", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "NaT"}
     | {"NULL", "null", "<NA>", "\\N", "#N/A", "#NA"}
-    | {"#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
+    | _SPREADSHEET_ERRORS
 )
 # Missing among numbers and dates, but possible labels: "+" and "-" are two classes.
 MISSING_MARKS = frozenset({"-", "--", "–", "—", ".", "..", "...", ":", "Na", "Nan", "Null"})
+GAPS = MISSING_WORDS | MISSING_MARKS
+# In a frame, which has nulls of its own, a word such as NA was kept on purpose. These were not.
+FRAME_GAPS = frozenset({"", "?", "n.a.", "N.A.", "\\N"} | _SPREADSHEET_ERRORS)
 
 # What makes a spreadsheet take a cell for a formula.
 FORMULA_START = re.compile(r"\s*[=+@-]")

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.parsing.labels import MISSING_MARKS, MISSING_WORDS
+from nearkin.parsing import times
+from nearkin.parsing.labels import GAPS
 
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
@@ -35,10 +36,11 @@ _WITH_UNIT = re.compile(
     r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,8}|°))?"
 )
 _NO_VALUE = re.compile(r"0\d\d+$|.{400}|.*[eE][+-]?\d{4}")  # a code, or beyond any float
+TOP_CODED = re.compile(r"\d+\+")  # as in an age of 90+
 _POWERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "mm": 6, "mio": 6, "million": 6}
 _POWERS |= {"b": 9, "bn": 9, "billion": 9, "t": 12, "tn": 12, "trillion": 12}
 
-Unit = tuple[str, str]  # the text before and after a number
+Unit = tuple[str, str]  # the text before and after a number, or "" and a duration's format
 NO_UNIT: Unit = ("", "")
 PERCENT: Unit = ("", "%")
 FEW_CODES = 12  # so few distinct whole numbers could as well be labels
@@ -125,6 +127,8 @@ def split_unit(cell: str) -> tuple[str, Unit]:
 def shared_unit(cells: Sequence[str]) -> Unit:
     """The unit that these distinct cells carry, if any. Some may be bare numbers."""
     cells = [cell for cell in cells if any(map(str.isdigit, cell))]
+    if spelling := times.duration_format(cells):
+        return "", spelling
     units = Counter(split_unit(cell)[1] for cell in cells if not is_number(cell))
     unit, count = units.most_common(1)[0] if units else (NO_UNIT, 0)
     is_word = not unit[0] and any(map(str.isalpha, unit[1]))
@@ -137,11 +141,13 @@ def shared_unit(cells: Sequence[str]) -> Unit:
 
 def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
     """The numbers alone. A cell such as "null kg" or "kg" has none, and becomes empty."""
+    if unit[1] in times.DURATION_FORMATS:
+        return _as_seconds(cells, unit[1])
     wanted = "".join(unit).replace(" ", "")
 
     def bare(cell: str) -> str:
         rest = cell.removeprefix(unit[0].strip()).removesuffix(unit[1].strip()).strip()
-        if rest in MISSING_WORDS or rest in MISSING_MARKS:
+        if rest in GAPS:
             return ""
         number, found = split_unit(cell)
         if not wanted and found[1] in ("K", "k", "M") and not found[0]:
@@ -150,6 +156,20 @@ def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
         return number if is_own else rest if is_number(rest) and cell.endswith(unit[1]) else cell
 
     return list(map(bare, cells))
+
+
+def _as_seconds(cells: Sequence[str], spelling: str) -> list[str]:
+    """Durations as numbers that either decimal mark reads alike."""
+    seconds = [0.0 if cell == "0" else times.duration(cell, spelling) for cell in cells]
+    # A bare 45 could be in any unit, so it is marked as no number.
+    return [
+        "" if cell in GAPS else f"{round(value * 1e9)}e-9" if value == value else f"{cell}?"
+        for cell, value in zip(cells, seconds, strict=True)
+    ]
+
+
+def without_top_codes(cells: Iterable[str]) -> list[str]:
+    return [cell[:-1] if cell[-1:] == "+" and TOP_CODED.fullmatch(cell) else cell for cell in cells]
 
 
 def if_exact(cell: str, decimal: str, with_unit: bool = False) -> Any:
@@ -198,6 +218,8 @@ def long_integers(cells: Sequence[str], decimal: str) -> NDArray[Any] | None:
 
 def spell(values: Iterable[float | None], decimal: str = ".", unit: Unit = NO_UNIT) -> list[str]:
     """The shortest text that reads back as each value. NaN is an empty cell."""
+    if unit[1] in times.DURATION_FORMATS:
+        return ["" if v is None or v != v else times.spell_duration(v, unit[1]) for v in values]
     texts = [
         "" if value is None or value != value else str(value).removesuffix(".0") for value in values
     ]

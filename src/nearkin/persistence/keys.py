@@ -20,13 +20,15 @@ from nearkin.neighbors.model import Model
 from nearkin.neighbors.provenance import Provenance, Selection
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
-from nearkin.table.category import CategoryColumn
+from nearkin.table.category import CategoryColumn, OrderedColumn
 from nearkin.table.date import DateColumn
+from nearkin.table.ignored import IgnoredColumn
 from nearkin.table.ngrams import NgramMap, Vocabulary
 from nearkin.table.number import NumberColumn
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
 from nearkin.table.text import TextColumn, TextScores
+from nearkin.table.time import TimeColumn
 
 
 def _keys(*same: str, **renamed: str) -> dict[str, str]:
@@ -48,10 +50,22 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         ),
     ),
     "schema": (Schema, _keys("columns", "named")),
-    "number": (NumberColumn, _keys("name", "empty", "whole")),
-    "date": (DateColumn, _keys("name", "empty", "zone")),
-    "category": (CategoryColumn, _keys("name", "empty", "levels")),
-    "text": (TextColumn, _keys("name", "empty", "levels", "projection", "spreads", "scores")),
+    "number": (
+        NumberColumn,
+        _keys("name", "empty", "lenient", "whole", "decimal", "prefix", "suffix"),
+    ),
+    "date": (
+        DateColumn,
+        _keys("name", "empty", "lenient", "zone", "day_first", "middle_year", "day_numbers"),
+    ),
+    "time": (TimeColumn, _keys("name", "empty", "lenient")),
+    "ignored": (IgnoredColumn, _keys("name", "empty")),
+    "category": (CategoryColumn, _keys("name", "empty", "levels", "respell")),
+    "ordered": (OrderedColumn, _keys("name", "empty", "levels", "respell", "order")),
+    "text": (
+        TextColumn,
+        _keys("name", "empty", "levels", "respell", "projection", "spreads", "scores"),
+    ),
     "text_scores": (TextScores, _keys("linear", "intercepts", "out_of_fold")),
     "ngram_map": (NgramMap, _keys("vocabulary", "coefficients", "sketch")),
     "vocabulary": (Vocabulary, _keys("hashes", "idf")),

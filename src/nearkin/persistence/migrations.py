@@ -20,8 +20,15 @@ def _from_version_1(state: State) -> State:
     """Version 1 had no type tags, a dense matrix of costs, and one record for all column kinds."""
     model = state["model"]
     own_key = {"number": "whole", "date": "zone", "category": "levels"}
+    added: dict[str, State] = {
+        "number": {"lenient": False, "decimal": None, "prefix": "", "suffix": ""},
+        "date": {"lenient": False, "day_first": None, "middle_year": None, "day_numbers": False},
+        "category": {"respell": False},
+    }
     columns = [
-        {"type": old["kind"]} | {key: old[key] for key in ("name", "empty", own_key[old["kind"]])}
+        {"type": old["kind"]}
+        | added[old["kind"]]
+        | {key: old[key] for key in ("name", "empty", own_key[old["kind"]])}
         for old in model["schema"]["columns"]
     ]
     if (decision := model["decision"]) and (matrix := decision["cost"]) is not None:

@@ -154,10 +154,11 @@ def _as_pandas(series: Any) -> pd.Series:
         return from_arrow(series.to_native(), series.name)
     if series.dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String)
-        levels = text.drop_nulls().unique().to_list()
+        is_ordered = series.dtype == nw.Enum
+        levels = [*series.dtype.categories] if is_ordered else text.drop_nulls().unique().to_list()
         numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
         codes = numbered.fill_null(-1).to_numpy() if levels else np.full(len(series), -1)
-        column = pd.Series(pd.Categorical.from_codes(codes, levels))
+        column = pd.Series(pd.Categorical.from_codes(codes, levels, is_ordered))
         return column.astype("str") if series.dtype == nw.String else column
     if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):
         return pd.Series(series.to_list(), dtype=object)

@@ -1,6 +1,7 @@
 """Categories, as the positions of their levels."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from nearkin.parsing.labels import FRAME_GAPS, speller, tidy
 from nearkin.table.column import InputColumn
 from nearkin.utils.validation import require
 
@@ -21,6 +23,8 @@ class CategoryColumn(InputColumn):
     kind = "category"
 
     levels: list[Any] = field(default_factory=list)
+    # Text is matched as in a file: padding and case may differ, and "?" is missing.
+    respell: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         require(all(isinstance(level, str | int | float) for level in self.levels), "levels")
@@ -37,7 +41,8 @@ class CategoryColumn(InputColumn):
     def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
         """New levels are added after the column's own."""
         codes, found = _factorize(values)
-        new = {level_text(level): level for level in found if level_text(level) not in self._codes}
+        unseen = (self._tidied(level) for level in found if self._code(level) == UNSEEN)
+        new = {level_text(level): level for level in unseen}
         # Sorted, so that the order of the rows leaves no trace.
         added = sorted(new.values(), key=lambda level: (isinstance(level, str), level))
         column = replace(self, levels=self.levels + added)
@@ -61,9 +66,42 @@ class CategoryColumn(InputColumn):
                 codes.setdefault(day + MIDNIGHT if text == day else day, codes[text])
         return codes
 
+    @cached_property
+    def _speller(self) -> Callable[[str], str]:
+        return speller(map(level_text, self.levels))
+
+    def _tidied(self, level: Any) -> Any:
+        return tidy(level) if self.respell and isinstance(level, str) else level
+
+    def _code(self, level: Any) -> float:
+        code = self._codes.get(level_text(level), UNSEEN)
+        if code != UNSEEN or not self.respell:
+            return code
+        text = tidy(level_text(level))
+        return np.nan if text in FRAME_GAPS else self._codes.get(self._speller(text), UNSEEN)
+
     def _recode(self, codes: np.ndarray, found: list[Any]) -> np.ndarray:
-        known = [self._codes.get(level_text(level), UNSEEN) for level in found]
-        return np.array([*known, np.nan])[codes]
+        return np.array([*map(self._code, found), np.nan])[codes]
+
+
+@dataclass(frozen=True)
+class OrderedColumn(CategoryColumn):
+    """Distances are measured between the levels' ranks. A level outside the order has none."""
+
+    order: list[str] = field(default_factory=list)  # as `level_text`, with unused levels too
+
+    @property
+    def weights(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        return {text: rank for rank, text in enumerate(self.order)}
+
+    def _further_cells(self, values: pd.Series, own: np.ndarray) -> list[np.ndarray]:
+        codes, found = _factorize(values)
+        ranks = [self._ranks.get(level_text(self._tidied(level)), np.nan) for level in found]
+        return [np.array([*ranks, np.nan])[codes]]
 
 
 def level_text(level: Any) -> str:

@@ -1,16 +1,21 @@
-"""From new cells to values of the very type that their column holds."""
+"""Turns imputed cells into values of the type and spelling that their column holds."""
 
 import datetime
 from dataclasses import dataclass
 from decimal import MAX_PREC, Context, Decimal
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from nearkin.parsing import dates
 from nearkin.table.adapter import TableAdapter
+from nearkin.table.category import CategoryColumn
 from nearkin.table.column import InputColumn
+from nearkin.table.date import DateColumn
 from nearkin.table.number import NumberColumn
+from nearkin.table.parsed import ParsedColumn
+from nearkin.table.time import TimeColumn
 
 
 @dataclass(frozen=True)
@@ -27,35 +32,47 @@ class ValueDecoder:
         position: int,
         cells: np.ndarray,
         number_kind: str,
-    ) -> "ValueDecoder":
+    ) -> Self:
         if column.kind == "number" and number_kind == "f":
             return cls(column, [-np.inf, np.inf])
         known = np.flatnonzero(~np.isnan(cells))
         if not len(known):
             return cls(column, [])
-        if column.kind == "category":
+        values = source.column(position)
+        if isinstance(column, CategoryColumn):
+            if column.respell:  # each level in its commonest spelling
+                codes = pd.factorize(values)[0][known]
+                known = known[np.argsort(-np.bincount(codes)[codes], kind="stable")]
             rows = known[np.unique(cells[known], return_index=True)[1]]
         else:
             rows = np.array([np.nanargmin(cells), np.nanargmax(cells)])
-        examples = source.column(position).iloc[rows].tolist()
-        if column.kind != "date":
+        examples = values.iloc[rows].tolist()
+        if not isinstance(column, DateColumn):
             return cls(column, examples)
         clock = column.decode(cells[known]).tz_localize(None)
         return cls(column, examples, bool((clock == clock.normalize()).all()))
 
     def values(self, cells: np.ndarray) -> Any:
         """An array that pandas accepts."""
-        values = self._typed(cells)
-        if self.column.kind != "category" and isinstance(self.examples[0], str):
-            return pd.Index(values).astype(str).to_numpy(object)  # the column spells them as text
-        return values
-
-    def _typed(self, cells: np.ndarray) -> Any:
-        if self.column.kind == "category":
+        column, example = self.column, self.examples[0]
+        if not isinstance(column, ParsedColumn):
             levels = pd.Series(self.examples, dtype=object).infer_objects()
             return levels.array.take(cells.astype(np.int64))
-        if self.column.kind == "date":
-            return self._dates(cells)
+        texts = [str(value).strip().removesuffix(".0") for value in self.examples]
+        if isinstance(column, DateColumn):
+            moments = self._moments(column, cells)
+            if not (isinstance(example, str) or column.day_numbers):
+                return moments.date if type(example) is datetime.date else moments
+            spelled = column.spell(moments, texts)
+            return np.array(spelled, object) if isinstance(example, str) else pd.to_numeric(spelled)
+        if not isinstance(example, str):
+            return column.decode(cells) if isinstance(column, TimeColumn) else self._numbers(cells)
+        if isinstance(column, TimeColumn):
+            return np.array(column.spell(cells, texts), object)
+        assert isinstance(column, NumberColumn)
+        return np.array(column.spell(rounded(cells) if column.whole else cells), object)
+
+    def _numbers(self, cells: np.ndarray) -> Any:
         low, high = self.examples
         if isinstance(low, datetime.timedelta | np.timedelta64):
             unit, per_second = ("ns", 1e9) if pd.Timedelta(low).unit == "ns" else ("us", 1e6)
@@ -63,22 +80,20 @@ class ValueDecoder:
         if isinstance(low, Decimal):
             within = (min(max(Decimal(str(cell)), low), Decimal(high)) for cell in cells.tolist())
             return np.array([cell.quantize(low, context=Context(MAX_PREC)) for cell in within])
-        if isinstance(self.column, NumberColumn) and self.column.whole:
-            # Python's integers, as the nearest float may lie outside the column's type.
-            whole = [min(max(int(cell), low), high) for cell in rounded(cells).tolist()]
-            return np.array(whole, np.int64 if -(2**63) <= low <= high < 2**63 else object)
-        return cells
+        if not (isinstance(self.column, NumberColumn) and self.column.whole):
+            return cells
+        if isinstance(high, str):
+            return rounded(cells)
+        # Python's integers, as the nearest float may lie outside the column's type.
+        whole = [min(max(int(cell), low), high) for cell in rounded(cells).tolist()]
+        return np.array(whole, np.int64 if -(2**63) <= low <= high < 2**63 else object)
 
-    def _dates(self, cells: np.ndarray) -> Any:
-        dates, example = self.column.decode(cells), self.examples[0]
-        if self.in_days:
-            days = dates.tz_localize(None).round("ms").round("D")
-            dates = days.tz_localize(dates.tz, ambiguous=False, nonexistent="shift_forward")
-        if type(example) is datetime.date:
-            return dates.date
-        if getattr(example, "tzinfo", None) and not dates.tz:
-            return dates.tz_localize("UTC").tz_convert(example.tzinfo)
-        return dates
+    def _moments(self, column: DateColumn, cells: np.ndarray) -> pd.DatetimeIndex:
+        moments = column.decode(cells)
+        if not self.in_days:
+            return moments
+        days = moments.tz_localize(None).round("ms").round("D")
+        return dates.localize(days, column.zone) if column.zone else days
 
 
 def rounded(values: np.ndarray) -> np.ndarray:

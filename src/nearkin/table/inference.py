@@ -1,51 +1,170 @@
-"""Decides a column's kind from its values."""
+"""Decides a column's kind from its type, and that of text by the rules that files are read by."""
 
-from numbers import Real
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from itertools import chain
 
-import numpy as np
 import pandas as pd
 
-from nearkin.table.category import ISO_DATE, CategoryColumn
+from nearkin.parsing import Kind, dates, labels, numbers, times
+from nearkin.parsing.cells import DistinctCells
+from nearkin.parsing.identifiers import is_id_name
+from nearkin.parsing.kinds import SAMPLED, guess_kind
+from nearkin.parsing.labels import FRAME_GAPS, GAPS, MISSING_WORDS, listed, quoted
+from nearkin.parsing.text import DISTINCT_SHARE, MIN_ROWS, kind_of_labels
+from nearkin.table.adapter import TableAdapter
+from nearkin.table.category import CategoryColumn, OrderedColumn, level_text
 from nearkin.table.column import InputColumn
-from nearkin.table.date import DateColumn, zone_name
+from nearkin.table.date import DateColumn, ambiguous_order, zone_name
+from nearkin.table.ignored import IgnoredColumn
 from nearkin.table.number import NumberColumn
-from nearkin.utils.errors import InputError
+from nearkin.table.parsed import ParsedColumn
+from nearkin.table.text import TextColumn
+from nearkin.table.time import TimeColumn
+from nearkin.utils.errors import InputError, warn
 
-NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal", "timedelta64", "timedelta"}
+NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 DATE_TYPES = {"datetime64", "datetime", "date", "period"}
+TEXT_TYPES = {"string", "mixed", "mixed-integer"}
+
+DayFirst = Callable[[], bool | None]  # the order that a table's dates show, worked out on demand
 
 
-def infer_column(name: str, values: pd.Series, categorical: bool) -> InputColumn:
-    """A column of the right kind, which has yet to `learn` from the values."""
+def infer_columns(
+    source: TableAdapter, names: list[str], forced: dict[int, Kind]
+) -> list[InputColumn]:
+    """Each column of the right kind, or the one forced on it. It has yet to `learn`."""
+    number_kinds = source.number_kinds()
+
+    @cache
+    def day_first() -> bool | None:
+        heads = (source.column(j).iloc[:200] for j, kind in enumerate(number_kinds) if not kind)
+        return dates.evident_day_first(str(cell).strip() for cell in chain.from_iterable(heads))
+
+    columns = [
+        NumberColumn(name, whole=kind == "i")
+        if kind and j not in forced and not dates.is_date_name(name)
+        else infer_column(name, source.column(j), forced.get(j), day_first)
+        for j, (name, kind) in enumerate(zip(names, number_kinds, strict=True))
+    ]
+    ignored = [column.name for column in columns if isinstance(column, IgnoredColumn)]
+    if len(ignored) == len(columns):
+        return [TextColumn(name, respell=True) for name in names]
+    if ignored:
+        warn(
+            f"Ignored as identifiers, since nearly every row has its own code: {listed(ignored)}. "
+            "To use such a column, name it in `categorical` or `text`."
+        )
+    return columns
+
+
+def infer_column(
+    name: str, values: pd.Series, forced: Kind | None, day_first: DayFirst
+) -> InputColumn:
     holds = pd.api.types.infer_dtype(values)
     if holds == "complex":
         raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
     if holds.startswith("mixed"):
         _refuse_nested_cells(name, values)
-    if categorical:
+    if forced == "text":
+        return TextColumn(name, respell=holds == "string")
+    if holds == "categorical" and values.cat.ordered:
+        return OrderedColumn(name, order=list(map(level_text, values.cat.categories.tolist())))
+    if forced and holds == "string":
+        return _categories(name, DistinctCells(values, FRAME_GAPS))
+    if forced:
         return CategoryColumn(name)
-    if holds in NUMBER_TYPES or holds == "empty":
+    if holds in NUMBER_TYPES:
+        if holds != "decimal" and dates.are_day_numbers(name, values):
+            return DateColumn(name, day_numbers=True)
         return NumberColumn(name, whole=holds == "integer")
+    if holds.startswith("timedelta"):
+        return NumberColumn(name, suffix=times.DAYS_CLOCK)
     if holds in DATE_TYPES:
-        return DateColumn(name, zone_name(getattr(values.dtype, "tz", None)))
-    if holds == "string" and (spelled := _spelled_in(name, values.dropna())):
-        return spelled
-    if holds.startswith("mixed"):
-        _refuse_numbers_with_stray_cells(name, values)
+        first = values.iloc[values.notna().argmax()]
+        zone = getattr(values.dtype, "tz", None) or getattr(first, "tzinfo", None)
+        return DateColumn(name, zone_name(zone))
+    if holds == "time":
+        return TimeColumn(name)
+    if holds in TEXT_TYPES:
+        return _from_text(name, values, holds != "string", day_first)
     return CategoryColumn(name)
 
 
-def _spelled_in(name: str, texts: pd.Series) -> InputColumn | None:
-    """Text that is all ISO dates or all measurements. Whole numbers may be codes, and stay."""
-    if not len(texts):
+def _from_text(name: str, values: pd.Series, is_mixed: bool, day_first: DayFirst) -> InputColumn:
+    cells = DistinctCells(values, FRAME_GAPS)
+    if not cells.texts:
         return NumberColumn(name)
-    column = DateColumn(name) if ISO_DATE.match(texts.iloc[0]) else NumberColumn(name)
-    try:
-        column.encode(texts.iloc[:1])  # fails at once on most text
-        cells = column.encode(texts)[0]
-    except InputError:
-        return None
-    return column if column.kind == "date" or (np.floor(cells) < cells).any() else None
+    kind = guess_kind(cells, name)[0]
+    if kind == "number" and not is_mixed and _are_codes(name, values, cells):
+        kind = "category"
+    if kind != "category":
+        cells.drop(dates.is_gap if kind == "date" else GAPS.__contains__)
+        if kind == "date":
+            column: ParsedColumn = _dates(name, cells, day_first)
+        else:
+            column = TimeColumn(name) if kind == "time" else _numbers(name, cells)
+        strays = column.strays(pd.Series(cells.texts, dtype=object))
+        if not strays.any():
+            return column
+        if len(strays) - strays.sum() > numbers.FEW_CODES:
+            warn(
+                f"Column {name!r} holds {kind}s, but also {quoted(cells.first(strays)[1])}. Such "
+                f"cells count as missing ({cells.counts()[strays].sum():,} of them). If it holds "
+                "labels, name it in `categorical`."
+            )
+            return replace(column, lenient=True)
+        cells = DistinctCells(values, FRAME_GAPS)
+    if is_mixed:
+        return CategoryColumn(name)
+    is_label = ~cells.where(MISSING_WORDS.__contains__)
+    known = [text for text in cells.texts if text not in MISSING_WORDS]
+    kind = kind_of_labels(known, cells.counts()[is_label].sum(), name) if known else "category"
+    if kind == "ignored":
+        return IgnoredColumn(name)
+    return _categories(name, cells, TextColumn if kind == "text" else CategoryColumn)
+
+
+def _are_codes(name: str, values: pd.Series, cells: DistinctCells) -> bool:
+    """Whether these are whole numbers that were made text on purpose, as postcodes are."""
+    rows = cells.counts().sum()
+    if not all(map(str.isdecimal, cells.texts)) or rows < values.count():
+        return False
+    are_amounts = rows >= MIN_ROWS and len(cells.texts) > DISTINCT_SHARE * rows
+    return not are_amounts or is_id_name(name) or len(set(map(len, cells.texts))) == 1
+
+
+def _categories(
+    name: str, cells: DistinctCells, kind: type[CategoryColumn] = CategoryColumn
+) -> CategoryColumn:
+    slips = labels.usual_spellings(dict(zip(cells.texts, cells.counts().tolist(), strict=True)))
+    return kind(name, sorted(set(cells.texts).difference(slips)), respell=True)
+
+
+def _numbers(name: str, cells: DistinctCells) -> NumberColumn:
+    texts = list(map(numbers.normalise, cells.sample(10 * SAMPLED)))
+    unit = numbers.shared_unit(texts[:: len(texts) // SAMPLED + 1])
+    texts = numbers.without_top_codes(numbers.without_unit(texts, unit))
+    decimal = numbers.evident_decimal(texts)
+    if not decimal and any(map(numbers.is_ambiguous, texts)):
+        decimal = "."  # as in a file that commas separate
+    whole = not (numbers.parse(texts, decimal or ".") % 1 > 0).any()
+    return NumberColumn(name, whole, decimal, *unit)
+
+
+def _dates(name: str, cells: DistinctCells, table_day_first: DayFirst) -> DateColumn:
+    texts = cells.texts
+    if all(map(numbers.is_number, texts)):
+        return DateColumn(name, day_numbers=True)
+    day_first = dates.choose_day_first(texts, None)
+    if dates.evident_day_first(texts) is None and any(map(dates.is_ambiguous, texts)):
+        day_first = dates.choose_day_first(texts, None, table_day_first())
+        if day_first is None:
+            unclear = next(filter(dates.is_ambiguous, texts))
+            raise InputError(f"In column {name!r}, {ambiguous_order(unclear)}")
+    moments = dates.parse(texts, bool(day_first))[0]
+    return DateColumn(name, dates.usual_zone(texts, moments), day_first, dates.middle_year(moments))
 
 
 def _refuse_nested_cells(name: str, values: pd.Series) -> None:
@@ -55,13 +174,3 @@ def _refuse_nested_cells(name: str, values: pd.Series) -> None:
                 f"Column {name!r} holds a {type(value).__name__}, but each cell of the argument "
                 "must be a string, a date or a number."
             )
-
-
-def _refuse_numbers_with_stray_cells(name: str, values: pd.Series) -> None:
-    present = values.dropna()
-    numeric = present.map(lambda value: isinstance(value, Real)).to_numpy(bool)
-    if 0.5 < numeric.mean() < 1 and present[numeric].nunique() > 10:
-        raise InputError(
-            f"Column {name!r} holds numbers, but also {present[~numeric].iloc[0]!r}. Make such "
-            "cells missing, or name the column in `categorical`."
-        )

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.parsing import Kind
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.column import InputColumn
-from nearkin.table.inference import infer_column
+from nearkin.table.inference import infer_columns
 from nearkin.table.number import NumberColumn
 from nearkin.utils.errors import InputError
 from nearkin.utils.validation import require
@@ -41,15 +42,11 @@ class Schema:
         names = source.names or [f"x{j}" for j in range(source.width)]
         if source.names:
             source.positions(names)  # refuses repeated names
-        forced = set(
-            find_columns(categorical, names, "categorical") + find_columns(text, names, "text")
-        )
-        columns = [
-            NumberColumn(name, whole=kind == "i")
-            if kind and j not in forced
-            else infer_column(name, source.column(j), j in forced)
-            for j, (name, kind) in enumerate(zip(names, source.number_kinds(), strict=True))
-        ]
+        forced: dict[int, Kind] = dict.fromkeys(find_columns(text, names, "text"), "text")
+        for j in find_columns(categorical, names, "categorical"):
+            if forced.setdefault(j, "category") != "category":
+                raise InputError(f"Column {names[j]!r} is in both `categorical` and `text`.")
+        columns = infer_columns(source, names, forced)
         schema, cells = cls(columns, source.names is not None)._read(source, True, "nearkin")
         return schema._noting_empty(np.flatnonzero(np.isnan(cells[0, schema.own])), cells), cells
 
@@ -74,6 +71,11 @@ class Schema:
     @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Each column's kind, by name. One that training found empty counts for nothing."""
+        return {column.name: "ignored" if column.empty else column.kind for column in self.columns}
 
     @cached_property
     def weights(self) -> np.ndarray:

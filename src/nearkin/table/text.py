@@ -83,7 +83,8 @@ class TextColumn(CategoryColumn):
         if not (projection := self.projection):
             return []
         codes, found = _factorize(values)
-        levels = np.array([self._codes.get(level_text(level), -1) for level in found], np.int64)
+        levels = np.full(len(found), -1)
+        levels[codes[own >= 0]] = own[own >= 0]
         # Another spelling of a level, such as 1 for True, gets that level's cells.
         texts = [
             level_text(level if code < 0 else self.levels[code])
@@ -98,6 +99,7 @@ class TextColumn(CategoryColumn):
                 cells[projection.width :, run] = self.scores(texts[run], levels[run]).T
 
         map_chunks(work, texts, n_jobs=1)
+        codes = np.where(np.isnan(own), -1, codes)  # a mark of a gap is no text
         return [line[codes] for line in cells]
 
 

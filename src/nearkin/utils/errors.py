@@ -1,6 +1,8 @@
 """The errors that a user can cause, as opposed to faults in nearkin."""
 
 import importlib
+import sys
+import warnings
 from types import ModuleType
 
 
@@ -36,6 +38,14 @@ class ModelFileError(InputError):
 
 class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
+
+
+def warn(message: str) -> None:
+    """Give a UserWarning that points at the line of the program that called nearkin."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("nearkin."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
