@@ -256,6 +256,8 @@ class KNNClassifier(Classifier, ClassicEstimator):
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if the training table had any.
+    column_kinds_ : dict of str to str
+        Each column's kind: "number", "date", "time", "category", "text" or "ignored".
 
     References
     ----------
@@ -405,6 +407,8 @@ class KNNRegressor(Regressor, ClassicEstimator):
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if the training table had any.
+    column_kinds_ : dict of str to str
+        Each column's kind: "number", "date", "time", "category", "text" or "ignored".
 
     References
     ----------

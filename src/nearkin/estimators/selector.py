@@ -50,6 +50,8 @@ class GreedySelector(SelectorMixin, TableEstimator):
         The number of columns to choose from.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if the training table had any.
+    column_kinds_ : dict of str to str
+        Each column's kind: "number", "date", "time", "category", "text" or "ignored".
 
     References
     ----------
