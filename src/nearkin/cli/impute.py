@@ -46,7 +46,9 @@ def impute_file(
             "the column's mean or commonest label."
         )
     if left := [c.name for c in table.columns if c.missing > report["filled"].get(c.name, 0)]:
-        terminal.note(f"Gaps stay in the columns that are empty or left out: {listed(left)}.")
+        terminal.note(
+            f"Gaps stay in the columns that are empty, free text or left out: {listed(left)}."
+        )
     if not as_json:
         for name, count in counts[counts > 0].items():
             terminal.tell(f"Filled {counted(count, 'cell')} in {quoted(name)}.")

@@ -1,8 +1,8 @@
 """Imputation as a scikit-learn transformer."""
 
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple, Self, TypeAlias, TypeVar
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from nearkin.estimators.base import TableEstimator
 from nearkin.impute.fit import fit_imputation
 from nearkin.impute.predictor import ImputationModel
 from nearkin.neighbors.settings import Settings
+from nearkin.neighbors.weighting import Weighting
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns, with_changes
 from nearkin.table.decoding import ValueDecoder
@@ -23,7 +24,6 @@ from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnSelection, TableLike
 
 Table = TypeVar("Table", bound=TableLike)
-Weighting: TypeAlias = str | Callable[[np.ndarray], np.ndarray]
 # The settings of the classic estimators that the imputer does not offer.
 FIXED = {
     "metric": "euclidean",

@@ -21,6 +21,7 @@ from nearkin.search.searcher import Searcher
 from nearkin.table.column import InputColumn
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
+from nearkin.table.time import TimeColumn
 
 BATCH_CELLS = 1 << 20  # donors, or shares of levels, held at once
 BATCH_CELLS_A_COLUMN = 512  # at least, as each batch spends a fixed time on every column
@@ -131,12 +132,12 @@ class DonorPool:
 def target_cells(schema: Schema, column: int) -> np.ndarray:
     """The cells that donors vote on: the column's own, or a time of day's sine and cosine."""
     cells = schema.cells_of([column])
-    return cells[1:] if schema.columns[column].kind == "time" else cells[:1]
+    return cells[1:] if isinstance(schema.columns[column], TimeColumn) else cells[:1]
 
 
 def own_cells(column: InputColumn, means: np.ndarray) -> np.ndarray:
     """From the means of `target_cells`, with a line for each gap, to the column's own cells."""
-    return np.arctan2(*means.T) / (2 * np.pi) % 1 * 86400 if column.kind == "time" else means[:, 0]
+    return column.from_circle(means) if isinstance(column, TimeColumn) else means[:, 0]
 
 
 class ColumnDonors:

@@ -23,6 +23,7 @@ class ValueDecoder:
     column: InputColumn
     examples: list[Any]  # a value of each level, or else the lowest and the highest value
     in_days: bool = False  # the dates have no time of day
+    time_step: float = 1e-6  # in seconds; every time of day is a multiple of it
 
     @classmethod
     def of(
@@ -47,6 +48,9 @@ class ValueDecoder:
         else:
             rows = np.array([np.nanargmin(cells), np.nanargmax(cells)])
         examples = values.iloc[rows].tolist()
+        if isinstance(column, TimeColumn):
+            step = next((step for step in (60, 1) if not (cells[known] % step).any()), 1e-6)
+            return cls(column, examples, time_step=step)
         if not isinstance(column, DateColumn):
             return cls(column, examples)
         clock = column.decode(cells[known]).tz_localize(None)
@@ -65,10 +69,12 @@ class ValueDecoder:
                 return moments.date if type(example) is datetime.date else moments
             spelled = column.spell(moments, texts)
             return np.array(spelled, object) if isinstance(example, str) else pd.to_numeric(spelled)
-        if not isinstance(example, str):
-            return column.decode(cells) if isinstance(column, TimeColumn) else self._numbers(cells)
         if isinstance(column, TimeColumn):
-            return np.array(column.spell(cells, texts), object)
+            cells = rounded(cells / self.time_step) * self.time_step
+            is_text = isinstance(example, str)
+            return np.array(column.spell(cells, texts), object) if is_text else column.decode(cells)
+        if not isinstance(example, str):
+            return self._numbers(cells)
         assert isinstance(column, NumberColumn)
         return np.array(column.spell(rounded(cells) if column.whole else cells), object)
 

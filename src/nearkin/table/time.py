@@ -24,6 +24,10 @@ class TimeColumn(ParsedColumn):
     def decode(self, cells: np.ndarray) -> np.ndarray:
         return times.as_objects(cells)
 
+    def from_circle(self, points: np.ndarray) -> np.ndarray:
+        """The own cells that lie in the direction of these further ones, such as their means."""
+        return np.arctan2(*points.T) / RADIANS_A_SECOND % times.DAY
+
     def spell(self, cells: np.ndarray, examples: list[str]) -> list[str]:
         """In the manner of these cells of the training table."""
         return times.spell(self.decode(cells), examples)
