@@ -6,29 +6,35 @@ of bounded size.
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nearkin.table.ngrams import NgramMap, Ngrams, Vocabulary
 from nearkin.utils.blas import single_threaded_blas
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 COMPONENTS = 32
-MAX_NGRAMS = 8192
+MIN_NGRAMS, MAX_NGRAMS = 500, 8192
+OCCURRENCES_PER_NGRAM = 8  # a small text gets a small vocabulary, and so a small model file
+WORD_WEIGHT = 0.6  # a typo changes a whole word, but few of its runs of characters
 SAMPLE_CHARACTERS = 400_000
 SAMPLE_CHARACTERS_PER_TEXT = 2000
 OVERSAMPLING = 8
 ITERATIONS = 2
 # The SVD keeps topics, and drops the rare n-grams that tell one title from the next. A count sketch
 # (Charikar, Chen and Farach-Colton, 2002) keeps some of those, and of n-grams that come later.
-SKETCH = 0.3
+SKETCH = 0.15
 
 
 def fit_lsa(ngrams: Ngrams) -> NgramMap:
     """The map onto the leading components. Any beyond the rank of the texts are zero."""
     from scipy import sparse  # predicting does without it
 
-    vocabulary = Vocabulary.fit(ngrams, MAX_NGRAMS)
+    size = min(MIN_NGRAMS + len(ngrams.hashes) // OCCURRENCES_PER_NGRAM, MAX_NGRAMS)
+    vocabulary = Vocabulary.fit(ngrams, size, min_texts=1, word_weight=WORD_WEIGHT)
     components = np.zeros((len(vocabulary), COMPONENTS), np.float32)
     if len(vocabulary):
         positions = vocabulary.find(ngrams.hashes)
@@ -44,16 +50,16 @@ def fit_lsa(ngrams: Ngrams) -> NgramMap:
     return NgramMap(vocabulary, components, SKETCH)
 
 
-def sample_texts(texts: Sequence[str], characters: int) -> list[str]:
-    """The beginnings of some of the texts, drawn by a hash, with about this many characters."""
+def sample_texts(texts: Sequence[str]) -> list[str]:
+    """The beginnings of some of the texts, drawn by a hash, up to SAMPLE_CHARACTERS in all."""
     clipped = [text[:SAMPLE_CHARACTERS_PER_TEXT] for text in texts]
     keys = [zlib.crc32(text.encode(errors="surrogatepass")) for text in clipped]
     order = np.argsort(keys, kind="stable")
     ends = np.array([len(text) + 1 for text in clipped])[order].cumsum()
-    return [clipped[at] for at in order[ends <= characters]]
+    return [clipped[at] for at in order[ends <= SAMPLE_CHARACTERS]]
 
 
-def _right_singular_vectors(matrix: Any) -> np.ndarray:
+def _right_singular_vectors(matrix: "csr_array") -> np.ndarray:
     shape = matrix.shape[0], COMPONENTS + OVERSAMPLING
     left = np.random.default_rng(0).standard_normal(shape, np.float32)
     for _ in range(ITERATIONS):

@@ -25,7 +25,6 @@ from nearkin.utils.validation import Float32Array, UInt32Array, finite, require
 
 MAX_CHARACTERS = 50_000  # the rest of a longer text has no n-grams
 CHARACTER_NANOSECONDS = 100
-WORD_WEIGHT = 2.0  # of n-grams made of words, as runs of characters outnumber them
 IDEOGRAPHS = 0x20000  # the first of the planes that hold little else
 
 Result = TypeVar("Result")
@@ -52,7 +51,7 @@ class Ngrams(NamedTuple):
 @dataclass(frozen=True)
 class Vocabulary:
     hashes: UInt32Array  # sorted
-    # For each hash, then for any other run of characters, then for any other n-gram of words.
+    # For each hash, then for any other even hash, then for any other odd one (made of words).
     idf: Float32Array
 
     def __post_init__(self) -> None:
@@ -63,13 +62,16 @@ class Vocabulary:
         return len(self.hashes)
 
     @classmethod
-    def fit(cls, ngrams: Ngrams, size: int, min_texts: int = 1) -> "Vocabulary":
-        """The `size` commonest of the n-grams that occur in `min_texts` texts or more."""
+    def fit(cls, ngrams: Ngrams, size: int, min_texts: int, word_weight: float) -> "Vocabulary":
+        """The `size` commonest of the n-grams that occur in `min_texts` texts or more.
+
+        `word_weight` multiplies the IDF of words and of runs of adjacent words.
+        """
         hashes, counts = np.unique(ngrams.hashes, return_counts=True)
         kept = np.flatnonzero(counts >= min_texts)
         kept = np.sort(kept[np.argsort(-counts[kept], kind="stable")[:size]])
         idf = 1 + np.log((1 + len(ngrams.starts)) / (1 + np.r_[counts[kept], 1, 1]))
-        idf[np.r_[hashes[kept], 0, 1] % 2 == 1] *= WORD_WEIGHT
+        idf[np.r_[hashes[kept], 0, 1] % 2 == 1] *= word_weight
         return cls(hashes[kept], idf.astype(np.float32))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:

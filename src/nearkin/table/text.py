@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.table.category import CategoryColumn, _factorize, level_text
-from nearkin.table.lsa import SAMPLE_CHARACTERS, fit_lsa, sample_texts
+from nearkin.table.lsa import fit_lsa, sample_texts
 from nearkin.table.ngrams import NgramMap, Ngrams, map_chunks
 from nearkin.utils.validation import Float32Array, Float64Array, finite, require
 
@@ -53,13 +53,13 @@ class TextColumn(CategoryColumn):
     kind = "text"
 
     projection: NgramMap | None = None  # set by the first `learn`, and then kept
-    spreads: Float64Array = field(default_factory=lambda: np.empty(0))
+    spreads: Float64Array = field(default_factory=lambda: np.empty(0))  # of those in use
     scores: TextScores | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         width = self.projection.width if self.projection else 0
-        require(self.spreads.shape == (width,) and finite(self.spreads), "spreads")
+        require(self.spreads.ndim == 1 and len(self.spreads) <= width, "spreads")
         require(((self.spreads >= MIN_SPREAD) & (self.spreads <= 2)).all(), "spreads")
         require(width or not self.scores, "text scores")
 
@@ -73,8 +73,7 @@ class TextColumn(CategoryColumn):
         if self.projection:
             return super().learn(values)
         texts = sorted({level_text(level) for level in _factorize(values)[1]})
-        sample = sample_texts(texts, SAMPLE_CHARACTERS)
-        ngrams = Ngrams.of(sample)
+        ngrams = Ngrams.of(sample_texts(texts))
         projection = fit_lsa(ngrams)
         spreads = _spreads(_directions(projection(ngrams)))
         return replace(self, projection=projection, spreads=spreads).learn(values)
@@ -91,12 +90,13 @@ class TextColumn(CategoryColumn):
             for level, code in zip(found, levels, strict=True)
         ]
         cells = np.full((len(self.weights) - 1, len(texts) + 1), np.nan)
+        used = len(self.spreads)
 
         def work(run: slice) -> None:
             directions = _directions(projection(Ngrams.of(texts[run])))
-            cells[: projection.width, run] = (directions / self.spreads).T
+            cells[:used, run] = (directions[:, :used] / self.spreads).T
             if self.scores:
-                cells[projection.width :, run] = self.scores(texts[run], levels[run]).T
+                cells[used:, run] = self.scores(texts[run], levels[run]).T
 
         map_chunks(work, texts, n_jobs=1)
         codes = np.where(np.isnan(own), -1, codes)  # a mark of a gap is no text

@@ -11,7 +11,7 @@ from nearkin.kernels.jit.compile import inline, kernel
 
 # The classes of characters. A word is a run of letters and digits, or one SINGLE.
 SPACE, LETTER, DIGIT, SINGLE = range(4)
-# The kinds of n-gram. One that is made of whole words has an odd hash.
+# The kinds of n-gram. A hash is odd if its kind is, and those kinds get the weight of words.
 TRIGRAM, WORD, FOURGRAM, PAIR, SKIPGRAM, SHAPE, PATTERN, TRIPLE, _, LENGTH = range(10)
 NGRAMS_PER_CHARACTER = 11  # at most, if a text's end counts as a character
 
