@@ -125,13 +125,14 @@ def fit_folds(
     ratios = np.reshape(ratios, (len(idf), per_block, n_folds)).mean(axis=1) / n_blocks
     squares = _singles(np.tile((ratios + MIN_RATIO) * idf[:, None] ** 2, per_block))
     solver = _Solver.of(matrix, squares, fitted, scored, classify, seed)
-    blocks = {}
+    penalty, first = solver.tune(shares(0))
+    blocks = {0: first}
 
     def work(start: int, stop: int) -> None:
-        for at in range(start, stop):
-            blocks[at] = solver.tuned(2 * shares(at) - 1 if classify else ndtri(shares(at)))
+        for at in range(start + 1, stop + 1):
+            blocks[at] = solver.solve(shares(at), penalty)[1]
 
-    run_chunks(work, n_blocks, ENTRY_NANOSECONDS * len(matrix.positions), n_jobs)
+    run_chunks(work, n_blocks - 1, ENTRY_NANOSECONDS * len(matrix.positions), n_jobs)
     return FoldModels(squares, [blocks[at] for at in range(n_blocks)], n_outputs, n_folds)
 
 
@@ -152,7 +153,7 @@ class _Solver:
     text_squares: np.ndarray
     fitted: np.ndarray  # the weights of the texts that each model is fitted to
     scored: np.ndarray  # and of those that it is scored on
-    margin: float
+    classify: bool
     seed: int
 
     @classmethod
@@ -168,32 +169,34 @@ class _Solver:
         scales, known = matrix.inverse_lengths(squares), _singles(squares)
         known[OTHER_NGRAMS] = 0
         text_squares = matrix.sum_by_text(known) * scales**2
-        margin = 1.0 if classify else np.inf
-        return cls(matrix, known, scales, text_squares, fitted, scored, margin, seed)
+        return cls(matrix, known, scales, text_squares, fitted, scored, classify, seed)
 
-    def tuned(self, targets: np.ndarray) -> Block:
+    def tune(self, shares: np.ndarray) -> tuple[float, Block]:
         """Raise the penalty for as long as the out-of-fold error falls."""
-        targets = _singles(targets)
-        means = np.average(targets, axis=0, weights=self.fitted.astype(float)).astype(np.float32)
-        error, best = self._solve(targets, means, PENALTIES[0])
+        least, first = self.solve(shares, PENALTIES[0])
+        best = PENALTIES[0], first
         for penalty in PENALTIES[1:]:
-            next_error, block = self._solve(targets, means, penalty)
-            if next_error >= error:
+            error, block = self.solve(shares, penalty)
+            if error >= least:
                 break
-            error, best = next_error, block
+            least, best = error, (penalty, block)
         return best
 
-    def _solve(self, targets: np.ndarray, means: np.ndarray, penalty: float) -> tuple[float, Block]:
+    def solve(self, shares: np.ndarray, penalty: float) -> tuple[float, Block]:
+        """The out-of-fold error, and the models."""
+        targets = _singles(2 * shares - 1 if self.classify else ndtri(shares))
+        margin = 1.0 if self.classify else np.inf
+        means = np.average(targets, axis=0, weights=self.fitted.astype(float)).astype(np.float32)
         texts = self.squares, self.text_scales, self.text_squares, targets, self.fitted / penalty
         duals, coefficients = _zeros(len(targets)), _zeros(len(self.squares))
         intercepts, random = means.copy(), np.random.default_rng(self.seed)
         for _ in range(EPOCHS):
             order = random.permutation(len(targets))
             linear.dual_coordinate_descent(
-                *self.matrix, order, *texts, self.margin, duals, coefficients, intercepts
+                *self.matrix, order, *texts, margin, duals, coefficients, intercepts
             )
         outputs = self.matrix.sum_by_text(coefficients) * self.text_scales + intercepts
-        error = np.sum(self.scored * (outputs.clip(-self.margin, self.margin) - targets) ** 2)
+        error = np.sum(self.scored * (outputs.clip(-margin, margin) - targets) ** 2)
         # A fold's mean target is low where its own texts are high, which would give them away.
         return float(error), Block(coefficients, intercepts - means)
 

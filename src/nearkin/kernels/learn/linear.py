@@ -6,12 +6,18 @@ the models of all the folds take about as long as one would in scikit-learn.
 
 import numpy as np
 
-from nearkin.kernels.jit.compile import TypedKernel
-from nearkin.kernels.jit.spans import Ints, Longs, Out, Singles
+from nearkin.kernels.jit.compile import TypedKernel, inline
+from nearkin.kernels.jit.spans import Ints, Longs, Out, Singles, prefetch
 from nearkin.kernels.jit.vectors import full, load, maximum, minimum, store, where
 
 LANES = 16
 INTERCEPT_SCALE = 0.25  # the square of the constant feature that the intercept multiplies
+LOOKAHEAD = 32  # entries
+
+
+@inline
+def _fetch_ahead(table: Singles, features: Ints, at: int) -> None:
+    prefetch(table, features[min(at + LOOKAHEAD, len(features) - 1)] * LANES)
 
 
 @TypedKernel
@@ -19,6 +25,7 @@ def sum_by_row(features: Ints, starts: Longs, table: Singles, sums: Out[Singles]
     for row in range(len(starts) - 1):
         total = full(np.float32(0), LANES)
         for at in range(starts[row], starts[row + 1]):
+            _fetch_ahead(table, features, at)
             total += load(table, features[at] * LANES, LANES)
         store(sums, row * LANES, total)
 
@@ -28,6 +35,7 @@ def add_by_feature(features: Ints, starts: Longs, table: Singles, sums: Out[Sing
     for row in range(len(starts) - 1):
         values = load(table, row * LANES, LANES)
         for at in range(starts[row], starts[row + 1]):
+            _fetch_ahead(sums, features, at)
             line = features[at] * LANES
             store(sums, line, load(sums, line, LANES) + values)
 
@@ -54,6 +62,8 @@ def dual_coordinate_descent(
         own = row * LANES
         total = full(np.float32(0), LANES)
         for at in range(starts[row], starts[row + 1]):
+            _fetch_ahead(coefficients, features, at)
+            prefetch(squares, features[at] * LANES)
             total += load(coefficients, features[at] * LANES, LANES)
         scale, cost = load(row_scales, own, LANES), load(costs, own, LANES)
         target, old = load(targets, own, LANES), load(duals, own, LANES)
