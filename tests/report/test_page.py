@@ -55,9 +55,18 @@ def marked_up():
     return table.rename(columns={"debt": "<script>$x$</script>", "risk": "</title><a>"})
 
 
+def texts_and_times():
+    rng, table = np.random.default_rng(0), loans()
+    notes = [f"{MARKUP[0]} is a {risk} risk {'very ' * 99}{n}" for n, risk in enumerate(table.risk)]
+    hours = (table["debt"] + rng.normal(0, 1, 200)) % 24
+    at = [f"{int(hour):02}:{int(hour % 1 * 60):02}" for hour in hours]
+    return pd.DataFrame({"note": notes, "at": at, "margin": table["margin"]})
+
+
 CASES = {
     "classes": (loans().drop(columns="margin"), ["--cost", "bad:good=5"], ["bad", "good"]),
     "values": (loans().drop(columns="risk"), ["--select", "--method", "classic"], []),
+    "texts": (texts_and_times(), ["--select", "-k", "5", "--folds", "2"], []),
     "26 classes": (letters(), ["-k", "5"], list(string.ascii_uppercase)),
     "Cyrillic": (russian(), [], ["надёжный", "плохой"]),
     "markup": (marked_up(), ["-k", "5"], MARKUP),
@@ -120,3 +129,14 @@ def test_the_page_is_offline_and_leads_with_the_worst_mistake(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.search(r"<h3><b>Row (\d+)</b> is <b>(.*?)</b>", page).groups() == ("77", "999.5")
     assert all(link.startswith(("#", "data:")) for link in re.findall('(?:href|src)="(.*?)"', page))
+
+
+@pytest.mark.parametrize("columns", [["note", "at", "margin"], ["note", "margin"]])
+def test_texts_are_shortened_and_get_no_axis(tmp_path, columns):
+    write_report(tmp_path, texts_and_times()[columns], ["-k", "5", "--folds", "2"])
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    shown = re.findall('<td class="text">(?:<mark>)?([^<]*)', page)
+    assert [len(html.unescape(text)) for text in shown] == [160] * 25
+    assert all(html.unescape(text).startswith(MARKUP[0]) for text in shown)
+    assert page.count(">note</text>") == 1  # its importance
+    assert ('id="true-and-predicted"' in page) == (">06:00</text>" in page) == ("at" in columns)

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,3 +83,13 @@ def test_dollars_and_markup_stay_text():
         drawn = canvas.svg(draw, (5, 3), "test")
         for text in r"$\frac{$", "$5 to $9", "&lt;b&gt;&amp;", "_under":
             assert f">{text}</text>" in drawn
+
+
+def test_ordered_levels_and_times_lie_in_their_order():
+    sizes = pd.Categorical(["l", "s", "m"], ["xs", "s", "m", "l"], ordered=True)
+    features = pd.DataFrame({"size": sizes, "at": [datetime.time(hour, 30) for hour in (23, 0, 6)]})
+    ax = Figure().subplots()
+    plots.true_and_predicted(features, [1, 2, 3], [1, 2, 3], classify=False, ax=ax)
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["s", "m", "l"]
+    x, y = ax.collections[0].get_offsets().T
+    assert dict(zip(x.round(), y, strict=True)) == {0: 0.5, 1: 6.5, 2: 23.5}

@@ -14,6 +14,8 @@ from nearkin.report.cases import Case
 from nearkin.report.text import cell_text, counted, figure, percent
 from nearkin.utils.errors import InputError
 
+LONGEST_TEXT = 64  # fits a terminal of 80 columns, beside the row's number
+
 
 def explain_row(
     model_path: str,
@@ -73,7 +75,8 @@ def _show(case: Case, row: int, target: str, columns: int) -> None:
         ]
         weight, distance = percent(near.weight), figure(near.distance)
         lines.append([f"row {near.row}", weight, distance, cell_text(near.target), *values])
-    terminal.show_table(["", "Weight", "Distance", target, *(name + " " for name in names)], lines)
+    header = ["", "Weight", "Distance", target, *(name + " " for name in names)]
+    terminal.show_table(header, lines, longest=LONGEST_TEXT)
     terminal.show()
     terminal.show(
         "* differs from the query: another label or text, or by over half a standard deviation."

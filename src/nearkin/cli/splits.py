@@ -6,7 +6,13 @@ import numpy as np
 import pandas as pd
 
 from nearkin.cli import terminal
-from nearkin.cli.training_job import TrainingJob, expected_like, known_rows, target_array
+from nearkin.cli.training_job import (
+    TrainingJob,
+    expected_like,
+    known_rows,
+    target_array,
+    target_values,
+)
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.leakage import distinct_rows
 from nearkin.evaluation.splits import Fold, forward_folds, later_fold, shuffled_folds
@@ -79,10 +85,7 @@ def against_file(job: TrainingJob, path: str) -> Split:
     table = read_table(path, job.options, expected=expected)
     terminal.note(*table.notes)
     rows = known_rows(table, job.target)
-    values = (
-        job.table.frame[job.target].iloc[job.rows],
-        table.frame[job.target].iloc[rows],
-    )
+    values = job.table.frame[job.target].iloc[job.rows], table.frame[job.target].iloc[rows]
     groups = None
     if train.groups is not None:
         groups = np.r_[train.groups, train.groups.max() + 1 + _test_groups(job, table, rows)]
@@ -91,7 +94,7 @@ def against_file(job: TrainingJob, path: str) -> Split:
     both = replace(
         train,
         features=pd.concat([train.features, table.frame[names].iloc[rows]], ignore_index=True),
-        target=target_array(pd.concat(values), train.classify),
+        target=target_array(target_values(job.table, pd.concat(values)), train.classify),
         groups=groups,
         weights=None if train.weights is None else np.r_[train.weights, np.ones(len(rows))],
     )

@@ -106,13 +106,17 @@ def show(line: str = "", style: str = "") -> None:
 
 
 def show_table(
-    header: Sequence[str], rows: Iterable[Sequence[Cell]], left: Iterable[int] = (0,)
+    header: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    left: Iterable[int] = (0,),
+    longest: int = LONGEST_CELL,
 ) -> None:
     """Columns that do not fit the terminal continue below, beside the first column again."""
     from rich.cells import cell_len
     from rich.console import Console
 
-    lines = [[_tidy(cell) for cell in row] for row in [[Styled(h, "bold") for h in header], *rows]]
+    titles: Sequence[Cell] = [Styled(title, "bold") for title in header]
+    lines = [[_tidy(cell, longest) for cell in row] for row in [titles, *rows]]
     widths = [max(cell_len(line[j].text) for line in lines) for j in range(len(header))]
     room = Console().width if sys.stdout.isatty() else 120
     blocks = [[0]]
@@ -134,9 +138,9 @@ def show_table(
             _print([*parts[:-1], *(last._replace(text=last.text.rstrip()) for last in parts[-1:])])
 
 
-def _tidy(cell: Cell) -> Styled:
+def _tidy(cell: Cell, longest: int) -> Styled:
     text, style = (cell, "") if isinstance(cell, str) else cell
-    return Styled(shortened(printable(text), LONGEST_CELL), style)
+    return Styled(shortened(printable(text), longest), style)
 
 
 def _print(parts: list[Styled]) -> None:

@@ -65,7 +65,7 @@ class TrainingJob:
         rows = known_rows(table, target, time if splits_by_time else None)
         if time:
             _check_time(table, time)
-        values = table.frame[target].iloc[rows]
+        values = target_values(table, table.frame[target].iloc[rows])
         classify = _choose_task(table, values, classify)
         frame = table.frame[features]
         examples = Examples(
@@ -121,11 +121,8 @@ class TrainingJob:
 
 def _check_time(table: Table, name: str) -> None:
     if (kind := table.column(name).kind) not in ("date", "number"):
-        what = "times of day" if kind == "time" else "text"
-        raise InputError(
-            f"--time needs dates or numbers, but {quoted(name)} holds {what}. "
-            "If those are dates, give --date too."
-        )
+        what = "times of day" if kind == "time" else "text. If those are dates, give --date too"
+        raise InputError(f"--time needs dates or numbers, but {quoted(name)} holds {what}.")
 
 
 def _each(names: list[str]) -> str:
@@ -167,6 +164,13 @@ def known_rows(table: Table, *needed: str | None) -> np.ndarray:
                 f"missing, starting at row {gaps.argmax() + 1}."
             )
     return np.flatnonzero(known)
+
+
+def target_values(table: Table, values: pd.Series) -> pd.Series:
+    """Times of day are labels to a target, and are spelled as in the training table."""
+    if table.column(values.name).kind != "time":
+        return values
+    return pd.Series(table.spell(values.name, values), name=values.name)
 
 
 def target_array(values: pd.Series, classify: bool) -> np.ndarray:

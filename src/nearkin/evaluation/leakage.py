@@ -71,7 +71,8 @@ def repeated_identifiers(examples: Examples, is_id_name: Callable[[str], bool]) 
 
     def identifies(name: str, values: pd.Series) -> bool:
         is_number = values.dtype.kind in "fiu"
-        if values.dtype.kind in "mM" or (is_number and _has_fractions(values.to_numpy())):
+        is_time = values.dtype.kind in "mM" or pd.api.types.infer_dtype(values) == "time"
+        if is_time or (is_number and _has_fractions(values.to_numpy())):
             return False
         counts = values.value_counts()
         counts = counts[counts > 0]
@@ -137,9 +138,11 @@ def _has_fractions(values: np.ndarray) -> bool:
 
 
 def _sort_keys(values: pd.Series) -> np.ndarray:
-    """Numbers and dates in their order, and labels in an order that means nothing."""
+    """Numbers, dates and times in their order, and labels in an order that means nothing."""
     if values.dtype.kind in "fiuM":
         return values.to_numpy()
+    if pd.api.types.infer_dtype(values) == "time":
+        return pd.factorize(values, sort=True)[0]
     codes, labels = pd.factorize(values)
     return np.random.default_rng(0).permutation(len(labels) + 1)[codes]
 

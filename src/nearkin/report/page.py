@@ -79,6 +79,7 @@ def write_page(
         panels=[*panels, *_scatter_panels(held, findings)],
         mistakes=findings.mistakes,
         strongest=findings.importances.index.tolist(),
+        text_columns=findings.text_columns,
         text=text,
     )
     with atomic_write(path) as stream:

@@ -23,6 +23,7 @@ from nearkin.evaluation import metrics
 from nearkin.neighbors.costs import Costs
 from nearkin.report import canvas
 from nearkin.report.canvas import BLUE, GREY, ORANGE, label
+from nearkin.report.text import figure
 from nearkin.utils.errors import InputError
 
 MAX_CLASSES = 30
@@ -213,7 +214,7 @@ def loo_map(results: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.minorticks_off()
     levels = norm.inverse(np.linspace(0, 1, 4)).tolist()
     canvas.colour_bar(ax, mesh, "Leave-one-out score").set_ticks(
-        levels, labels=[f"{level:.3g}" for level in levels]
+        levels, labels=list(map(figure, levels))
     )
     return ax
 
