@@ -1,19 +1,42 @@
-"""Holds the search to the oracle when it is compiled for other CPUs, and with bounds checks."""
+"""Holds every kernel to its oracle when it is compiled for other CPUs, and with bounds checks."""
 
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from nearkin.kernels.jit import target
+from nearkin.utils.threads import thread_count
 
-TESTS = Path(__file__).parents[1]
+HERE = Path(__file__).parent
+SEARCH = HERE.parent / "search" / "test_methods.py"
+# All of this folder's tests of results. One of them asserts that no kernel is left out.
+EVERY_KERNEL = [
+    SEARCH,
+    *(p for p in sorted(HERE.glob("test_*.py")) if p.stem not in ("test_builds", "test_cache")),
+]
+
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt"}
 BASELINE = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
 # llvmlite means to drop typed pointers, so this build does without them too.
 BOUNDSCHECK = {"NUMBA_BOUNDSCHECK": "1", "LLVMLITE_ENABLE_IR_LAYER_TYPED_POINTERS": "0"}
+QUICK_TO_COMPILE = {"NUMBA_OPT": "1"}
+AS_ARM = (
+    "import platform, sys, numba, pytest; platform.machine = lambda: 'aarch64'\n"
+    "from nearkin.kernels.search.quantize import PANEL; assert PANEL == 16\n"
+    "sys.exit(pytest.main(sys.argv[1:]))"
+)
+# For each build: whether this machine can run it, its settings, and the arguments of Python.
+BUILDS = {
+    "boundscheck": (True, BOUNDSCHECK, ["-m", "pytest", *EVERY_KERNEL]),
+    "x86-64": (target.X86, BASELINE, ["-m", "pytest", *EVERY_KERNEL]),
+    "avx2": (target.AVX2, AVX2, ["-m", "pytest", *EVERY_KERNEL]),
+    # Only the scan has portable code of its own for ARM.
+    "portable": (target.X86, BASELINE, ["-c", AS_ARM, SEARCH, "-k", "random_shapes or toward"]),
+}
 
 
 def run_with(settings, *arguments):
@@ -21,33 +44,26 @@ def run_with(settings, *arguments):
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        pytest.param(AVX2, id="avx2", marks=pytest.mark.skipif(not target.AVX2, reason="no AVX2")),
-        pytest.param(
-            BASELINE, id="x86-64", marks=pytest.mark.skipif(not target.X86, reason="not x86")
-        ),
-        pytest.param(BOUNDSCHECK, id="boundscheck"),
-    ],
-)
-def test_every_method(settings):
-    chosen = [str(TESTS / "search" / "test_methods.py")]
-    if "NUMBA_BOUNDSCHECK" in settings:
-        chosen += [str(TESTS / "search" / "test_searcher.py"), "-k", "not memory and not choice"]
-    result = run_with(settings, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *chosen)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+@pytest.fixture(scope="module")
+def runs(request):
+    """The selected builds, each in a process of its own, as many at once as there are cores."""
+    selected = [
+        item.callspec.id for item in request.session.items if item.originalname == "test_build"
+    ]
+    options = "-qx", "-p", "no:cacheprovider"
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        yield {
+            name: pool.submit(run_with, settings | QUICK_TO_COMPILE, *arguments, *options)
+            for name, (can_run, settings, arguments) in BUILDS.items()
+            if can_run and name in selected
+        }
 
 
-@pytest.mark.skipif(not target.X86, reason="every other test runs it here")
-def test_the_portable_code_that_arm_gets():
-    program = (
-        "import platform, sys, numba, pytest; platform.machine = lambda: 'aarch64'\n"
-        "from nearkin.kernels.search.quantize import PANEL; assert PANEL == 16\n"
-        "sys.exit(pytest.main(sys.argv[1:]))"
-    )
-    chosen = [str(TESTS / "search" / "test_methods.py"), "-k", "random_shapes or toward"]
-    result = run_with(BASELINE, "-c", program, "-qx", "-p", "no:cacheprovider", *chosen)
+@pytest.mark.parametrize("build", BUILDS)
+def test_build(build, runs):
+    if not BUILDS[build][0]:
+        pytest.skip("this CPU cannot run it")
+    result = runs[build].result()
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 
 
@@ -56,7 +72,7 @@ def test_bounds_checks_catch_a_stray_access():
         "import numpy as np; from nearkin.kernels.search.copying import count_found\n"
         "count_found(np.zeros(5, np.int64), 3, np.empty(2, np.int64))"
     )
-    assert "IndexError" in run_with({"NUMBA_BOUNDSCHECK": "1"}, "-c", program).stderr
+    assert "IndexError" in run_with(BOUNDSCHECK | QUICK_TO_COMPILE, "-c", program).stderr
 
 
 def test_without_the_compiler_the_cause_is_named(tmp_path):
