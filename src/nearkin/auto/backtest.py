@@ -21,6 +21,7 @@ from nearkin.neighbors.training import Training
 TIMELESS = TREES_AND_COLUMNS + 1  # the number of the anchor without the cells that trend
 LATER_SHARE = 0.2
 MAX_EARLIER_ROWS = 50_000
+TREE_FOLDS = 2  # a forecast errs mostly as the world changes, and not for want of rows
 BLOCKS = 10  # of time, among which errors count as independent
 CALIBRATION_ROWS = 50  # with so many independent errors, the backtest's calibration counts half
 
@@ -61,7 +62,7 @@ class Backtest:
         """The blend for later queries, and its predictions here. `full` was fitted on all rows."""
         later = self.later
         samples = LooSample.of(self.earlier, later.seed, later.n_jobs)
-        early = fit_candidates(level_counts, *samples, timed=True)
+        early = fit_candidates(level_counts, *samples, timed=True, tree_folds=TREE_FOLDS)
         fits = {at: fit for at, fit in early.fits.items() if at in full.fits}
         fits[TIMELESS] = self.timeless(fits[ANCHOR])
         raws = replace(early, fits=fits).predict(later.query_cells)

@@ -23,18 +23,16 @@ from nearkin.kernels.learn.trees import (
     grow_trees,
 )
 from nearkin.metric_learning.sample import LooSample
-from nearkin.neighbors.training import Training
 from nearkin.utils.threads import run_chunks
 
-FOLDS = 4
 MAX_ROWS, MAX_CELLS = 160_000, 8_000_000  # a larger table is sampled
 MAX_OUTPUTS = 12  # rarer classes are learned as one
 STAGE_TREES, MAX_STAGES = 20, 30
 PATIENCE, MIN_GAIN = 2, 5e-4  # stages without so much relative gain end the fit
-RATE, PENALTY, NOISE = 0.13, 12.0, 15.0
+RATE, NOISE = 0.13, 15.0
+MAX_PENALTY = 12.0  # in rows; a small table has less
 ROW_SHARE, MIN_SAMPLED_ROWS = 0.4, 1000
 FEATURE_SHARE, MAX_SAMPLED_FEATURES = 0.6, 32
-SKEWED = 0.8  # a target that is never negative and has more skewness gets a log link
 HOPE_STAGES = 4  # the fit is given up if so many more stages like the last would not be enough
 IMPORTANCE_ROWS = 256
 
@@ -47,7 +45,7 @@ class TreeFit:
 
 
 def fit_trees(
-    sample: LooSample, level_counts: np.ndarray, columns: list[int], max_error: float
+    sample: LooSample, level_counts: np.ndarray, columns: list[int], n_folds: int, max_error: float
 ) -> TreeFit | None:
     """Trees on these columns, or None if their relative error will not get below `max_error`."""
     training = sample.training
@@ -56,9 +54,9 @@ def fit_trees(
     order = np.lexsort((shares, training.targets[rows], keys[rows]))  # not the table's own order
     rows, weights = rows[order], shares[order] * len(rows)
     # Cutting the keys at their quantiles makes the folds equal in size, as far as groups allow.
-    folds = np.searchsorted(keys[rows[np.arange(1, FOLDS) * len(rows) // FOLDS]], keys, "right")
+    folds = np.searchsorted(keys[rows[np.arange(1, n_folds) * len(rows) // n_folds]], keys, "right")
     used = np.unique(folds[rows])
-    loss, targets = _loss_and_targets(training, rows, weights)
+    loss, targets = _loss_and_targets(sample, rows, weights)
     variance = np.cov(targets, aweights=weights, ddof=0).reshape(len(targets), -1).trace()
     if len(used) < 2 or variance < 1e-12:
         return None
@@ -84,23 +82,20 @@ def fit_trees(
 
 
 def _loss_and_targets(
-    training: Training, rows: np.ndarray, weights: np.ndarray
+    sample: LooSample, rows: np.ndarray, weights: np.ndarray
 ) -> tuple[int, np.ndarray]:
     """The targets are (outputs, rows), and of about unit size. The commonest class comes first."""
-    values = training.targets[rows]
-    if training.classes:
+    values = sample.training.targets[rows]
+    if sample.training.classes:
         labels = values.astype(np.int64)
         sizes = np.bincount(labels, weights)
         outputs = min(int(np.count_nonzero(sizes)), MAX_OUTPUTS)
         ranks = np.argsort(np.argsort(-sizes, kind="stable")).clip(max=outputs - 1)
         one_hot = (ranks[labels] == np.arange(outputs)[:, None]).astype(np.float64)
         return (LOGISTIC, one_hot[1:]) if outputs == 2 else (SOFTMAX, one_hot)
-    values = values / (np.abs(values).max() or 1)
-    mean = np.average(values, weights=weights)
-    z = (values - mean) / (np.sqrt(np.average((values - mean) ** 2, weights=weights)) or 1)
-    if 0 <= values.min() < mean / 2 and np.average(z**3, weights=weights) > SKEWED:
-        return POISSON, values[None] / mean
-    return SQUARED, z[None]
+    if sample.is_skewed:
+        return POISSON, values[None] / sample.prior
+    return SQUARED, sample.targets(rows).T
 
 
 def _boost(
@@ -111,7 +106,7 @@ def _boost(
 
     def work(start: int, stop: int) -> None:
         for at in range(start, stop):
-            boosters[at].grow((sample.seed * MAX_STAGES + len(errors)) * FOLDS + at)
+            boosters[at].grow((sample.seed * MAX_STAGES + len(errors)) * len(boosters) + at)
 
     while len(errors) < MAX_STAGES:
         run_chunks(work, len(boosters), boosters[0].stage_nanoseconds, sample.n_jobs)
@@ -156,7 +151,7 @@ class _Booster:
             len(targets),
             depth=int(np.clip(np.log2(len(cells)) - 6.5 - (len(targets) > 2), 3, 8)),
             rate=RATE,
-            penalty=PENALTY,
+            penalty=min(MAX_PENALTY, 2 + rows / 500),
             sampled_rows=float(max(ROW_SHARE * rows, MIN_SAMPLED_ROWS)),
             sampled_features=min(int(np.ceil(FEATURE_SHARE * features)), MAX_SAMPLED_FEATURES),
             noise=NOISE,

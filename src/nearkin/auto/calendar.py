@@ -13,7 +13,7 @@ from nearkin.utils.validation import Int64Array, require, within
 DAY = 86_400
 HOUR, WEEKDAY, DAY_OF_MONTH, MONTH, DAY_OF_YEAR = range(5)
 PERIODS = np.array([1, 7, 30.44, 365.25, 365.25]) * DAY  # of each part, in seconds
-MIN_PERIODS = 1.25  # a part that has not come round again only repeats the date itself
+MIN_PERIODS = 0.75  # over less, a part only repeats the date itself, or misleads when it wraps
 ZONED_RANGE = -9 * 10**9, 9 * 10**9  # the moments whose clock time pandas can look up
 
 

@@ -1,6 +1,7 @@
 """Fits the views that could earn a share of the prediction."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,9 +23,12 @@ from nearkin.utils.threads import run_chunks
 ANCHOR, TREES_ALONE, TREES_AND_COLUMNS = 0, len(VIEW_SPECS), len(VIEW_SPECS) + 1
 FIRST_VIEWS = 2  # these show what the trees have to match
 VIEW_NANOSECONDS = 1e7
-# Relative to the first views' error: trees above the first are of no use, and trees below the
-# second leave the other plain views none.
-USELESS_TREES, DOMINANT_TREES = 1.3, 0.9
+TREE_FOLDS = 4
+LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
+# Relative to the first views' error: trees above the first are of no use. Trees below the second
+# leave nothing for the other plain views to add, unless the table is small.
+USELESS_TREES, GOOD_TREES = 1.3, 1.1
+SMALL_ROWS = 6000
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,15 @@ class Candidates:
 
 
 def fit_candidates(
-    level_counts: np.ndarray, sample: LooSample, whole: LooSample, timed: bool
+    level_counts: np.ndarray,
+    sample: LooSample,
+    whole: LooSample,
+    timed: bool,
+    tree_folds: int = TREE_FOLDS,
 ) -> Candidates:
     """Each view's `raw` predictions are honest ones.
 
-    A `timed` table keeps views that lose at leave-one-out, as they may yet win at forecasting.
+    A `timed` table keeps trees that lose at leave-one-out, as they may yet win at forecasting.
     """
     fitter = _ViewFitter(level_counts, sample, whole)
     fits = fitter.plain(range(FIRST_VIEWS))
@@ -58,8 +66,8 @@ def fit_candidates(
     error = min(fit.error for fit in fits.values())
     columns = [basis.column for basis in fitter.bases]
     max_error = 1.0 if timed or uncertain else min(USELESS_TREES * error, 1.0)
-    trees = fit_trees(whole, level_counts, columns, max_error)
-    if timed or not trees or trees.error > DOMINANT_TREES * error:
+    trees = fit_trees(whole, level_counts, columns, tree_folds, max_error)
+    if len(whole.uniques) <= SMALL_ROWS or not trees or trees.error > GOOD_TREES * error:
         fits |= fitter.plain(range(FIRST_VIEWS, len(VIEW_SPECS)))
         uncertain = fitter.may_be_chance(fits)
     if uncertain:
@@ -73,7 +81,11 @@ class _ViewFitter:
     """Holds what the views of one table share."""
 
     def __init__(self, level_counts: np.ndarray, sample: LooSample, whole: LooSample) -> None:
-        self.sample, self.whole = sample, whole.thinned()
+        self.whole = whole.thinned()
+        if whole.is_skewed:  # or the few dearest rows would be all that the metrics learn from
+            log = partial(_shifted_log, shift=LOG_SHIFT * whole.prior[0])
+            sample, whole = sample.with_targets(log), whole.with_targets(log)
+        self.sample = sample
         self.bases: list[ColumnBasis]
         self.knots: Knots
         self.knots, self.bases = column_bases(level_counts, sample.training)
@@ -114,6 +126,10 @@ class _ViewFitter:
         features = max(len(self.knots), *(fit.view.curves.features for fit in fits.values()))
         outputs = np.mean([fit.raw.outputs for fit in fits.values()], axis=0)
         return may_be_chance(self.whole, uncalibrated(self.whole).clipped(outputs), features)
+
+
+def _shifted_log(targets: np.ndarray, shift: float) -> np.ndarray:
+    return np.log1p(np.maximum(targets, 0) / shift)  # a row of no weight may be negative
 
 
 def _held_out(

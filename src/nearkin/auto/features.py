@@ -24,8 +24,8 @@ class ViewSpec(NamedTuple):
 
 VIEW_SPECS = (
     ViewSpec("z", axes=False, smooth=False),
-    ViewSpec("z_rank", axes=True, smooth=False),
     ViewSpec("z_rank", axes=True, smooth=True),
+    ViewSpec("z_rank", axes=True, smooth=False),
     ViewSpec("effect", axes=True, smooth=True, informed=True),
 )
 TREE_SPEC = ViewSpec("z", axes=True, smooth=False)

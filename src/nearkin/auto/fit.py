@@ -22,7 +22,7 @@ from nearkin.auto.kriging import View
 from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
 from nearkin.auto.stacking import stack
 from nearkin.auto.text import with_text_scores
-from nearkin.metric_learning.sample import LooSample
+from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.index import SearchOptions
@@ -52,7 +52,7 @@ def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int |
     level_counts = schema.level_counts[sources]
     copies = Copies.of(training)
     distinct = replace(copies.distinct(), cells=with_calendars(training.cells, calendars))
-    sample, whole = LooSample.of(distinct, seed, search_options.n_jobs)
+    sample, whole = LooSample.of(distinct, seed, search_options.n_jobs, 2 * QUERY_ROWS)
     backtest = None
     if time is not None:
         time = int(schema.own[time])

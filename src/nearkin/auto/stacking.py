@@ -8,13 +8,17 @@ import numpy as np
 from scipy.optimize import nnls
 
 from nearkin.auto.calibrate import uncalibrated
+from nearkin.auto.candidates import TREES_ALONE, TREES_AND_COLUMNS
 from nearkin.metric_learning.sample import LooSample
 
 # Added to a view's error. A few mistaken rows can double a good classifier's error by chance.
 CLASS_ERROR_FLOOR, VALUE_ERROR_FLOOR = 0.1, 1e-4
-PRIOR_SPREAD = 0.15  # the standard deviation of a share around its prior
+PRIOR_SPREAD = 0.08  # the standard deviation of a share around its prior
 MIN_SHARE = 0.08  # a view with less is not worth its search
 ANCHOR_SHARE = 0.06  # the least for the anchor, if it is as good as the best view
+# Out of fold, a row has one model of the trees, but a query has the mean of all, which errs less.
+# And their one view stands against several that are much alike.
+TREE_RESIDUAL_FACTOR, TREE_PRIOR_FACTOR = 0.97, 2.0
 SUM_WEIGHT = 1e3  # of the equation that makes the shares sum to 1
 
 
@@ -26,9 +30,11 @@ def stack(sample: LooSample, outputs: dict[int, np.ndarray], anchor: int) -> dic
     views, clipped = np.array(list(outputs)), uncalibrated(sample).clipped
     residuals = np.array([sample.residuals(clipped(own)) for own in outputs.values()])
     residuals *= np.sqrt(sample.importance)[:, None]
+    residuals[views == TREES_ALONE] *= TREE_RESIDUAL_FACTOR
+    residuals[views == TREES_AND_COLUMNS] *= TREE_RESIDUAL_FACTOR**0.5
     errors = (residuals**2).sum(axis=2).mean(axis=1)
     floor = CLASS_ERROR_FLOOR if sample.training.classes else VALUE_ERROR_FLOOR
-    prior = (errors + floor) ** -2
+    prior = (errors + floor) ** -2 * np.where(views == TREES_ALONE, TREE_PRIOR_FACTOR, 1)
 
     kept = np.arange(len(views))
     while True:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ TUNING_CELLS, MIN_TUNING_ROWS = 80_000, 700  # a wide table is tuned on fewer of
 TUNING_OUTPUTS = 500_000
 TAIL_SHARE = 0.01  # of each tail of a regression's targets
 LIGHTEST_SHARE = 1e-6  # of the heaviest row's weight
+SKEWNESS = 0.8
 MAX_TARGETS = 32  # more classes are coded in this many random signs
 
 
@@ -33,7 +35,7 @@ class LooSample:
 
     @classmethod
     def of(
-        cls, training: Training, seed: int, n_jobs: int | None
+        cls, training: Training, seed: int, n_jobs: int | None, queries: int = QUERY_ROWS
     ) -> tuple["LooSample", "LooSample"]:
         """A sample of the table to learn on, and the whole table, both with the same queries.
 
@@ -44,7 +46,7 @@ class LooSample:
         kept, shares = training.sample(POOL_ROWS, seed)
         whole = len(kept) == len(training.cells)
         pool = training if whole else replace(training.take(kept), weights=shares * len(kept))
-        rows, importance = pool.sample(QUERY_ROWS, seed)
+        rows, importance = pool.sample(queries, seed)
         order = np.random.default_rng(seed).permutation(len(rows))
         if pool.classes:  # a class's only row can never be predicted, so it shows nothing
             has_others = pool.class_sizes()[pool.targets[rows[order]].astype(np.int64)] > 1
@@ -58,15 +60,20 @@ class LooSample:
 
     def with_cells(self, further: np.ndarray) -> "LooSample":
         """With further columns, which are given for the whole table."""
-        cells = np.hstack([self.training.cells, further[self.positions]])
-        training = replace(self.training, cells=cells)
-        uniques = UniqueRows.collapse(training, np.arange(cells.shape[1]))
+        return self._with(cells=np.hstack([self.training.cells, further[self.positions]]))
+
+    def with_targets(self, transform: Callable[[np.ndarray], np.ndarray]) -> "LooSample":
+        return self._with(targets=transform(self.training.targets))
+
+    def _with(self, **changes: Any) -> "LooSample":
+        training = replace(self.training, **changes)
+        uniques = UniqueRows.collapse(training, np.arange(training.cells.shape[1]))
         return replace(self, training=training, uniques=uniques)
 
     def thinned(self) -> "LooSample":
-        """With only the first queries, if it has many columns or classes."""
+        """With only the queries to tune on: the first, and fewer with many columns or classes."""
         by_columns = max(MIN_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1])
-        first = slice(min(by_columns, TUNING_OUTPUTS // self.uniques.n_outputs))
+        first = slice(min(by_columns, QUERY_ROWS, TUNING_OUTPUTS // self.uniques.n_outputs))
         importance = self.importance[first]
         return replace(self, rows=self.rows[first], importance=importance / importance.mean())
 
@@ -105,6 +112,15 @@ class LooSample:
         )
         variance = self.prior @ ((code - self.prior @ code) ** 2).sum(axis=1)
         return code / (variance**0.5 or 1)
+
+    @cached_property
+    def is_skewed(self) -> bool:
+        """Whether the target is like a price or a count: never negative, with a long upper tail."""
+        training = self.training
+        if training.classes or not 0 <= training.target_range()[0] < self.prior[0] / 2:
+            return False
+        z = self.targets(training.voters)[:, 0]
+        return bool(np.average(z**3, weights=training.weights[training.voters]) > SKEWNESS)
 
     def residuals(self, outputs: np.ndarray) -> np.ndarray:
         """From outputs for the queries, their errors in the coded targets."""
