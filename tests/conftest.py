@@ -23,3 +23,11 @@ def rng():
 def ctrl_c_works():
     """A background job inherits an ignored SIGINT, which the tests of Ctrl-C would never see."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Cut files as finely as huge ones are cut, so that small ones take the fast path too."""
+    monkeypatch.setattr("nearkin.files.reading._HEAD", 300)
+    monkeypatch.setattr("nearkin.files.reading._block_size", lambda *_: 400)
+    monkeypatch.setattr("nearkin.files.blocks._TAIL", 150)

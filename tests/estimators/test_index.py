@@ -106,7 +106,7 @@ def test_any_container_or_dtype(convert):
 def test_frames_are_matched_by_name(frame):
     index = NeighborIndex(frame({"a": [0, 10], "b": [True, False]}))
     assert_equal(index.query(frame({"note": ["x"], "b": [False], "a": [9]})), [[[1]], [[1]]])
-    with pytest.raises(InputError, match="lack the column 'a'"):
+    with pytest.raises(InputError, match="lacks these columns: 'a'"):
         index.query(frame({"b": [1], "c": [1]}))
     with pytest.raises(InputError, match="Column 'a' of the queries holds"):
         index.query(frame({"a": ["1"], "b": [1]}))
@@ -135,13 +135,13 @@ def test_the_index_owns_its_data(wrap):
         ((np.ma.masked_equal([[1, 2]], 2),), "missing value"),
         (([1, 2, 3],), "table of rows and columns"),
         ((None,), "table of rows and columns"),
-        (([[1, 2], [3]],), "same length"),
+        (([[1, 2], [3]],), "one length"),
         ((np.empty((0, 3)),), "empty"),
         ((np.empty((3, 0)),), "empty"),
         (([["a"]],), "real numbers, not text"),
         (([[1j]],), "real numbers, not complex"),
         ((scipy.sparse.eye_array(3),), "sparse"),
-        ((pd.DataFrame([[1, 2]], columns=["a", "a"]),), "more than one column named 'a'"),
+        ((pd.DataFrame([[1, 2]], columns=["a", "a"]),), "both named 'a'"),
         ((np.zeros((1, 100_001)),), "limit is 100,000"),
         (([[1]], "gower"), "metric must be one of"),
         (([[1]], "minkowski", 0.5), "p must be a number of at least 1"),
@@ -206,7 +206,7 @@ def test_saving_and_pickling(tmp_path):
         assert_equal(copy.query(query, 3), expected)
     for damage, message in [
         ({"names": ["a"]}, "names do not match"),
-        ({"points": np.zeros(3)}, "The points"),
+        ({"points": np.zeros(3)}, "rows and columns"),
         ({"metric": "masked"}, "metric must be one of"),
         ({"p": "3"}, "p must be a number"),
     ]:

@@ -20,11 +20,3 @@ def read(save):
         return read_table(save(content), ReadOptions(**options), keep=keep, expected=expected)
 
     return read
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    """Cut files as finely as huge ones are cut, so that small ones take the fast path too."""
-    monkeypatch.setattr("nearkin.files.reading._HEAD", 300)
-    monkeypatch.setattr("nearkin.files.reading._block_size", lambda *_: 400)
-    monkeypatch.setattr("nearkin.files.blocks._TAIL", 150)

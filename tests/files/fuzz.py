@@ -76,14 +76,14 @@ ODD_BYTES = [
     b"\n\n",
 ]
 SHRUNK = {
-    "reading._HEAD": 300,
-    "reading._block_size": lambda *_: 400,
-    "blocks._TAIL": 150,
-    "blocks.MAX_CELL_BYTES": 500,
-    "source._LOOK": 512,
-    "columns._MANY_ROWS": 450,
-    "delimited._SAMPLE_CELLS": 30,
-    "kinds.SAMPLED": 20,
+    "files.reading._HEAD": 300,
+    "files.reading._block_size": lambda *_: 400,
+    "files.blocks._TAIL": 150,
+    "files.blocks.MAX_CELL_BYTES": 500,
+    "files.source._LOOK": 512,
+    "files.columns._MANY_ROWS": 450,
+    "files.delimited._SAMPLE_CELLS": 30,
+    "parsing.kinds.SAMPLED": 20,
 }
 SMALL_ROWS = 1, 2, 3, 9, 11, 29, 31, 59, 61, 120, 499, 501, 1500
 LARGE_ROWS = 3000, 49_000, 51_000, 99_000, 101_000, 400_000
@@ -129,7 +129,7 @@ def run_case(seed, is_large, folder):
     path.write_bytes(make_file(rng, rng.choice(LARGE_ROWS if is_large else SMALL_ROWS)))
     with ExitStack() as patches:
         for name, value in SHRUNK.items() if not is_large and rng.random() < 0.6 else ():
-            patches.enter_context(mock.patch(f"nearkin.files.{name}", value))
+            patches.enter_context(mock.patch(f"nearkin.{name}", value))
         options = rng.choice([ReadOptions(), ReadOptions(decimal=".", day_first=True, keep=["NA"])])
         if rng.random() < 0.3:  # so that more odd cells reach the writers
             options = replace(options, missing=[cell for cell in ODD_CELLS if cell != "NA"][::2])

@@ -46,7 +46,7 @@ def _find_row(model: Model, data: str, options: ReadOptions, row: int | None) ->
         if row is None and len(chunk) > 1:
             raise InputError(f"{chunk.source} has several rows. Choose one with --row N.")
         if (at := (row or 1) - 1 - seen) < len(chunk):
-            return chunk.frame.iloc[[at]]
+            return chunk.local_frame.iloc[[at]]
         seen += len(chunk)
     raise InputError(f"There is no --row {row}: {chunk.source} has {counted(seen, 'row')}.")
 

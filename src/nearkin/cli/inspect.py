@@ -39,11 +39,12 @@ def _describe_table(table: Table) -> dict[str, Any]:
 
 def _describe_column(table: Table, column: Column) -> dict[str, Any]:
     facts: dict[str, Any] = {"name": column.name, "kind": column.kind, "missing": column.missing}
-    values = table.frame[column.name]
+    values = table.local_frame[column.name]
     if column.kind == "ignored":
         return facts | {"reason": column.reason}
     if column.kind in ("category", "text"):
         counts = values.value_counts()
+        counts = counts[counts > 0]
         return facts | {"levels": len(counts), "commonest": counts.index[:5].tolist()}
     if column.kind == "time":
         return facts | {"min": str(values.dropna().min()), "max": str(values.dropna().max())}

@@ -10,6 +10,7 @@ from nearkin.cli.results import Results
 from nearkin.cli.saved import note_unseen, open_model, read_for
 from nearkin.files.tables import ReadOptions
 from nearkin.neighbors.model import Model
+from nearkin.table.unusable import UnusableColumns
 from nearkin.utils.errors import InputError
 
 
@@ -61,10 +62,13 @@ def predict_file(
     extras.check(model)
     results = Results(output, as_json, "predictions", streamed=data)
     said: set[str] = set()
+    unusable = UnusableColumns(model.schema, model.training.cells)
     with terminal.working("Predicting", hidden=results.on_screen) as advance, results.open(data):
         for chunk in read_for(model, data, replace(options, jobs=jobs)):
-            cells = model.schema.encode(chunk.frame)
+            cells = model.schema.encode(chunk.local_frame)
+            unusable.add(cells)
             note_unseen(model, chunk, cells, said)
             results.write(chunk, extras.columns(model, cells))
             advance(len(chunk))
+    terminal.note(*unusable.messages())
     results.finish({"rows": results.rows})

@@ -1,5 +1,6 @@
 """A saved model, and new files as it needs them read. Nothing here imports scikit-learn."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from nearkin.persistence.archive import is_archive
 from nearkin.persistence.models import SavedModel
 from nearkin.table.category import UNSEEN, CategoryColumn, level_text
 from nearkin.table.date import DateColumn
+from nearkin.table.number import NumberColumn
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import thread_count
 
@@ -38,38 +40,42 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     expected = Expected(
         {column.name: column.kind for column in columns},
         {c.name: list(map(level_text, c.levels)) for c in columns if isinstance(c, CategoryColumn)},
-        _ranges(model) | model.provenance.conventions,
+        _conventions(model) | model.provenance.conventions,
         model.provenance.target,
         by_position=not model.schema.named,
     )
     rows = min(50_000, OUTPUT_CELLS // model.training.n_outputs)
     for chunk in read_chunks(data, options, expected=expected, rows=rows):
         terminal.note(*chunk.notes)
-        for column in columns:  # or the model would take these for its own zone's clock
-            if isinstance(column, DateColumn) and column.zone and chunk.column(column.name).in_utc:
-                moments = chunk.frame[column.name].dt.tz_localize("UTC")
-                chunk.frame[column.name] = moments.dt.tz_convert(column.zone)
         yield chunk
 
 
-def _ranges(model: Model) -> dict[str, dict[str, Any]]:
-    """What the training rows themselves say of a percent sign, or of a year without its century."""
+def _conventions(model: Model) -> dict[str, Any]:
+    """What the model itself knows of a file's spelling, even if it was fitted on a frame."""
     ends = model.training.extremes()[:2, model.schema.own].T
-    largest, middle_year = {}, {}
+    known: dict[str, Any] = defaultdict(dict, lenient=[])
     for column, own in zip(model.schema.columns, ends, strict=True):
-        if column.kind == "number" and not np.isnan(own).any():
-            largest[column.name] = np.abs(own).max()
-        elif column.kind == "date":
-            middle_year[column.name] = dates.middle_year(own.astype("datetime64[s]"))
-    return {"largest": largest, "middle_year": middle_year}
+        name = column.name
+        if isinstance(column, NumberColumn) and not np.isnan(own).any():
+            known["largest"][name], known["unit"][name] = np.abs(own).max(), column.unit
+            known["lenient"] += [name] * column.lenient
+            if not model.provenance.conventions:
+                known["column_decimal"][name] = column.decimal
+        elif isinstance(column, DateColumn):
+            known["middle_year"][name] = dates.middle_year(own.astype("datetime64[s]"))
+            known["day_first"][name], known["zone"][name] = column.day_first, column.zone
+    return dict(known)
 
 
 def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -> None:
     """Name the labels that training never saw, once for each column that is not in `said`."""
-    for j in np.flatnonzero(model.schema.is_category):
-        name = model.schema.names[model.schema.owners[j]]
-        is_text = model.schema.columns[model.schema.owners[j]].kind == "text"
-        if name not in said and not is_text and (unseen := cells[:, j] == UNSEEN).any():
+    for column, at in zip(model.schema.columns, model.schema.own, strict=True):
+        name = column.name
+        if (
+            column.kind == "category"
+            and name not in said
+            and (unseen := cells[:, at] == UNSEEN).any()
+        ):
             said.add(name)
             labels = listed(table.frame[name][unseen].unique().tolist(), 3)
             terminal.note(f"Column {quoted(name)} has labels that training never saw: {labels}.")

@@ -93,7 +93,7 @@ def against_file(job: TrainingJob, path: str) -> Split:
         _note_overlap_in_time(job, table)
     both = replace(
         train,
-        features=pd.concat([train.features, table.frame[names].iloc[rows]], ignore_index=True),
+        features=_stacked(train.features, table.local_frame[names].iloc[rows]),
         target=target_array(target_values(job.table, pd.concat(values)), train.classify),
         groups=groups,
         weights=None if train.weights is None else np.r_[train.weights, np.ones(len(rows))],
@@ -109,6 +109,16 @@ def against_file(job: TrainingJob, path: str) -> Split:
     fold = Fold(np.arange(len(train)), np.arange(len(train), len(both)))
     protocol = f"trained on {counted(len(train), 'row')}, tested on {table.source}"
     return Split(both, [fold], np.r_[job.rows, rows] + 1, protocol, len(train))
+
+
+def _stacked(train: pd.DataFrame, test: pd.DataFrame) -> pd.DataFrame:
+    """Categories stay such, and keep any order, though the two frames have other levels."""
+    both = pd.concat([train, test], ignore_index=True)
+    for name in train.select_dtypes("category"):
+        own = train[name].cat
+        levels = own.categories.union(test[name].cat.categories, sort=False)
+        both[name] = both[name].astype(pd.CategoricalDtype(levels, own.ordered))
+    return both
 
 
 def _test_groups(job: TrainingJob, table: Table, rows: np.ndarray) -> np.ndarray:

@@ -15,6 +15,10 @@ from nearkin.neighbors.problem import are_whole, holds_classes
 from nearkin.parsing.identifiers import names_someone
 from nearkin.parsing.labels import fold_name, listed, quoted
 from nearkin.report.text import counted
+from nearkin.table.category import CategoryColumn
+from nearkin.table.column import InputColumn
+from nearkin.table.date import DateColumn
+from nearkin.table.number import NumberColumn
 from nearkin.utils.errors import InputError
 
 
@@ -67,7 +71,7 @@ class TrainingJob:
             _check_time(table, time)
         values = target_values(table, table.frame[target].iloc[rows])
         classify = _choose_task(table, values, classify)
-        frame = table.frame[features]
+        frame = table.local_frame[features]
         examples = Examples(
             frame if len(rows) == len(table) else frame.iloc[rows],
             target_array(values, classify),
@@ -94,7 +98,9 @@ class TrainingJob:
 
     def with_provenance(self, model: Model) -> Model:
         """The model with what it needs to know of its training file."""
-        return model.with_provenance(
+        columns = [_with_spelling(column, self.table) for column in model.schema.columns]
+        schema = replace(model.schema, columns=columns)
+        return replace(model, schema=schema, prebuilt=model.built_indexes).with_provenance(
             source=self.table.source,
             target=self.target,
             conventions=self.table.conventions,
@@ -123,6 +129,23 @@ def _check_time(table: Table, name: str) -> None:
     if (kind := table.column(name).kind) not in ("date", "number"):
         what = "times of day" if kind == "time" else "text. If those are dates, give --date too"
         raise InputError(f"--time needs dates or numbers, but {quoted(name)} holds {what}.")
+
+
+def _with_spelling(column: InputColumn, table: Table) -> InputColumn:
+    """The column with its file's spelling, so that the model reads a frame of such text too."""
+    read = table.column(column.name)
+    if isinstance(column, NumberColumn):
+        prefix, suffix = read.unit
+        is_lenient = column.name in table.conventions["lenient"]
+        return replace(
+            column, decimal=read.decimal, prefix=prefix, suffix=suffix, lenient=is_lenient
+        )
+    if isinstance(column, DateColumn):
+        are_numbers = read.date_format in ("serial", "%Y%m%d")
+        return replace(
+            column, day_first=read.day_first, middle_year=read.middle_year, day_numbers=are_numbers
+        )
+    return replace(column, respell=True) if isinstance(column, CategoryColumn) else column
 
 
 def _each(names: list[str]) -> str:
@@ -187,9 +210,9 @@ def target_array(values: pd.Series, classify: bool) -> np.ndarray:
 def _choose_task(table: Table, values: pd.Series, classify: bool | None) -> bool:
     """Whether to classify, which is printed with its reason."""
     kind, name, distinct = table.column(values.name).kind, quoted(values.name), values.nunique()
-    if kind == "date" and not classify:
+    if kind in ("date", "time") and not classify:
         raise InputError(
-            f"The target {name} holds dates. Predict a number, such as days since a start, or "
+            f"The target {name} holds {kind}s. Predict a number, such as days or hours, or "
             "give --task classification."
         )
     hint = ""

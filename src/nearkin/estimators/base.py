@@ -17,9 +17,11 @@ from nearkin.neighbors.problem import Problem, Task, row_weights
 from nearkin.persistence.models import SavedModel
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.schema import Schema
+from nearkin.table.unusable import MIN_ROWS, UnusableColumns
 from nearkin.utils.atomic import StrPath
-from nearkin.utils.errors import InputError
+from nearkin.utils.errors import InputError, warn
 from nearkin.utils.locks import write_lock
+from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
 
 
 class TableEstimator(BaseEstimator):
@@ -36,7 +38,7 @@ class TableEstimator(BaseEstimator):
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
-    def _check_names(self, X: Any, schema: Schema) -> None:
+    def _check_names(self, X: TableLike, schema: Schema) -> None:
         """Warn as scikit-learn does if only one of X and the schema has column names."""
         names = None if isinstance(X, np.ndarray | list | tuple) else TableAdapter(X).names
         if schema.named == (names is not None):
@@ -64,34 +66,59 @@ class TableEstimator(BaseEstimator):
 class SupervisedEstimator(TableEstimator):
     """Another thread may replace the model at any time, so each method reads it only once."""
 
-    categorical: Any
-    text: Any
+    categorical: ColumnSelection | None
+    text: ColumnSelection | None
     model_: Model
     classes_: np.ndarray
     _tuning: Tuning | None
 
-    def explain(self, X: Any) -> pd.DataFrame:
-        """The training rows behind each prediction, heaviest first.
+    def explain(self, X: TableLike) -> pd.DataFrame:
+        """List the training rows behind each prediction, heaviest first.
 
-        The columns are `query`, `row` (position in the training data), `distance`, `weight` and
-        `target`, then that row's original values.
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The rows to explain.
+
+        Returns
+        -------
+        DataFrame
+            A line for each query and training row. The columns are `query`, `row` (the position
+            in the training data), `distance`, `weight` and `target`, then that row's values.
         """
         model = self._model
         return model.explain(self._cells(model, X))
 
-    def novelty(self, X: Any) -> np.ndarray:
-        """For each query, the share of training rows whose neighbours are closer than its own."""
+    def novelty(self, X: TableLike) -> np.ndarray:
+        """Measure how unlike the training rows each query is.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The queries.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            The share of training rows whose neighbours are closer than the query's own.
+        """
         model = self._model
         return model.novelty(model.predict_raw(self._cells(model, X)))
 
     def save(self, path: StrPath) -> None:
-        """Write a model file for `nearkin.load`. It holds every training row."""
+        """Write a model file for `nearkin.load`. It holds every training row.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. An existing file is replaced only once the new one is complete.
+        """
         now = copy.copy(self)
         SavedModel(now._model, now.get_params(), now._tuning).write(path)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each input column's share of the distance."""
+        """Each input column's share of the distance, as an array of shape (n_features,)."""
         return self._model.importances()
 
     @property
@@ -102,7 +129,12 @@ class SupervisedEstimator(TableEstimator):
         raise NotImplementedError
 
     def _validate(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, classes: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+        classes: ColumnLike | None = None,
     ) -> Problem:
         schema, cells = Schema.fit(X, self.categorical, self.text)
         return Problem.validate(
@@ -120,54 +152,131 @@ class SupervisedEstimator(TableEstimator):
             self.__dict__ = fitted.__dict__
         return self
 
-    def _cells(self, model: Model, X: Any) -> np.ndarray:
+    def _cells(self, model: Model, X: TableLike) -> np.ndarray:
         self._check_names(X, model.schema)
-        return model.schema.encode(X, type(self).__name__)
+        cells = model.schema.encode(X, type(self).__name__)
+        if len(cells) >= MIN_ROWS:
+            unusable = UnusableColumns(model.schema, model.training.cells)
+            unusable.add(cells)
+            for message in unusable.messages():
+                warn(message)
+        return cells
 
-    def _cells_or_none(self, model: Model, X: Any) -> np.ndarray | None:
+    def _cells_or_none(self, model: Model, X: TableLike | None) -> np.ndarray | None:
         return None if X is None else self._cells(model, X)
 
-    def _predict(self, X: Any) -> np.ndarray:
+    def _predict(self, X: TableLike | None) -> np.ndarray:
         model = self._model
         return model.predict(self._cells_or_none(model, X))
 
 
 class Classifier(ClassifierMixin, SupervisedEstimator):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose class is predicted, by weight."""
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+        """Compute the accuracy on rows whose class is known.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The rows to predict.
+        y : array-like of shape (n_queries,)
+            Their true classes.
+        sample_weight : array-like of shape (n_queries,), default=None
+            How much each row counts. None counts all alike.
+
+        Returns
+        -------
+        float
+            The weighted share of rows whose class is predicted.
+        """
         return super().score(X, y, row_weights(sample_weight, len(np.asarray(y))))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class of least expected cost, or without costs the likeliest.
+    def predict(self, X: TableLike | None) -> np.ndarray:
+        """Predict the class of least expected cost, or without costs the likeliest.
 
-        A classic estimator takes `None` for the leave-one-out predictions of its training rows.
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features), or None
+            The rows to predict. A classic estimator takes None for its training rows, each
+            left out of its own vote.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            A label from `classes_` for each row.
         """
         return self._predict(X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`."""
+    def predict_proba(self, X: TableLike | None) -> np.ndarray:
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features), or None
+            The rows to predict. A classic estimator takes None for its training rows, each
+            left out of its own vote.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes)
+            The columns are in the order of `classes_`, and each row sums to 1.
+        """
         model = self._model
         return model.predict_raw(self._cells_or_none(model, X)).outputs
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², the share of the target's weighted variance that the predictions explain."""
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+        """Compute R² on rows whose target is known.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The rows to predict.
+        y : array-like of shape (n_queries,)
+            Their true values.
+        sample_weight : array-like of shape (n_queries,), default=None
+            How much each row counts. None counts all alike.
+
+        Returns
+        -------
+        float
+            The share of the target's weighted variance that the predictions explain.
+        """
         true = np.asarray(y, np.float64)
         weights, unit = row_weights(sample_weight, len(true)), np.abs(true).max(initial=0) or 1.0
         return r2_score(true / unit, self.predict(X) / unit, sample_weight=weights)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The predicted values.
+    def predict(self, X: TableLike | None) -> np.ndarray:
+        """Predict the target.
 
-        A classic estimator takes `None` for the leave-one-out predictions of its training rows.
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features), or None
+            The rows to predict. A classic estimator takes None for its training rows, each
+            left out of its own vote.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            A value for each row.
         """
         return self._predict(X)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Lower and upper bounds that hold this share of true values, as (queries, 2).
+    def predict_interval(self, X: TableLike | None, coverage: float = 0.9) -> np.ndarray:
+        """Predict conformal intervals, which are wider where the neighbours disagree.
 
-        They are wider where the neighbours disagree.
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features), or None
+            The rows to predict. A classic estimator takes None for its training rows, each
+            left out of its own vote.
+        coverage : float, default=0.9
+            The share of true values that the intervals should hold, between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, 2)
+            The lower and the upper bound for each row.
         """
         model = self._model
         return model.interval(model.predict_raw(self._cells_or_none(model, X)), coverage)
@@ -176,7 +285,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         return Task(classify=False)
 
 
-def flat_target(y: Any) -> Any:
+def flat_target(y: ColumnLike | None) -> ColumnLike:
     if y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
     if not isinstance(y, pd.Series) and (array := np.asarray(y)).shape[1:] == (1,):

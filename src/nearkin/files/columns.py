@@ -1,4 +1,4 @@
-"""Gives each column its kind and its values. Text is examined once per distinct cell."""
+"""Gives each column of a file its kind and values. Text is examined once per distinct cell."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,11 +26,13 @@ class Column:
     Attributes
     ----------
     name : str
+        Unique within the table.
     kind : {"number", "date", "time", "category", "text", "ignored"}
+        What it holds.
     missing : int
-        How many of its cells are.
+        The number of missing cells.
     mean : float or None
-        For numbers.
+        The mean of a column of numbers.
     reason : str
         Why it is ignored: "row numbers", "identifiers", "empty" and so on.
     """
@@ -46,7 +48,7 @@ class Column:
     day_first: bool | None = None
     middle_year: int | None = None  # two-digit years lie within 50 of it
     date_format: str = ""
-    in_utc: bool = False  # its dates had a zone, which they were converted from
+    local: pd.DatetimeIndex | None = field(default=None, repr=False)  # dates in their time zone
     strays: NDArray[np.bool_] | None = field(default=None, repr=False)  # the rows that have one
 
 
@@ -95,8 +97,12 @@ class TypeInferrer:
         kind, is_date = self.kinds.get(name), values.dtype.kind == "M"
         if kind not in (None, "ignored", "date" if is_date else "number"):
             return None
-        units = self.expected.conventions.get("unit", {}) if self.expected else {}
-        if tuple(units.get(name, ())) == numbers.PERCENT:
+        trained = self.expected.conventions if self.expected else {}
+        suffix = trained.get("unit", {}).get(name, numbers.NO_UNIT)[1]
+        # A bare number would be taken in the wrong unit, or with the wrong decimal mark.
+        is_unsafe = suffix in (times.HOURS_MINUTES, times.CLOCK, times.WORDS)
+        is_unsafe |= trained.get("column_decimal", {}).get(name) == ","
+        if suffix == "%" or (is_unsafe and self.origin.format == "text"):
             return None
         if kind is None and not is_date and dates.are_day_numbers(name, values):
             return None
@@ -120,7 +126,10 @@ class _ColumnReader:
         if text is None:
             column.kind = "date" if values.dtype.kind == "M" else "number"
             column.date_format = self.origin.date_formats.get(self.position, "")
-            column.in_utc = self.position in self.rows.in_utc
+            own_zone = self.origin.zones.get(self.position)
+            if column.kind == "date" and (zone := self._zone(own_zone)):
+                column.local = dates.localize(pd.DatetimeIndex(values), "UTC" if own_zone else zone)
+                column.local = column.local.tz_convert(zone)
         else:
             values = self._from_text(text)
         if column.kind == "number" and self.file.missing:
@@ -149,7 +158,7 @@ class _ColumnReader:
             rows = np.random.default_rng(0).choice(len(text), int(20 * len(text) ** 0.5), False)
             some = DistinctCells(text.take(np.sort(rows)), gaps)
             if len(some.texts) == len(some.codes) and all(map(is_word, some.texts[:SAMPLED])):
-                is_id = kind_of_labels(some.texts, len(some.texts), self.name) == "ignored"
+                is_id = kind_of_labels(some, self.name) == "ignored"
                 column.reason = "identifiers" if is_id else ""
         if self.kind != "ignored" and not column.reason:
             cells = DistinctCells(text, gaps)
@@ -161,21 +170,16 @@ class _ColumnReader:
             if column.kind == "time":
                 return self._times(cells)
             if self.may_drop:
-                column.kind = self._kind_of_labels(cells)
+                found = kind_of_labels(cells, self.name)
+                column.kind = "category" if (found, self.kind) == ("text", "category") else found
                 column.reason = "identifiers" if column.kind == "ignored" else ""
             if not column.reason:
-                if remark:
+                if remark and column.kind == "category":
                     self._note(f"Column {quoted(self.name)} {remark}")
                 values = self._labels(cells)
                 return pd.Series(values).astype("str") if column.kind == "text" else values
         stripped = text.astype("str").str.strip()
         return stripped.mask(stripped.isin(gaps if self.origin.has_nulls else gaps | MISSING_WORDS))
-
-    def _kind_of_labels(self, cells: DistinctCells) -> Kind:
-        known = [text for text in cells.texts if text not in MISSING_WORDS]
-        rows = cells.counts()[~cells.where(MISSING_WORDS.__contains__)].sum()
-        kind = kind_of_labels(known, rows, self.name) if known else "category"
-        return "category" if kind == "text" and self.kind == "category" else kind
 
     def _describe(self, values: Any) -> None:
         column, origin = self.column, self.origin
@@ -278,7 +282,7 @@ class _ColumnReader:
         decimal = settled.get(key) or numbers.evident_decimal(texts)
         if not unclear.any():
             return settled.setdefault(key, decimal) if decimal else None
-        decimal = decimal or self.file.options.decimal
+        decimal = decimal or self.file.options.decimal or self._trained("column_decimal")
         if not decimal:
             row, cell = cells.first(unclear)
             place = f"{self._line(row)}, column {quoted(self.name)}"
@@ -305,23 +309,18 @@ class _ColumnReader:
         cells.drop(dates.is_gap)
         texts = cells.texts
         declared = self.origin.date_formats.get(self.position, "") if self.origin.has_nulls else ""
-        candidates = [] if declared else [text for text in texts if not text[:4].isdecimal()]
-        choices = (
-            file.settled.get(key),
-            file.options.day_first,
-            dates.evident_day_first(candidates),
-            file.file_day_first,
-            self._trained("day_first"),
-            True if candidates and "." in candidates[0][:3] else None,  # nobody writes mm.dd.yyyy
+        candidates = [] if declared else texts
+        chosen = file.settled.get(key, file.options.day_first)
+        day_first = dates.choose_day_first(
+            candidates, chosen, file.file_day_first, self._trained("day_first")
         )
-        day_first = next((choice for choice in choices if choice is not None), None)
         if day_first is None and any(map(dates.is_ambiguous, candidates)):
             row, cell = cells.first(cells.where(dates.is_ambiguous))
             raise InputError(
                 f"{self._place(row)}: {quoted(cell)} could have the day or the month first. "
                 "Give --day-first or --month-first."
             )
-        if candidates and day_first is not None:
+        if day_first is not None:
             column.day_first = file.settled[key] = day_first
         middle = self._trained("middle_year") or file.settled.get((self.name, "middle_year"))
         values, column.date_format = dates.parse(texts, bool(day_first), middle, declared)
@@ -331,10 +330,14 @@ class _ColumnReader:
                 moment.astype("datetime64[Y]") for moment in (values.min(), values.max())
             )
             self._note(f"The years in column {quoted(self.name)} are read as {first} to {last}.")
-        column.in_utc = any(map(dates.has_zone, texts[:1]))
         if np.isnat(values).any():
             raise self._refusal(cells, np.isnat(values), "date")
+        if zone := self._zone(dates.usual_zone(texts, values)):
+            column.local = dates.in_zone(texts, values, zone).take(cells.codes, fill_value=pd.NaT)
         return cells.spread(values, "NaT")
+
+    def _zone(self, own: str | None) -> str | None:
+        return self._trained("zone") if self.expected else own
 
     def _times(self, cells: DistinctCells) -> pd.Series:
         cells.drop(GAPS.__contains__)
@@ -358,6 +361,8 @@ class _ColumnReader:
             shown = [f"{quoted(slip)} as {quoted(usual)}" for slip, usual in slips.items()]
             rest = f" and {len(shown) - 3:,} more" if len(shown) > 3 else ""
             self._note(f"In column {quoted(self.name)}, read {', '.join(shown[:3])}{rest}.")
+        if (order := self.origin.orders.get(self.name)) and not self.expected:
+            return cells.categorical().set_categories(list(dict.fromkeys(order)), ordered=True)
         return cells.categorical()
 
     def _real_labels(self, cells: DistinctCells, words: frozenset[str]) -> set[str]:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from nearkin.files.outputs import Output, OutputColumn, Part
 from nearkin.files.rows import Origin, Rows, cell_text, objects
-from nearkin.parsing import numbers
-from nearkin.parsing.labels import distinct_names, quoted
+from nearkin.parsing import dates, numbers
+from nearkin.parsing.labels import distinct_names, quoted, tidy
 from nearkin.utils.errors import InputError, import_extra
 
 pa, pq = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
@@ -47,7 +47,14 @@ def parquet_chunks(stream: IO[bytes], origin: Origin, size: int | None) -> Itera
 class ArrowRows(Rows):
     def __init__(self, table: Any, first: int, origin: Origin) -> None:
         self.table, self.first, self.origin, self.notes = table, first, origin, []
-        self.in_utc = {at for at, kind in enumerate(table.schema.types) if getattr(kind, "tz", 0)}
+        for at, kind in enumerate(table.schema.types):
+            if getattr(kind, "tz", None):
+                with suppress(KeyError, ValueError, pa.ArrowException):  # unknown here
+                    origin.zones[at] = "UTC"
+                    origin.zones[at] = dates.zone_name(pa.scalar(0, kind).as_py().tzinfo)
+            elif getattr(kind, "ordered", False):
+                levels = table.column(at).combine_chunks().dictionary.to_pylist()
+                origin.orders[origin.names[at]] = [tidy(cell_text(level)) for level in levels]
 
     def parsed(self, position: int) -> Any:
         column = self.table.column(position)

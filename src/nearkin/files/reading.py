@@ -330,5 +330,6 @@ class _Reading:
             "lenient": sorted(self.inferrer.lenient if self.inferrer else ()),
             "middle_year": {c.name: c.middle_year for c in columns if c.middle_year},
             "day_first": {c.name: c.day_first for c in columns if c.day_first is not None},
+            "zone": {c.name: dates.zone_name(c.local.tz) for c in columns if c.local is not None},
             "unit": {c.name: list(c.unit) for c in columns if c.unit != numbers.NO_UNIT},
         }

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -24,6 +24,8 @@ class Origin:
     header: list[str] | None = None  # as typed
     declared: dict[str, str] = field(default_factory=dict)  # kinds that the format states
     date_formats: dict[int, str] = field(default_factory=dict)  # by position, where known
+    zones: dict[int, str | None] = field(default_factory=dict)  # of dates that are parsed as UTC
+    orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of ordered categories
     extras: str = ""  # what the file holds beside the table, which a rewrite would lose
     sheet: list[list[Any]] = field(default_factory=list)  # a workbook's cells, in their own types
     row_starts: NDArray[np.int64] | None = None  # for a sheet: each row's line in its CSV form
@@ -54,7 +56,6 @@ class Rows(ABC):
     origin: Origin
     notes: list[str]
     weights: NDArray[np.float64] | None = None  # where the format gives rows a weight
-    in_utc: Container[int] = ()  # the columns whose parsed dates had a zone
 
     @abstractmethod
     def parsed(self, position: int) -> Any:

@@ -56,6 +56,15 @@ class Table:
         return [column.name for column in self.columns if column.kind == "text"]
 
     @cached_property
+    def local_frame(self) -> pd.DataFrame:
+        """`frame` for a model: dates that had a time zone are in that zone, and not in UTC."""
+        frame = self.frame.copy(deep=False)
+        for column in self.columns:
+            if column.local is not None:
+                frame[column.name] = column.local
+        return frame
+
+    @cached_property
     def lines(self) -> NDArray[np.int64]:
         """The line of the file, from 1, on which each row starts."""
         return self.rows.lines()

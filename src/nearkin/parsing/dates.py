@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 import numpy as np
@@ -126,6 +126,15 @@ def usual_zone(cells: Sequence[str], moments: Dates) -> str | None:
                 if (clock - utc).total_seconds().tolist() == list(offsets.values()):
                     return zone
     return str(timezone(timedelta(seconds=counts.most_common(1)[0][0]))) if counts else None
+
+
+def zone_name(zone: tzinfo | None) -> str | None:
+    """A name that pandas can look up again. A zone that has none is shown as UTC."""
+    if zone is None:
+        return None
+    offset = zone.utcoffset(None)
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo's, or pytz's
+    return name or ("UTC" if offset is None else str(timezone(offset)))
 
 
 def localize(clock: pd.DatetimeIndex, zone: str | None) -> pd.DatetimeIndex:
@@ -286,11 +295,13 @@ def _in_century(values: Dates, lacks_century: NDArray[np.bool_], middle: int | N
 
 def from_iso(values: pd.Series) -> pd.DatetimeIndex | None:
     """Date objects, or ISO text with one offset or none, in one quick call. None for others."""
-    cells = values.to_numpy(object)
-    first = cells[values.notna().to_numpy().argmax()]
+    first = values.iloc[0]
+    if pd.isna(first):
+        first = values.iloc[values.notna().argmax()]
     if not isinstance(first, str) or _ISO.match(first):
+        cells = values.to_numpy(object, na_value=None)
         with suppress(ValueError, TypeError):
-            if not values.isin(["now", "today"]).any():  # pandas would read a clock
+            if not ((cells == "now") | (cells == "today")).any():  # pandas would read a clock
                 return pd.to_datetime(cells, format="ISO8601")
     return None
 

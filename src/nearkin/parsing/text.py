@@ -1,12 +1,13 @@
 """Tells text from categories and identifiers, in a column that holds no numbers or dates."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
 from nearkin.parsing import Kind
+from nearkin.parsing.cells import DistinctCells
 from nearkin.parsing.identifiers import is_id_name, last_word
+from nearkin.parsing.labels import MISSING_WORDS
 
 MIN_ROWS = 10  # in fewer, distinct cells are no sign of anything
 DISTINCT_SHARE = 0.9  # of the cells; with more distinct values, hardly any two rows match
@@ -23,9 +24,11 @@ _LETTER = re.compile(r"[^\W\d_]")
 _OF_A_CODE = re.compile(r"[\d_@=\\]|://|[a-z]\.[a-z]|[a-z][A-Z]{2}")
 
 
-def kind_of_labels(labels: Sequence[str], rows: int, name: str) -> Kind:
-    """The kind of a column that has these distinct labels in so many filled rows."""
-    count, share = len(labels), len(labels) / rows
+def kind_of_labels(cells: DistinctCells, name: str) -> Kind:
+    """Whether the column is a "category", "text", or an identifier that is "ignored"."""
+    labels = [text for text in cells.texts if text not in MISSING_WORDS]
+    rows = cells.counts()[~cells.where(MISSING_WORDS.__contains__)].sum()
+    count, share = len(labels), len(labels) / max(rows, 1)
     if count <= FEW_LEVELS and share <= 0.5:
         return "category"
     sample = [label[:_LONGEST] for label in labels[:: count // _SAMPLED + 1]]

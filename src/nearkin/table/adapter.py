@@ -91,9 +91,13 @@ class TableAdapter:
         return [position[name] for name in wanted]
 
 
+def is_sparse(table: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # which is slow to import
+    return bool(sparse and not isinstance(table, np.ndarray) and sparse.issparse(table))
+
+
 def _array(table: Any) -> np.ndarray:
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse and not isinstance(table, np.ndarray) and sparse.issparse(table):
+    if is_sparse(table):
         raise TypeError("nearkin needs a dense table, not a sparse matrix. Use X.toarray().")
     if isinstance(table, np.ma.MaskedArray):
         table = np.where(table.mask, np.nan, table.data)
@@ -105,8 +109,8 @@ def _array(table: Any) -> np.ndarray:
         array = np.array(table, dtype=object)  # numbers beside text stay numbers
     if array.ndim != 2:
         raise InputError(
-            f"Expected a 2D array or a frame, got a {array.ndim}D array. Reshape your data with "
-            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+            f"Expected a 2D array or another table of rows and columns, got a {array.ndim}D array. "
+            "Reshape your data with reshape(-1, 1) for one column, or reshape(1, -1) for one row."
         )
     return array
 

@@ -1,19 +1,18 @@
 """Turns what a user passes to an index into a finite, C-contiguous array of floats."""
 
-import sys
-from typing import Any
-
 import numpy as np
 
 from nearkin.kernels.search.copying import copy_finite
+from nearkin.table.adapter import TableAdapter, is_sparse
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
 from nearkin.utils.threads import run_chunks
+from nearkin.utils.typing import TableLike
 
 _KEPT = (np.dtype(np.float64), np.dtype(np.float32))
 
 
-def column_names(table: Any) -> list[str] | None:
+def column_names(table: TableLike) -> list[str] | None:
     """A frame's column names, if they are all text."""
     names = list(getattr(table, "columns", ()))
     if not names or not all(isinstance(name, str) for name in names):
@@ -22,20 +21,16 @@ def column_names(table: Any) -> list[str] | None:
 
 
 def as_rows(
-    table: Any, what: str, names: list[str] | None, n_jobs: int | None, own: bool
+    given: TableLike, what: str, names: list[str] | None, n_jobs: int | None, own: bool
 ) -> np.ndarray:
     """Check a table, called `what` in messages. With `own`, the result never shares its memory.
 
     If both the table and `names` name columns, those are picked, in that order.
     """
-    given = table
-    if type(table) is not np.ndarray:
-        table, names = _from_container(table, what, names)
-    if table.ndim != 2:
-        raise InputError(
-            f"The {what} must be a table of rows and columns, not an array of shape {table.shape}. "
-            "Use reshape(-1, 1) for one column, or reshape(1, -1) for one row."
-        )
+    if type(given) is np.ndarray and given.ndim == 2:
+        table = given
+    else:
+        table, names = _as_array(given, what, names)
     check_columns(table.shape[1])
     if table.dtype not in _KEPT or not table.flags.c_contiguous or not table.flags.aligned:
         table, own = _converted(table, what), False
@@ -59,49 +54,33 @@ def as_rows(
     return rows
 
 
-def _from_container(
-    table: Any, what: str, names: list[str] | None
+def _as_array(
+    table: TableLike, what: str, names: list[str] | None
 ) -> tuple[np.ndarray, list[str] | None]:
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse and sparse.issparse(table):
+    if is_sparse(table):
         raise InputError(f"The {what} are a sparse matrix. Convert it with .toarray().")
-    if isinstance(table, np.ma.MaskedArray) and np.ma.is_masked(table):
-        return np.ma.filled(table.astype(np.float64), np.nan), names
+    source = TableAdapter(table)
+    if source.names is None:
+        return source.table, names
     own_names = column_names(table)
-    if own_names and len(set(own_names)) < len(own_names):
-        twice = next(name for name in own_names if own_names.count(name) > 1)
-        raise InputError(f"The {what} have more than one column named {twice!r}.")
-    if names and own_names and names != own_names:
-        if missing := sorted(set(names) - set(own_names)):
-            raise InputError(f"The {what} lack the column {missing[0]!r}, which the index has.")
-        table = table[names]
-    if hasattr(table, "columns") and hasattr(table, "dtypes"):
-        table = _numeric_frame(table, what)
-    try:
-        return np.asarray(table), names or own_names
-    except ValueError as error:
-        raise InputError(f"The rows of the {what} must all have the same length.") from error
-
-
-def _numeric_frame(frame: Any, what: str) -> Any:
-    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
-        if hasattr(dtype, "is_numeric"):  # polars
-            numeric = dtype.is_numeric() or dtype.to_python() is bool
-        else:
-            numeric = dtype.kind in "biuf" or dtype == np.dtype(object)
-        if not numeric:
-            raise InputError(
-                f"Column {name!r} of the {what} holds {dtype}, but an index needs numbers. "
-                "The estimators take text, categories and dates as they are."
-            )
-    if any(getattr(dtype, "na_value", None) is not None for dtype in frame.dtypes):
-        return frame.to_numpy(np.float64, na_value=np.nan)  # pandas' nullable types
-    return frame
+    positions = source.positions(names or own_names) if own_names else list(range(source.width))
+    if (numbers := source.numbers(positions)) is None:
+        numbers = np.empty((source.rows, len(positions)))
+        for at, position in enumerate(positions):
+            column = source.column(position)
+            if column.dtype.kind not in "biuf" and column.dtype != object:
+                raise InputError(
+                    f"Column {source.names[position]!r} of the {what} holds {column.dtype}, but an "
+                    "index needs numbers. The estimators take text, categories and dates."
+                )
+            numbers[:, at] = _converted(column.to_numpy(object, na_value=np.nan), what)
+    return numbers, names or own_names
 
 
 def _converted(table: np.ndarray, what: str) -> np.ndarray:
-    if table.dtype.kind not in "biufO":
-        kind = "text" if table.dtype.kind in "SUT" else table.dtype
+    is_text = table.dtype.kind in "SUT" or (table.dtype == object and str in map(type, table.flat))
+    if is_text or table.dtype.kind not in "biufO":
+        kind = "text" if is_text else table.dtype
         raise InputError(f"The {what} must be real numbers, not {kind}.")
     dtype = np.float32 if np.can_cast(table.dtype, np.float32) else np.float64
     try:

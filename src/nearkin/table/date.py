@@ -1,7 +1,6 @@
 """Dates, as their seconds since 1970 in UTC."""
 
 from dataclasses import dataclass
-from datetime import timezone, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -70,12 +69,3 @@ def ambiguous_order(text: str) -> str:
         f"{text!r} could have the day or the month first. Convert the column with "
         "pandas.to_datetime, giving dayfirst=True or dayfirst=False."
     )
-
-
-def zone_name(zone: tzinfo | None) -> str | None:
-    """A name that pandas can look up again. A zone that has none is shown as UTC."""
-    if zone is None:
-        return None
-    offset = zone.utcoffset(None)
-    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo's, or pytz's
-    return name or ("UTC" if offset is None else str(timezone(offset)))

@@ -11,12 +11,12 @@ from nearkin.parsing import Kind, dates, labels, numbers, times
 from nearkin.parsing.cells import DistinctCells
 from nearkin.parsing.identifiers import is_id_name
 from nearkin.parsing.kinds import SAMPLED, guess_kind
-from nearkin.parsing.labels import FRAME_GAPS, GAPS, MISSING_WORDS, listed, quoted
+from nearkin.parsing.labels import FRAME_GAPS, GAPS, listed, quoted
 from nearkin.parsing.text import DISTINCT_SHARE, MIN_ROWS, kind_of_labels
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.category import CategoryColumn, OrderedColumn, level_text
 from nearkin.table.column import InputColumn
-from nearkin.table.date import DateColumn, ambiguous_order, zone_name
+from nearkin.table.date import DateColumn, ambiguous_order
 from nearkin.table.ignored import IgnoredColumn
 from nearkin.table.number import NumberColumn
 from nearkin.table.parsed import ParsedColumn
@@ -67,14 +67,15 @@ def infer_column(
         raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
     if holds.startswith("mixed"):
         _refuse_nested_cells(name, values)
-    if forced == "text":
-        return TextColumn(name, respell=holds == "string")
-    if holds == "categorical" and values.cat.ordered:
+    if holds == "categorical" and values.cat.ordered and forced != "text":
         return OrderedColumn(name, order=list(map(level_text, values.cat.categories.tolist())))
-    if forced and holds == "string":
-        return _categories(name, DistinctCells(values, FRAME_GAPS))
     if forced:
-        return CategoryColumn(name)
+        kind = TextColumn if forced == "text" else CategoryColumn
+        return (
+            _labels(kind, name, DistinctCells(values, FRAME_GAPS))
+            if holds == "string"
+            else kind(name)
+        )
     if holds in NUMBER_TYPES:
         if holds != "decimal" and dates.are_day_numbers(name, values):
             return DateColumn(name, day_numbers=True)
@@ -84,7 +85,7 @@ def infer_column(
     if holds in DATE_TYPES:
         first = values.iloc[values.notna().argmax()]
         zone = getattr(values.dtype, "tz", None) or getattr(first, "tzinfo", None)
-        return DateColumn(name, zone_name(zone))
+        return DateColumn(name, dates.zone_name(zone))
     if holds == "time":
         return TimeColumn(name)
     if holds in TEXT_TYPES:
@@ -93,6 +94,9 @@ def infer_column(
 
 
 def _from_text(name: str, values: pd.Series, is_mixed: bool, day_first: DayFirst) -> InputColumn:
+    if not is_mixed and (moments := dates.from_iso(values)) is not None:
+        middle_year = dates.middle_year(moments.tz_localize(None).to_numpy())
+        return DateColumn(name, dates.zone_name(moments.tz), None, middle_year)
     cells = DistinctCells(values, FRAME_GAPS)
     if not cells.texts:
         return NumberColumn(name)
@@ -108,7 +112,12 @@ def _from_text(name: str, values: pd.Series, is_mixed: bool, day_first: DayFirst
         strays = column.strays(pd.Series(cells.texts, dtype=object))
         if not strays.any():
             return column
-        if len(strays) - strays.sum() > numbers.FEW_CODES:
+        are_codes = (
+            isinstance(column, NumberColumn)
+            and column.whole
+            and (~strays).sum() <= numbers.FEW_CODES
+        )
+        if strays.mean() < 0.5 and not are_codes:
             warn(
                 f"Column {name!r} holds {kind}s, but also {quoted(cells.first(strays)[1])}. Such "
                 f"cells count as missing ({cells.counts()[strays].sum():,} of them). If it holds "
@@ -118,12 +127,10 @@ def _from_text(name: str, values: pd.Series, is_mixed: bool, day_first: DayFirst
         cells = DistinctCells(values, FRAME_GAPS)
     if is_mixed:
         return CategoryColumn(name)
-    is_label = ~cells.where(MISSING_WORDS.__contains__)
-    known = [text for text in cells.texts if text not in MISSING_WORDS]
-    kind = kind_of_labels(known, cells.counts()[is_label].sum(), name) if known else "category"
+    kind = kind_of_labels(cells, name)
     if kind == "ignored":
         return IgnoredColumn(name)
-    return _categories(name, cells, TextColumn if kind == "text" else CategoryColumn)
+    return _labels(TextColumn if kind == "text" else CategoryColumn, name, cells)
 
 
 def _are_codes(name: str, values: pd.Series, cells: DistinctCells) -> bool:
@@ -135,9 +142,7 @@ def _are_codes(name: str, values: pd.Series, cells: DistinctCells) -> bool:
     return not are_amounts or is_id_name(name) or len(set(map(len, cells.texts))) == 1
 
 
-def _categories(
-    name: str, cells: DistinctCells, kind: type[CategoryColumn] = CategoryColumn
-) -> CategoryColumn:
+def _labels(kind: type[CategoryColumn], name: str, cells: DistinctCells) -> CategoryColumn:
     slips = labels.usual_spellings(dict(zip(cells.texts, cells.counts().tolist(), strict=True)))
     return kind(name, sorted(set(cells.texts).difference(slips)), respell=True)
 

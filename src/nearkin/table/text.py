@@ -72,7 +72,7 @@ class TextColumn(CategoryColumn):
     def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
         if self.projection:
             return super().learn(values)
-        texts = sorted({level_text(level) for level in _factorize(values)[1]})
+        texts = sorted(map(level_text, super().learn(values)[0].levels))
         ngrams = Ngrams.of(sample_texts(texts))
         projection = fit_lsa(ngrams)
         spreads = _spreads(_directions(projection(ngrams)))
