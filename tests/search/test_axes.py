@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from nearkin.search.axes import AXIS_LENGTH, Axes, fine_quantizer, principal_axes
+from nearkin.search.axes import AXIS_LENGTH, IntegerAxes, fine_quantizer, principal_axes
 
 
 @pytest.mark.parametrize("columns", [1, 15, 784, 100_000])
 def test_the_largest_products_stay_within_32_bits(columns):
     quantizer = fine_quantizer(np.zeros(columns), 1)
     corners = np.array([[9.0], [-9.0]]).repeat(columns, axis=1)
-    products = Axes(corners[:1], 1).project(corners, quantizer)
+    products = IntegerAxes(corners[:1], 1).project(corners, quantizer)
     expected = quantizer.levels * columns * round(AXIS_LENGTH / columns**0.5)
     np.testing.assert_allclose(products, [[expected], [-expected]], rtol=1e-7)
 

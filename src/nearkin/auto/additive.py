@@ -46,7 +46,7 @@ class _Records:
         uniques = sample.uniques
         starts = np.r_[True, uniques.member_groups[1:] != uniques.member_groups[:-1]]
         starts[uniques.spans["first"]] = True
-        firsts, masses = np.flatnonzero(starts), uniques.members["mass"] / sample.mean_weight
+        firsts, masses = np.flatnonzero(starts), uniques.members["weight"] / sample.mean_weight
         weights = np.add.reduceat(masses, firsts)
         sums = np.add.reduceat(sample.targets(uniques.member_rows) * masses[:, None], firsts)
         record_of = np.empty(len(sample.training.cells), np.int64)

@@ -55,7 +55,7 @@ def with_isolated_rows(
     apart, uniques = isolated(view, index, cells), index.uniques
     queries = np.flatnonzero(apart.shares)
     found = apart.uniques[queries]
-    weights = np.add.reduceat(uniques.members["mass"], uniques.spans["first"])[found]
+    weights = np.add.reduceat(uniques.members["weight"], uniques.spans["first"])[found]
     own = Contributions(queries, found, np.zeros(len(queries)), apart.shares[queries] / weights)
     rest = others._replace(shares=others.shares * (1 - apart.shares[others.queries]))
     return Contributions.join([rest, own])

@@ -86,7 +86,7 @@ class View:
         """
         ranks, own = ranked.ranks[:, : self.k], queries[ranked.queries]
         weights = self._solve(points, own, ranked, precisions, np.array(signals, np.float64))
-        return weights / np.where(ranks["rows"] > 0, ranks["mass"], np.inf)
+        return weights / np.where(ranks["rows"] > 0, ranks["weight"], np.inf)
 
     def _solve(
         self,

@@ -23,7 +23,7 @@ from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnSelection, TableLike
 
-Table = TypeVar("Table", bound=TableLike)
+TableT = TypeVar("TableT", bound=TableLike)
 # The settings of the classic estimators that the imputer does not offer.
 FIXED = {
     "metric": "euclidean",
@@ -160,7 +160,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         self.empty_columns_ = [column.name for column in schema.columns if column.empty]
         return self
 
-    def transform(self, X: Table) -> Table:
+    def transform(self, X: TableT) -> TableT:
         """Fill the gaps, and warn of those that no row could fill.
 
         Parameters
@@ -192,7 +192,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         source = TableAdapter(table)
         return take_columns(source, schema.locate(source))
 
-    def fill(self, X: Table) -> tuple[Table, pd.DataFrame]:
+    def fill(self, X: TableT) -> tuple[TableT, pd.DataFrame]:
         """Fill the gaps, and report on them in place of the warnings of `transform`.
 
         Parameters
@@ -215,7 +215,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         is_empty = [column.empty for column in schema.columns]
         return table, report.assign(n_neighbors=self.n_neighbors_, empty=is_empty)
 
-    def _fill(self, X: Table) -> tuple[Table, GapCounts]:
+    def _fill(self, X: TableT) -> tuple[TableT, GapCounts]:
         imputation: ImputationModel = self._fitted("_imputation")
         schema, source = imputation.pool.schema, TableAdapter(X)
         self._check_names(X, schema)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.kernels.jit import vectors
 from nearkin.kernels.jit.compile import TypedKernel, inline, kernel
 from nearkin.kernels.jit.spans import Ints, Longs, Out, Reals, Singles, part
 
@@ -72,7 +73,7 @@ def link_duplicates(cells: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray,
     and for each row the next one of its set, or -1.
     """
     count, width = cells.shape
-    cells, columns = np.ascontiguousarray(cells), np.ascontiguousarray(columns, np.int64)
+    cells, columns = np.ascontiguousarray(cells), np.unique(columns).astype(np.int64)
     table, following = np.full(2 * count, -1, np.int32), np.empty(count, np.int32)
     step = 1 + 10_000_000 // (len(columns) + 10)  # short calls let Ctrl-C through
     for stop in range(count, 0, -step):
@@ -104,7 +105,14 @@ def _link_rows(
 
 @inline
 def _same(row: Reals, other: Reals, columns: Longs) -> bool:
-    for j in range(len(columns)):
+    start = 0
+    if len(columns) == len(row):  # the usual case: pass over what is plainly equal in vectors
+        while (
+            start + 8 <= len(row)
+            and vectors.bits(vectors.load(row, start, 8) == vectors.load(other, start, 8)) == 0xFF
+        ):
+            start += 8
+    for j in range(start, len(columns)):
         a, b = row[columns[j]], other[columns[j]]
         if a != b and not (np.isnan(a) and np.isnan(b)):
             return False

@@ -87,7 +87,7 @@ class LooSample:
 
     @cached_property
     def mean_weight(self) -> float:
-        return float(self.uniques.members["mass"].mean())
+        return float(self.uniques.members["weight"].mean())
 
     @cached_property
     def prior(self) -> np.ndarray:
@@ -95,7 +95,7 @@ class LooSample:
         totals = self.uniques.totals
         return (
             np.bincount(totals["output"], totals["value"], self.uniques.n_outputs)
-            / totals["mass"].sum()
+            / totals["weight"].sum()
         )
 
     @cached_property

@@ -147,4 +147,4 @@ def nearest_uniques(ranked: RankedNeighbors) -> np.ndarray:
 def rank_totals(ranked: RankedNeighbors) -> np.ndarray:
     """The summed weight of the rows at each rank."""
     ranks = ranked.ranks[:, :-1]
-    return ranks["mass"] * ranks["rows"]
+    return ranks["weight"] * ranks["rows"]

@@ -68,7 +68,7 @@ class RareLevels:
             for levels in self._levels.values()
         )
         self.saving = float(tie - matches - SMALL_TIE)  # in rows that a query need not visit
-        weights = uniques.members["mass"]
+        weights = uniques.members["weight"]
         if np.median(weights) < CANCELLED**2 * weights.max():
             self.saving = 0.0  # subtracting a few heavy rows would leave nothing of the others
         self._spare = 8 + 2 * int(matches)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.kernels.hashing import factorize_rows
-from nearkin.kernels.learn.ranks import ENTRY, UNIQUE_ROW, Ledger
+from nearkin.kernels.learn.ranks import ENTRY, UNIQUE_ROW, UniqueRowArrays
 from nearkin.neighbors.training import Training, count_within
 from nearkin.utils.growth import appended
 
@@ -45,7 +45,7 @@ class UniqueRows:
         centre = float(targets.mean()) if centre is None else centre
 
         members = np.zeros(len(rows), ENTRY)
-        members["rows"], members["mass"] = 1, weights
+        members["rows"], members["weight"] = 1, weights
         if training.classes:
             members["output"], members["value"] = targets, weights
         else:
@@ -64,7 +64,7 @@ class UniqueRows:
                 np.bincount(keys // training.n_outputs),
             )
             totals["output"] = keys % training.n_outputs
-            for field in "rows", "mass", "value", "square":
+            for field in "rows", "weight", "value", "square":
                 totals[field] = np.bincount(total_of, members[field])
 
         spans = np.empty(len(sizes), UNIQUE_ROW)
@@ -95,7 +95,7 @@ class UniqueRows:
         return len(self.spans)
 
     @property
-    def arrays(self) -> Ledger:
+    def arrays(self) -> UniqueRowArrays:
         """As `ranks.collect` takes them."""
         return self.spans, self.totals, self.members, self.member_groups, len(self) - self.negatives
 

@@ -19,7 +19,7 @@ from nearkin.utils.threads import run_chunks
 AXIS_LENGTH, LONGEST_ROW = 16_384, 125_000
 
 
-class Axes:
+class IntegerAxes:
     """Directions, one in each row, rounded to integers."""
 
     def __init__(self, directions: np.ndarray, n_jobs: int | None) -> None:
@@ -72,7 +72,9 @@ def projecting_cost(columns: int, count: int) -> float:
     return columns * (0.6 + 0.005 * count * 64 / REGISTER_BYTES)
 
 
-def principal_axes(sample: np.ndarray, count: int, box_axes: int, n_jobs: int | None) -> Axes:
+def principal_axes(
+    sample: np.ndarray, count: int, box_axes: int, n_jobs: int | None
+) -> IntegerAxes:
     """Orthonormal axes that span most of the sample. The last `box_axes` are a set apart.
 
     Those are the strongest axes. The others are turned at random, so that each has the same spread
@@ -83,14 +85,16 @@ def principal_axes(sample: np.ndarray, count: int, box_axes: int, n_jobs: int | 
         quantizer = fine_quantizer(
             np.zeros(table.shape[1]), float(max(table.max(), -table.min())) or 1
         )
-        return Axes(directions, n_jobs).project(table, quantizer).T
+        return IntegerAxes(directions, n_jobs).project(table, quantizer).T
 
     turned, by_column = count - box_axes, sample.T.copy()
     axes = _orthonormal(sample[:turned])
     for _ in range(2):  # subspace iteration, which also leaves the strongest axes first
         axes = _orthonormal(mixed(mixed(axes, sample), by_column))
     turn = _orthonormal(np.random.default_rng(0).standard_normal((turned, turned), np.float32))
-    return Axes(np.vstack([_orthonormal(mixed(turn, axes.T.copy())), axes[:box_axes]]), n_jobs)
+    return IntegerAxes(
+        np.vstack([_orthonormal(mixed(turn, axes.T.copy())), axes[:box_axes]]), n_jobs
+    )
 
 
 def _orthonormal(directions: np.ndarray) -> np.ndarray:

@@ -71,8 +71,8 @@ def lay_out_targets(
             rank = ranks[line, lane]
             for at in range(rank.first, rank.last):
                 value, mass = (
-                    entries[at].value / rank.mass,
-                    entries[at].mass / (rank.mass * rank.rows),
+                    entries[at].value / rank.weight,
+                    entries[at].weight / (rank.weight * rank.rows),
                 )
                 for target in range(code.shape[1]):
                     coded = value * code[entries[at].output, target] - mass * centre[target]

@@ -13,7 +13,7 @@ CANCELLED = 1e-5  # of a sum, below which what is left of it has too few digits 
 # Sums over some rows of one class: of their weights, and of what they add to their class's
 # output. A regression has one output, and sums the squares of its centred targets too.
 ENTRY = np.dtype(
-    [("output", "i4"), ("rows", "i4"), ("mass", "f8"), ("value", "f8"), ("square", "f8")],
+    [("output", "i4"), ("rows", "i4"), ("weight", "f8"), ("value", "f8"), ("square", "f8")],
     align=True,
 )
 # A unique row's ranges in the members and in the totals.
@@ -22,18 +22,18 @@ UNIQUE_ROW = np.dtype(
 )
 # A rank's tie: its mean mass, its range in the entries, and its range in the unique rows found.
 RANK = np.dtype(
-    [("distance", "f8"), ("mass", "f8")]
+    [("distance", "f8"), ("weight", "f8")]
     + [(name, "i4") for name in ("rows", "first", "last", "first_found", "last_found")],
     align=True,
 )
 # The fields of `UniqueRows`, and the first unique row that counts negatively. Such a row is found
 # directly after one that includes its members, and takes them out again.
-Ledger = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
+UniqueRowArrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
 @kernel
 def collect(
-    ledger: Ledger,
+    arrays: UniqueRowArrays,
     found: np.ndarray,  # (queries, width)
     distances: np.ndarray,  # (queries, width)
     left_out: np.ndarray,  # (queries,) the group that may not vote, or -1
@@ -47,7 +47,7 @@ def collect(
     The extra rank holds only the first distance beyond the others: infinity if there is none, and
     NaN if the search was too narrow to tell.
     """
-    uniques, totals, members, member_groups, negative = ledger
+    uniques, totals, members, member_groups, negative = arrays
     k, width = ranks.shape[1] - 1, found.shape[1]
     entry_of = np.empty(n_outputs, np.int64)
     entry_of[:] = -1
@@ -80,7 +80,7 @@ def collect(
                     continue
                 if distances[query, at + 1] > distance * (1 + TIE):
                     entries[used] = members[member]
-                    mass = members[member].mass
+                    mass = members[member].weight
                     _fill(ranks[query, rank], distance, mass, 1, used, used + 1, at, at + 1)
                     first = used = used + 1
                     rank += 1
@@ -105,7 +105,7 @@ def collect(
             for part in range(at, end):
                 unique, sign = uniques[found[query, part]], 1 if part == at else -1
                 skip_from, skip_to = _group_range(member_groups, unique, group)
-                if end == at + 1 and _outweighs(ledger, unique, skip_from, skip_to):
+                if end == at + 1 and _outweighs(arrays, unique, skip_from, skip_to):
                     for other in range(unique.first, unique.last):
                         if not skip_from <= other < skip_to:
                             used = _add(entries, used, entry_of, members[other], 1)
@@ -135,14 +135,14 @@ def _group_range(groups: np.ndarray, unique: np.record, group: int) -> tuple[int
 
 
 @inline
-def _outweighs(ledger: Ledger, unique: np.record, first: int, last: int) -> bool:
+def _outweighs(arrays: UniqueRowArrays, unique: np.record, first: int, last: int) -> bool:
     """Whether taking these members from the unique row's totals would leave too few digits."""
-    _, totals, members, _, _ = ledger
+    _, totals, members, _, _ = arrays
     taken = whole = 0.0
     for member in range(first, last):
-        taken += members[member].mass
+        taken += members[member].weight
     for total in range(unique.first_total, unique.last_total if taken else 0):
-        whole += totals[total].mass
+        whole += totals[total].weight
     return whole - taken < CANCELLED * whole
 
 
@@ -154,7 +154,7 @@ def _add(entries: np.ndarray, used: int, entry_of: np.ndarray, part: np.record, 
         return used + 1
     entry = entries[entry_of[part.output]]
     entry.rows += sign * part.rows
-    entry.mass += sign * part.mass
+    entry.weight += sign * part.weight
     entry.value += sign * part.value
     entry.square += sign * part.square
     return used
@@ -170,7 +170,7 @@ def _average(
         entry = entries[at]
         entry_of[entry.output] = -1
         if entry.rows:
-            mass += entry.mass * share
+            mass += entry.weight * share
             entry.value *= share
             entry.square *= share
             if kept < at:
@@ -190,5 +190,5 @@ def _fill(
     first_found: int,
     last_found: int,
 ) -> None:
-    rank.distance, rank.mass, rank.rows = distance, mass, rows
+    rank.distance, rank.weight, rank.rows = distance, mass, rows
     rank.first, rank.last, rank.first_found, rank.last_found = first, last, first_found, last_found

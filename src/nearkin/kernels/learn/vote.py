@@ -47,7 +47,7 @@ def tally(
             outputs[query, output], nearest[query, output] = 0.0, np.inf
         for at in range(weights.shape[1]):
             rank, weight = ranks[query, at], weights[min(query, len(weights) - 1), at]
-            total += weight * rank.mass
+            total += weight * rank.weight
             if rank.rows:
                 distance, filled = distance + rank.distance, filled + 1
             for position in range(rank.first, rank.last):
@@ -68,7 +68,7 @@ def share_out(ranks: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> Non
         own = weights[min(query, len(weights) - 1)]
         total = 0.0
         for at in range(len(own)):
-            total += own[at] * ranks[query, at].mass
+            total += own[at] * ranks[query, at].weight
         for at in range(len(own)):
             rank = ranks[query, at]
             for found in range(rank.first_found, rank.last_found):
@@ -211,7 +211,7 @@ def running_losses(
             for at in range(k):
                 rank = ranks[query, at]
                 weight = load(weights, query * stride + at * weightings + lane, LANES)
-                total += weight * rank.mass
+                total += weight * rank.weight
                 for position in range(rank.first, rank.last):
                     output, gain = entries[position].output, weight * entries[position].value
                     before = load(totals, output * LANES, LANES)
