@@ -140,7 +140,7 @@ def quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each value's mid-rank, between 0 and 1, under each column of weights."""
     ranks = np.unique(values, return_inverse=True)[1]
     shares = np.column_stack([np.bincount(ranks, column) for column in weights.T])
-    shares /= shares.sum(axis=0)
+    shares = shares / shares.sum(axis=0)
     least = 0.5 / len(values)
     return np.clip(shares.cumsum(axis=0) - shares / 2, least, 1 - least)[ranks]
 

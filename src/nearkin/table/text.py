@@ -36,7 +36,7 @@ class TextScores:
         known = (levels >= 0) & (levels < len(self.out_of_fold))
         scores = np.empty((len(texts), self.linear.width))
         scores[known] = self.out_of_fold[levels[known]]
-        if new := [texts[at] for at in np.flatnonzero(~known)]:
+        if new := [texts[at] for at in np.flatnonzero(~known).tolist()]:
             scores[~known] = self.linear(Ngrams.of(new, extended=True)) + self.intercepts
         return scores
 

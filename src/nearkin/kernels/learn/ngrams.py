@@ -63,8 +63,8 @@ def hash_ngrams(
         previous, last_one, before, has_digit = edge, blank, SPACE, False
         length, next_step = 0, 1
         for at in range(start, ends[text]):
-            code = np.int64(codes[at])
-            kind = np.int64(classes[min(code, len(classes) - 1)])
+            code = int(np.int64(codes[at]))
+            kind = int(np.int64(classes[min(code, len(classes) - 1)]))
             if kind == SPACE:
                 if before == SPACE:
                     continue
