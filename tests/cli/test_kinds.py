@@ -51,7 +51,7 @@ def trips(rng):
 def test_inspect_shows_the_kinds(trips):
     columns = nearkin("inspect trips.csv --json").json["columns"]
     assert {c["name"]: c["kind"] for c in columns} == KINDS | {"y": "number"}
-    assert "texts, such as" in nearkin("inspect trips.csv").out
+    assert "80 texts: " in nearkin("inspect trips.csv").out
     forced = nearkin("inspect trips.csv --json --text shop,ref --category title").json["columns"]
     assert [forced[at]["kind"] for at in (0, 6, 7)] == ["text", "text", "category"]
     assert "holds times" in refusal("fit trips.csv -t at -o m.nkn")
@@ -87,6 +87,14 @@ def test_a_forced_kind_holds_in_every_fold_and_with_a_test_file(trips):
     assert "identifiers" not in outcome.err
 
 
+def test_numbers_that_look_like_dates_can_stay_numbers():
+    Path("t.csv").write_text("date,y\n20240131,1.5\n20240205,2.5\n")
+    for flag, kind in ("", "date"), ("--number date", "number"):
+        nearkin(f"fit t.csv -t y -k 1 -o m.nkn {flag}")
+        assert load("m.nkn").column_kinds_ == {"date": kind}
+        assert load("m.nkn").predict(pd.read_csv("t.csv")).tolist() == [1.5, 2.5]
+
+
 def test_parquet_keeps_an_order_and_a_zone():
     sizes = pd.Categorical(["xs", "xl"], ["xs", "s", "m", "l", "xl"], ordered=True)
     moment = pd.Timestamp("2024-01-01", tz="Asia/Tokyo")
@@ -98,8 +106,10 @@ def test_parquet_keeps_an_order_and_a_zone():
 
 
 def test_impute_spells_times_and_durations_as_their_columns_do():
-    Path("t.csv").write_text("at,took,x\n6:05 PM,2h 50m,1.5\n7:00 AM,45m,9.5\n,,1.5\n")
-    assert nearkin("impute t.csv -k 1").out.splitlines()[-1] == "6:05 PM,2h 50m,1.5"
+    row = "6:05 PM,2h 50m,2024-07-01 09:00:00+02:00,1.5"
+    other = "7:00 AM,45m,2024-01-01 09:00:00+01:00,9.5"
+    Path("t.csv").write_text(f"at,took,stamp,x\n{row}\n{other}\n,,,1.5\n")
+    assert nearkin("impute t.csv -k 1").out.splitlines()[-1] == row
 
 
 @pytest.mark.parametrize("last", ["", "1"])

@@ -80,7 +80,7 @@ SHRUNK = {
     "files.reading._block_size": lambda *_: 400,
     "files.blocks._TAIL": 150,
     "files.blocks.MAX_CELL_BYTES": 500,
-    "files.source._LOOK": 512,
+    "files.source._ENCODING_BYTES": 512,
     "files.columns._MANY_ROWS": 450,
     "files.delimited._SAMPLE_CELLS": 30,
     "parsing.kinds.SAMPLED": 20,

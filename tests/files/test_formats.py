@@ -168,7 +168,7 @@ def test_a_far_cell_that_is_only_formatted_does_no_harm(sheet):
 
 
 def test_empty_rows_at_the_end_of_a_stream_are_not_held(save, monkeypatch):
-    monkeypatch.setattr("nearkin.files.source._LOOK", 1 << 12)
+    monkeypatch.setattr("nearkin.files.source._ENCODING_BYTES", 1 << 12)
     monkeypatch.setattr("nearkin.files.reading._HEAD", 100)
     peaks = []
     for empty in (40_000, 160_000):

@@ -75,7 +75,7 @@ def _show_table(facts: dict[str, Any]) -> None:
 
 def _contents(column: dict[str, Any]) -> str:
     if column["kind"] == "text":
-        return f"{counted(column['levels'], 'text')}, such as {quoted(column['commonest'][0], 40)}"
+        return f"{counted(column['levels'], 'text')}: {quoted(column['commonest'][0], 26)}"
     if "levels" in column:
         more = ", …" * (column["levels"] > 3)
         return f"{counted(column['levels'], 'label')}: {', '.join(column['commonest'][:3])}{more}"

@@ -44,7 +44,7 @@ class Parser:
         self.layout, self.origin, self.n_jobs = layout, origin, n_jobs
         self.filter = RowFilter(layout, origin.source)
         self.text_types: dict[int, Any] = {}  # the columns kept as text, and how pandas holds each
-        self.stamps: dict[int, int] = {}  # the columns of ISO dates, and the length of each
+        self.iso_lengths: dict[int, int] = {}  # the columns of ISO dates, and the length of each
         for position, column in enumerate(layout.sample[: layout.width]):
             cells = column[: max(_SAMPLE_CELLS // layout.width, 10)]
             distinct, kind = set(cells) - missing, kinds.get(origin.names[position])
@@ -54,15 +54,15 @@ class Parser:
             if kind in (None, "number", "ignored") and all(plain) and (plain or not distinct):
                 continue
             if kind in (None, "date") and not missing and (spelling := dates.iso_format(distinct)):
-                self.stamps[position], origin.date_formats[position] = len(cells[0]), spelling
+                self.iso_lengths[position], origin.date_formats[position] = len(cells[0]), spelling
             elif 2 * len(distinct) < len(cells):
                 self.text_types[position] = "category"
             else:  # left to itself, pandas makes strings faster than when it is asked for them
                 self.text_types[position] = None if any(map(is_word, cells[:5])) else "str"
         self.dtypes = {at: dtype for at, dtype in self.text_types.items() if dtype}
-        self.dtypes |= {at: f"S{length + 1}" for at, length in self.stamps.items()}
+        self.dtypes |= {at: f"S{length + 1}" for at, length in self.iso_lengths.items()}
         words = sorted(MISSING_WORDS | MISSING_MARKS | missing)
-        others = self.text_types.keys() | self.stamps.keys()
+        others = self.text_types.keys() | self.iso_lengths.keys()
         by_column = {at: words for at in range(layout.width) if at not in others}
         self.missing = by_column if others else words  # pandas prepares each list anew for a block
         self.trims_rows = False
@@ -106,7 +106,7 @@ class Parser:
         if respelled:
             cells = self.read(block, usecols=respelled, dtype="str", na_filter=False)
             frame[respelled] = cells.astype({at: self.text_types[at] or "str" for at in respelled})
-        for position, length in self.stamps.items():
+        for position, length in self.iso_lengths.items():
             moments = dates.parse_iso(frame[position].to_numpy(), length)
             frame[position] = None if moments is None else moments  # None: left for later, as text
         return frame
@@ -125,7 +125,9 @@ class Parser:
         named = [(at, cell) for at, cell in enumerate(self.layout.header or []) if is_word(cell)]
         if named and not any(frame[at].dtype.kind in "iufM" for at, _ in named):
             at, name = named[-1]
-            if at in self.stamps or fold_name(name) in map(fold_name, map(str, frame[at].unique())):
+            if at in self.iso_lengths or fold_name(name) in map(
+                fold_name, map(str, frame[at].unique())
+            ):
                 return False
         gaps = _gaps(frame[width - 1])
         if not gaps.any():

@@ -34,7 +34,12 @@ def locate(
     at = _known_header(rows, expected) if expected else None
     if at is None:
         at = sample.header()
-        if expected and at is not None and not sample.valued and _holds_levels(rows[at], expected):
+        if (
+            expected
+            and at is not None
+            and not sample.value_columns
+            and _holds_levels(rows[at], expected)
+        ):
             at = None
     if options.skip_lines is not None and at not in (None, first):
         at = first
@@ -96,11 +101,11 @@ class _FirstRows:
     def __init__(self, rows: list[Row], width: int) -> None:
         self.rows, self.width = rows, width
         self.columns = by_column(rows)
-        self.valued = value_columns(self.columns)
+        self.value_columns = value_columns(self.columns)
         # The columns of labels that repeat, where a name is the one cell that does not.
-        self.labelled = [
+        self.label_columns = [
             position
-            for position in sorted(set(range(len(self.columns))).difference(self.valued))
+            for position in sorted(set(range(len(self.columns))).difference(self.value_columns))
             if 2 * len(set(self.columns[position])) <= len(self.columns[position]) + 2
         ]
 
@@ -128,37 +133,42 @@ class _FirstRows:
         """Whether a row is fit to be tried as the header, if an earlier one already is."""
         if best is None:
             return True
-        if not self.valued:
+        if not self.value_columns:
             return filled(self.rows[best]) < 0.7 * self.width or len(self.rows[best]) != self.width
         row, below = self.rows[index], self.rows[index + 1 : index + 4]
-        are_names = not any(map(is_value, self._in_valued(row))) or _is_series(row)
-        return are_names and not self._looks_like_units(row) and any(map(self._in_valued, below))
+        are_names = not any(map(is_value, self._in_value_columns(row))) or _is_series(row)
+        return (
+            are_names
+            and not self._looks_like_units(row)
+            and any(map(self._in_value_columns, below))
+        )
 
-    def _in_valued(self, row: Row) -> Row:
-        return [row[at] for at in self.valued if at < len(row) and row[at]]
+    def _in_value_columns(self, row: Row) -> Row:
+        return [row[at] for at in self.value_columns if at < len(row) and row[at]]
 
     def _has_usual_labels(self, row: Row) -> bool:
         """Whether the row has labels, and other rows below it have them too."""
         below = [other for other in self.rows[self.rows.index(row) :] if other != row]
-        labelled = [at for at in self.labelled if at < len(row) == self.width and row[at]]
-        return bool(labelled) and all(holds(below, at, row[at]) for at in labelled)
+        label_columns = [at for at in self.label_columns if at < len(row) == self.width and row[at]]
+        return bool(label_columns) and all(holds(below, at, row[at]) for at in label_columns)
 
     def _is_names(self, index: int) -> bool:
         """Whether a row is unlike the ones below it, in the way that column names are."""
         row, below = self.rows[index], self.rows[index + 1 :]
         copies = below.count(row)
-        headers = 1 + (copies if self.valued or 10 * copies < len(below) else 0)
+        headers = 1 + (copies if self.value_columns or 10 * copies < len(below) else 0)
         repeats = [
             self.columns[at].count(row[at]) > headers
-            for at in self.labelled
+            for at in self.label_columns
             if at < len(row) and row[at]
         ]
         are_new = 2 * sum(repeats) < len(repeats) or not any(repeats)
-        if not self.valued:
+        if not self.value_columns:
             return are_new and any(map(is_word, row))
-        cells = {at: row[at] for at in self.valued if at < len(row) and row[at]}
+        cells = {at: row[at] for at in self.value_columns if at < len(row) and row[at]}
         words = sum(
-            is_word(cell) or self._is_odd(cell, self.columns[at]) for at, cell in cells.items()
+            is_word(cell) or self._is_name_like(cell, self.columns[at])
+            for at, cell in cells.items()
         )
         if words and 2 * words >= len(cells):
             return words > 1 or are_new
@@ -173,7 +183,7 @@ class _FirstRows:
                 are_years = len(cells) > 3 and min(map(len, cells.values())) == 4
                 is_data = 2 * usual > len(cells) and not are_years
             return not is_data and sum(map(_is_series, below[:5])) < min(len(below), 2)
-        return bool(repeats) and (words > 0 or self._is_scale(cells))
+        return bool(repeats) and (words > 0 or self._is_axis(cells))
 
     def _is_usual(self, position: int, cell: str) -> bool:
         """Whether a number lies within the range of the others in its column, or not far off."""
@@ -186,14 +196,14 @@ class _FirstRows:
         return bool(len(values) and values.min() - margin <= value <= values.max() + margin)
 
     @staticmethod
-    def _is_odd(cell: str, column: Row) -> bool:
+    def _is_name_like(cell: str, column: Row) -> bool:
         """Whether the cell is a name such as 5m, 2nd or 2020-01, above plain numbers."""
         if dates.is_date(cell):
             return numbers.is_number(column[-1])
         unit = numbers.split_unit(cell)[1]
         return unit not in (numbers.NO_UNIT, numbers.split_unit(column[-1])[1])
 
-    def _is_scale(self, cells: dict[int, str]) -> bool:
+    def _is_axis(self, cells: dict[int, str]) -> bool:
         """Whether the cells rise, as wavelengths do, and all lie above their columns' values."""
         names = numbers.parse(list(cells.values()), ".")
         if len(names) < 3 or len(self.rows) < 10 or not (names[1:] > names[:-1]).all():
@@ -211,11 +221,11 @@ class _FirstRows:
         return sparse and is_word(row[0]) and not self._has_usual_labels(row)
 
     def _looks_like_units(self, row: Row) -> bool:
-        return any(cell[0] in "([%°" for cell in self._in_valued(row)[:50])
+        return any(cell[0] in "([%°" for cell in self._in_value_columns(row)[:50])
 
     def is_units(self, row: Row) -> bool:
         """Whether the row under the header gives the columns' units, or more about them."""
-        cells = self._in_valued(row)
+        cells = self._in_value_columns(row)
         if not cells or any(map(is_value, row)) or self._has_usual_labels(row):
             return False
         words = list(filter(is_word, cells))

@@ -19,38 +19,57 @@ _SEPARATOR_WORDS = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Settles what a file leaves open. Each field is the command-line flag of the same name."""
+    """Settles what a file leaves open. Each field is the command-line flag of the same name.
+
+    Parameters
+    ----------
+    separator : str, optional
+        The character between cells, or "tab" or "space".
+    decimal : str, optional
+        The decimal mark, "." or ",", of numbers such as 1.234 that could have either.
+    encoding : str, optional
+        The text encoding, such as utf-8 or cp1252.
+    header : bool, optional
+        Whether the first row holds the column names (--header, --no-header).
+    skip_lines : int, optional
+        How many lines stand above the table.
+    sheet : str, optional
+        The sheet of a workbook, by name or by number from 1.
+    day_first : bool, optional
+        Whether 01/02/2024 is in February (--day-first) or January (--month-first).
+    missing : sequence of str, optional
+        Further words that stand for a missing cell.
+    keep : sequence of str, optional
+        Words, such as NA, that are real labels.
+    number : sequence of str, optional
+        Columns to read as numbers, in which any other cell counts as missing.
+    category : sequence of str, optional
+        Columns to read as categories.
+    text : sequence of str, optional
+        Columns to read as free text, names or titles.
+    date : sequence of str, optional
+        Columns to read as dates.
+    ignore : sequence of str, optional
+        Columns to leave out of the features.
+    jobs : int, optional
+        Threads. Every core by default.
+    """
 
     separator: str | None = None
-    """The character between cells, or "tab" or "space"."""
     decimal: str | None = None
-    """The decimal mark, "." or ",", of numbers such as 1.234 that could have either."""
     encoding: str | None = None
-    """The text encoding, such as utf-8 or cp1252."""
     header: bool | None = None
-    """Whether the first row holds the column names (--header, --no-header)."""
     skip_lines: int | None = None
-    """How many lines stand above the table."""
     sheet: str | None = None
-    """The sheet of a workbook, by name or by number from 1."""
     day_first: bool | None = None
-    """Whether 01/02/2024 is in February (--day-first) or January (--month-first)."""
     missing: Sequence[str] = ()
-    """Further words that stand for a missing cell."""
     keep: Sequence[str] = ()
-    """Words, such as NA, that are real labels."""
     number: Sequence[str] = ()
-    """Columns to read as numbers, in which any other cell counts as missing."""
     category: Sequence[str] = ()
-    """Columns to read as categories."""
     text: Sequence[str] = ()
-    """Columns to read as free text, names or titles."""
     date: Sequence[str] = ()
-    """Columns to read as dates."""
     ignore: Sequence[str] = ()
-    """Columns to leave out of the features."""
     jobs: int | None = None
-    """Threads. Every core by default."""
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -70,17 +89,27 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Expected:
-    """The columns that a model needs from a new file."""
+    """The columns that a model needs from a new file.
+
+    Parameters
+    ----------
+    kinds : mapping
+        By column name: its kind. Each must be in the file.
+    levels : mapping, optional
+        By category column: the labels as the model spells them.
+    conventions : mapping, optional
+        `Table.conventions` of the training file, for what the new file leaves open.
+    target : str, optional
+        The column that a file without a header may or may not hold.
+    by_position : bool, default=False
+        Whether the model learned from an array, so that any header with as many names will do.
+    reason : str, default="which the model needs"
+        Ends the message that names an absent column.
+    """
 
     kinds: Mapping[str, str]
-    """By column name: its kind. Each must be in the file."""
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By category column: the labels as the model spells them."""
     conventions: Mapping[str, Any] = field(default_factory=dict)
-    """`Table.conventions` of the training file, for what the new file leaves open."""
     target: str | None = None
-    """The column that a file without a header may or may not hold."""
     by_position: bool = False
-    """Whether the model learned from an array, so that any header with as many names will do."""
     reason: str = "which the model needs"
-    """Ends the message that names an absent column."""

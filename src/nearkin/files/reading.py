@@ -22,7 +22,7 @@ from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows
 from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
-from nearkin.parsing import dates, labels, numbers
+from nearkin.parsing import PLAIN_NUMBERS, dates, labels, numbers
 from nearkin.parsing.labels import find_name, find_names, listed
 from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError
@@ -51,6 +51,7 @@ def read_table(
     path : path
         A local file, or "-" for standard input.
     options : ReadOptions, optional
+        Settles what the file leaves open.
     keep : iterable of str or None, optional
         Columns that must exist and are never left out, such as the target.
     numeric : iterable of str, optional
@@ -61,15 +62,15 @@ def read_table(
     Returns
     -------
     Table
+        The rows, and how each column was read.
 
     Raises
     ------
     InputError
         For any fault of the file.
     """
-    [table] = _Reading(path, options, expected, list(filter(None, keep)), list(numeric)).tables(
-        None
-    )
+    reader = _Reader(path, options, expected, list(filter(None, keep)), list(numeric))
+    [table] = reader.tables(None)
     return table
 
 
@@ -80,8 +81,12 @@ def read_chunks(
 
     Parameters
     ----------
-    path, options, expected
-        As for `read_table`.
+    path : path
+        A local file, or "-" for standard input.
+    options : ReadOptions, optional
+        Settles what the file leaves open.
+    expected : Expected
+        The columns to read, with their kinds. All others are ignored.
     rows : int, default=50000
         Roughly how many a chunk holds.
 
@@ -90,7 +95,7 @@ def read_chunks(
     Table
         A fault in the file is raised when its chunk is reached.
     """
-    return _Reading(path, options, expected, [], []).tables(rows)
+    return _Reader(path, options, expected, [], []).tables(rows)
 
 
 def _block_size(rows: int | None, width: int) -> int:
@@ -116,7 +121,7 @@ def _is_total(read: list[tuple[Column, Any]], sums: np.ndarray) -> bool:
     return 1 in verdicts and sum(verdicts) >= 0
 
 
-class _Reading:
+class _Reader:
     def __init__(
         self,
         path: StrPath,
@@ -132,11 +137,11 @@ class _Reading:
         self.labels = {*map(labels.tidy, options.keep), *self.trained.get("keep", ())}
         self.missing = {*map(labels.tidy, options.missing), *self.trained.get("missing", ())}
         self.notes: list[str] = []
-        self.evident: str | None = None
+        self.evident_decimal: str | None = None
         self.inferrer: TypeInferrer | None = None
 
     def tables(self, size: int | None) -> Iterator[Table]:
-        first, said = 0, set()
+        first, shown_notes = 0, set()
         sums: Any = 0  # of the chunks so far: each column's sum, and the count of its numbers
         for rows in self._chunks(size):
             if not len(rows.lines()):
@@ -151,10 +156,13 @@ class _Reading:
                     self.origin.extras = extras
             columns = [column for column, _ in read]
             frame = pd.DataFrame({column.name: values for column, values in read}, copy=False)
+            numeric = (column.name for column in columns if column.kind == "number")
+            if named_as_dates := list(filter(dates.is_date_name, numeric)):
+                frame.attrs[PLAIN_NUMBERS] = named_as_dates
             frame.index = pd.RangeIndex(first, first + len(frame))
             notes = [*self.notes, *rows.notes, *self._note_ignored(columns)]
-            notes = [note for note in notes if note not in said]
-            said.update(notes)
+            notes = [note for note in notes if note not in shown_notes]
+            shown_notes.update(notes)
             first += len(frame)
             yield Table(frame, columns, notes, self._conventions(columns), rows)
 
@@ -211,11 +219,11 @@ class _Reading:
     def _decimal(self, layout: Layout) -> str | None:
         """The mark that the first rows show; the training file's, if this one is like it."""
         cells = {cell for column in layout.sample for cell in column[:100]}
-        self.evident = numbers.evident_decimal(cells)
-        alike = self.evident in (None, self.trained.get("evident_decimal"))
+        self.evident_decimal = numbers.evident_decimal(cells)
+        alike = self.evident_decimal in (None, self.trained.get("evident_decimal"))
         if alike and self.trained.get("separator") == self.origin.separator:
             return self.trained.get("decimal")
-        return self.evident
+        return self.evident_decimal
 
     def _head(self, text: Text) -> str:
         """The first lines: enough to show the layout, past any empty ones and comments."""
@@ -263,7 +271,7 @@ class _Reading:
         origin, options = self.origin, self.options
         check_columns(len(origin.names))
         if self.expected:
-            self._adopt_names(self.expected)
+            self._match_names(self.expected)
         keep = {find_name(name, origin.names, origin.source) for name in self.keep}
         lenient = {*find_names(options.number, origin.names, origin.source)}
         if self.expected:
@@ -290,7 +298,7 @@ class _Reading:
         self.inferrer = TypeInferrer(origin, options, self.expected, kinds, keep, *words, lenient)
         return self.inferrer
 
-    def _adopt_names(self, expected: Expected) -> None:
+    def _match_names(self, expected: Expected) -> None:
         origin = self.origin
         typed = set(origin.names)
         spare = [name for name in origin.names if name not in expected.kinds]
@@ -324,7 +332,7 @@ class _Reading:
             "separator": self.origin.separator,
             "encoding": self.origin.encoding,
             "decimal": self.origin.decimal or next(marks, None),
-            "evident_decimal": self.evident,
+            "evident_decimal": self.evident_decimal,
             "missing": sorted(self.missing),
             "keep": sorted(self.labels),
             "lenient": sorted(self.inferrer.lenient if self.inferrer else ()),

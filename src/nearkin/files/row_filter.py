@@ -25,7 +25,7 @@ class RowFilter:
     source: str
 
     @cached_property
-    def _valued(self) -> list[int]:
+    def _value_columns(self) -> list[int]:
         return value_columns(self.layout.sample)
 
     @cached_property
@@ -115,11 +115,13 @@ class RowFilter:
         if filled(cells) > 1 and (not self.layout.dialect.is_spaced or self._has_values(cells)):
             return False
         following = next(filter(None, rows[index + 1 : index + 5]), [])
-        misplaced = 0 in self._valued and width > 2 and filled(cells) == 1
+        misplaced = 0 in self._value_columns and width > 2 and filled(cells) == 1
         return misplaced or self._is_header(following)
 
     def _has_values(self, cells: Row) -> bool:
-        values = [is_value(cells[at]) for at in self._valued if at < len(cells) and cells[at]]
+        values = [
+            is_value(cells[at]) for at in self._value_columns if at < len(cells) and cells[at]
+        ]
         return 2 * sum(values) > len(values)
 
     def _footer_start(self, rows: list[Row]) -> int:
@@ -142,22 +144,22 @@ class RowFilter:
         apart = not all(above[-5:])
         if self._has_values(cells):
             return apart and 2 * len(cells) <= width
-        if len(cells) != width and (self._valued or len(cells) == 1):
+        if len(cells) != width and (self._value_columns or len(cells) == 1):
             return (
                 apart or len(cells) == 1 or ":" in first or bool(_REMARK.match(" ".join(cells[:2])))
             )
         if filled(cells) > 1:
             return False
-        misplaced = at in self._valued and width > 2
+        misplaced = at in self._value_columns and width > 2
         return apart or misplaced or bool(_REMARK.match(first))
 
     def _is_summary(self, rows: list[Row], index: int) -> bool:
         """Whether a row is a total or an average that cannot be data, whatever its numbers."""
         row = rows[index]
         if (at := self._total_label(row, rows, index)) is not None:
-            return at in self._valued or len(row) < self.layout.width
+            return at in self._value_columns or len(row) < self.layout.width
         words = [cell.strip(" :").lower() for cell in row if is_word(cell.strip())]
-        if words not in (["average"], ["mean"]) or index < 2 or not self._valued:
+        if words not in (["average"], ["mean"]) or index < 2 or not self._value_columns:
             return False
         # These are common labels too, so they must stand apart or under the total.
         return (
@@ -166,7 +168,7 @@ class RowFilter:
 
     def _total_label(self, row: Row, rows: list[Row], index: int) -> int | None:
         """The position of the row's only word, if that says "total" and no row above has it."""
-        if not self._valued or not any(_TOTAL.fullmatch(cell.strip()) for cell in row):
+        if not self._value_columns or not any(_TOTAL.fullmatch(cell.strip()) for cell in row):
             return None
         at, *others = [at for at, cell in enumerate(row) if is_word(cell.strip())]
         return None if others or holds(rows[:index], at, row[at].strip()) else at

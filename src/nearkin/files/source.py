@@ -17,7 +17,7 @@ from nearkin.files.formats import SIGNATURE_BYTES, format_of
 from nearkin.utils.errors import InputError
 
 STDIN = "-"
-_LOOK = 1 << 22  # bytes that show the encoding
+_ENCODING_BYTES = 1 << 22  # bytes that show the encoding
 # Tables hold too little prose to tell many code pages apart. With more to choose from, plain
 # UTF-8 and Western files come out as Korean or Czech. The others need --encoding.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
@@ -84,7 +84,7 @@ def examine(path: Path) -> tuple[str | None, bool]:
 def _whole_lines(stream: IO[bytes], size: int) -> bytes:
     if not (isinstance(stream, io.BufferedReader) and stream.seekable()):
         return stream.read(size) + stream.readline()
-    start = stream.tell()  # looking ahead for the line's end saves copying the piece
+    start = stream.tell()  # looking ahead for the line's end saves copying the block
     stream.seek(start + size)
     rest = len(stream.readline())
     stream.seek(start)
@@ -97,8 +97,8 @@ class Text:
     def __init__(
         self, stream: IO[bytes], source: str, encoding: str | None = None, usual: str | None = None
     ) -> None:
-        """`usual` is the encoding of a like file, for when this one is not UTF-8."""
-        head, self._bytes = peek(stream, _LOOK)
+        """`usual` is the encoding of the training file, for when this one is not UTF-8."""
+        head, self._bytes = peek(stream, _ENCODING_BYTES)
         self.source = source
         try:
             self.encoding = codecs.lookup(encoding or self._detect(head, usual)).name
@@ -112,11 +112,11 @@ class Text:
 
     def _detect(self, head: bytes, usual: str | None) -> str:
         choices = ["ascii", *_ENCODINGS]
-        if len(head) == _LOOK:
+        if len(head) == _ENCODING_BYTES:
             end = max(head.rfind(b"\n"), head.rfind(b"\r"))
             head = head[: end + end % 2]  # whole lines, and whole UTF-16 units
             choices = _ENCODINGS  # the start of a file cannot show that all of it is ASCII
-        # Beside prose a table looks garbled, so no reading is rejected for its looks alone.
+        # The detector expects prose, so it may reject no encoding for looking garbled.
         matches = charset_normalizer.from_bytes(
             head, cp_isolation=choices, preemptive_behaviour=False, threshold=math.inf
         )
@@ -157,7 +157,7 @@ class Text:
         lines, number = io.StringIO(head, newline="").readlines(), 1
         while lines:
             yield from lines
-            self.refuse_nul(data := self.read(_LOOK), number := number + len(lines))
+            self.refuse_nul(data := self.read(_ENCODING_BYTES), number := number + len(lines))
             lines = io.StringIO(data.decode(), newline="").readlines()
 
     def refuse_nul(self, data: bytes, first_line: int) -> None:

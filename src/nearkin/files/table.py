@@ -17,16 +17,25 @@ from nearkin.parsing.labels import find_name
 
 @dataclass(eq=False)
 class Table:
-    """The rows of a file, or one chunk of them."""
+    """The rows of a file, or one chunk of them.
+
+    Attributes
+    ----------
+    frame : DataFrame
+        Every row and column, ignored ones too, as int64 or float64, datetime64 in UTC,
+        `datetime.time`, categories or text. The index counts the file's rows from 0, across chunks.
+    columns : list of Column
+        How each column was read.
+    notes : list of str
+        Sentences for the user on how the file was read. Chunks do not repeat them.
+    conventions : dict
+        How the file spells things, as JSON values. Keep it with a model, for `Expected`.
+    """
 
     frame: pd.DataFrame
-    """Every row and column, ignored ones too: int64 or float64, datetime64, categorical text.
-    The index counts the file's rows from 0, across chunks."""
     columns: list[Column]
     notes: list[str]
-    """Sentences for the user on how the file was read. Chunks do not repeat them."""
     conventions: dict[str, Any]
-    """How the file spells things, as JSON values. Keep it with a model, for `Expected`."""
     rows: Rows = field(repr=False)
 
     def __len__(self) -> int:
@@ -42,12 +51,32 @@ class Table:
         return {column.name: column for column in self.columns}
 
     def column(self, name: str) -> Column:
-        """The column that a user means, in whatever case they typed it; or an InputError."""
+        """Find a column.
+
+        Parameters
+        ----------
+        name : str
+            In any case, and with spaces for underscores. An unknown name is an `InputError`.
+
+        Returns
+        -------
+        Column
+        """
         known = self._by_name
         return known.get(name) or known[find_name(name, list(known), self.source)]
 
     def features(self, *others: str | None) -> list[str]:
-        """The names of the columns that are not ignored, less `others` (target, group, time)."""
+        """Name the columns that are not ignored.
+
+        Parameters
+        ----------
+        *others : str or None
+            Further columns to leave out, such as the target.
+
+        Returns
+        -------
+        list of str
+        """
         left_out = {self.column(name).name for name in others if name is not None}
         return [c.name for c in self.columns if c.kind != "ignored" and c.name not in left_out]
 
@@ -82,7 +111,17 @@ class Table:
         return self.rows.weights
 
     def gaps(self, name: str) -> NDArray[np.bool_]:
-        """Which cells of a column may be filled: not strays, nor words beside real nulls."""
+        """Find the missing cells that may be filled: not strays, nor words beside real nulls.
+
+        Parameters
+        ----------
+        name : str
+            The column.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_rows,)
+        """
         column, missing = self.column(name), self.frame[name].isna().to_numpy()
         nulls = self.rows.nulls(position := self.frame.columns.get_loc(name))
         if nulls is not None and (missing & ~nulls).any():
@@ -92,10 +131,25 @@ class Table:
         return missing if column.strays is None else missing & ~column.strays
 
     def spell(self, name: str, values: Iterable[Any]) -> list[str]:
-        """New values as the file would have them in that column: 1,5 or 31/01/2024."""
+        """Write new values as the file would in that column: 1,5 or 31/01/2024.
+
+        Parameters
+        ----------
+        name : str
+            The column.
+        values : iterable
+            Of the type that `frame` has there.
+
+        Returns
+        -------
+        list of str
+        """
         column, series = self.column(name), pd.Series(values)
         if column.kind == "date":
-            return dates.spell(pd.to_datetime(series).to_numpy(), column.date_format)
+            moments = pd.DatetimeIndex(pd.to_datetime(series).to_numpy())
+            if column.local is not None and "%z" in column.date_format:
+                moments = moments.tz_localize("UTC").tz_convert(column.local.tz)
+            return dates.spell(moments, column.date_format)
         if column.kind == "time":
             return times.spell(objects(series), self.cells[name].str.strip().unique())
         if column.kind == "number":

@@ -1,13 +1,4 @@
-"""Tables to and from files: the names that the other layers use.
-
-table = read_table("train.csv", ReadOptions(day_first=True), keep=["price"])
-features, target = table.frame[table.features("price")], table.frame[table.column("price").name]
-
-expected = Expected(kinds, levels, table.conventions, target="price")
-with open_writer("out.csv") as writer:
-    for chunk in read_chunks("new.csv", expected=expected):
-        writer.write(chunk, {"prediction": predict(chunk.frame)})
-"""
+"""Tables to and from files. docs/reading-files.md has the rules, and an example."""
 
 from nearkin.files.columns import Column
 from nearkin.files.options import Expected, ReadOptions

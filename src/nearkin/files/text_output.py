@@ -69,21 +69,21 @@ class TextOutput(Output):
             lines[row] = separator.join(cells)
         return lines
 
-    def _fields(self, column: OutputColumn, cells: list[str], disarm: bool) -> list[bytes]:
-        if "\0" in (joined := "".join(cells)) and disarm:
+    def _fields(self, column: OutputColumn, cells: list[str], escape: bool) -> list[bytes]:
+        if "\0" in (joined := "".join(cells)) and escape:
             raise InputError(
                 f"Column {quoted(column.name)} holds a NUL character, which text cannot. "
                 "Write to a .parquet file."
             )
         is_numeric = column.added is not None and column.added.dtype.kind in "fi"
-        if disarm and not is_numeric and re.search("[=+@-]", joined):
-            cells = [self._disarmed(cell, column.name) for cell in cells]
+        if escape and not is_numeric and re.search("[=+@-]", joined):
+            cells = [self._escaped(cell, column.name) for cell in cells]
         special = re.compile(f'["\r\n{re.escape(self.separator)}]').search
         if special("".join(cells)):
             cells = ['"' + c.replace('"', '""') + '"' if special(c) else c for c in cells]
         return list(map(str.encode, cells))
 
-    def _disarmed(self, cell: str, name: str) -> str:
+    def _escaped(self, cell: str, name: str) -> str:
         """The cell, after an apostrophe if a spreadsheet would run it as a formula."""
         if not FORMULA_START.match(cell) or numbers.is_inert(cell.strip()):
             return cell

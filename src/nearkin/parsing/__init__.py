@@ -2,4 +2,7 @@
 
 from typing import Literal
 
+# The key in a frame's `attrs` for columns that stay numbers, though named and valued like dates.
+PLAIN_NUMBERS = "nearkin_plain_numbers"
+
 Kind = Literal["number", "date", "time", "category", "text", "ignored"]

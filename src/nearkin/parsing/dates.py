@@ -348,4 +348,6 @@ def spell(values: Dates | pd.DatetimeIndex | pd.Series, spelling: str = "") -> l
     if "%z" in spelling and moments.dt.tz is None:
         moments = moments.dt.tz_localize("UTC")
     texts = moments.dt.strftime(spelling) if spelling else moments.astype(str)
+    if spelling.endswith("%z"):
+        texts = texts.str[:-2] + ":" + texts.str[-2:]
     return texts.where(moments.notna(), "").tolist()

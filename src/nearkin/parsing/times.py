@@ -12,7 +12,7 @@ DAY = 86_400
 _TIME = re.compile(
     r"(?P<hour>\d\d?)(?:(?P<mark>[:.])(?P<minute>[0-5]\d)"
     r"(?:(?P=mark)(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
-    r"(?P<half>\s?[ap]\.?m\.?)?(?:Z|[+-]\d\d:?\d\d)?",
+    r"(?P<half>\s?[ap]\.?m\.?)?(?(second)(?:Z|[+-]\d\d:?\d\d)?)",  # 10:00-11:00 is a range
     re.IGNORECASE,
 )
 _PAST_A_DAY = re.compile(r"(?:2[5-9]|[3-9]\d|\d{3,}|24(?!:00)):[0-5]\d(?::[0-5]\d)?(?:\.\d+)?")

@@ -7,7 +7,7 @@ from itertools import chain
 
 import pandas as pd
 
-from nearkin.parsing import Kind, dates, labels, numbers, times
+from nearkin.parsing import PLAIN_NUMBERS, Kind, dates, labels, numbers, times
 from nearkin.parsing.cells import DistinctCells
 from nearkin.parsing.identifiers import is_id_name
 from nearkin.parsing.kinds import SAMPLED, guess_kind
@@ -36,6 +36,10 @@ def infer_columns(
 ) -> list[InputColumn]:
     """Each column of the right kind, or the one forced on it. It has yet to `learn`."""
     number_kinds = source.number_kinds()
+    plain = (
+        source.table.attrs.get(PLAIN_NUMBERS, ()) if isinstance(source.table, pd.DataFrame) else ()
+    )
+    forced = {**{j: "number" for j, name in enumerate(names) if name in plain}, **forced}
 
     @cache
     def day_first() -> bool | None:
@@ -69,7 +73,7 @@ def infer_column(
         _refuse_nested_cells(name, values)
     if holds == "categorical" and values.cat.ordered and forced != "text":
         return OrderedColumn(name, order=list(map(level_text, values.cat.categories.tolist())))
-    if forced:
+    if forced in ("category", "text"):
         kind = TextColumn if forced == "text" else CategoryColumn
         return (
             _labels(kind, name, DistinctCells(values, FRAME_GAPS))
@@ -77,7 +81,7 @@ def infer_column(
             else kind(name)
         )
     if holds in NUMBER_TYPES:
-        if holds != "decimal" and dates.are_day_numbers(name, values):
+        if not forced and holds != "decimal" and dates.are_day_numbers(name, values):
             return DateColumn(name, day_numbers=True)
         return NumberColumn(name, whole=holds == "integer")
     if holds.startswith("timedelta"):
