@@ -1,6 +1,7 @@
 """Every public class and function has a full numpydoc docstring, whose example runs."""
 
 import doctest
+import importlib
 import inspect
 import re
 
@@ -94,3 +95,9 @@ def test_examples_run(name, tmp_path, monkeypatch):
     for example in doctest.DocTestFinder().find(PUBLIC[name], globs={}):
         runner.run(example)
     assert runner.tries and not runner.failures
+
+
+@pytest.mark.parametrize("name", ["nearkin.utils.errors", "nearkin.report.plots"])
+def test_examples_in_modules_run(name):
+    failed, tried = doctest.testmod(importlib.import_module(name))
+    assert tried and not failed

@@ -234,7 +234,7 @@ def _show_scores(result: Evaluation) -> None:
         interval = " to ".join(score_text(name, bound) for bound in score.interval or ())
         guess = ""
         if score.guess is not None:
-            guess = quoted(str(score.guess)) if classify else score_text("", score.guess)
+            guess = quoted(str(score.guess)) if classify else score_text("", float(score.guess))
         value = Styled(score_text(name, score.value), "" if lines else "bold cyan")
         constant = score_text(name, score.constant)
         lines.append([SCORE_NAMES[name], value, interval, constant, guess and f"always {guess}"])

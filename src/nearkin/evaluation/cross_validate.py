@@ -1,9 +1,8 @@
 """Cross-validation: predicts rows with models that were fitted without them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +25,7 @@ class Examples:
     target: np.ndarray
     classify: bool
     groups: np.ndarray | None = None  # numbered from 0, with no number left out
-    cost: dict[tuple[Any, Any], float] | None = None
+    cost: dict[tuple[Hashable, Hashable], float] | None = None
     weights: np.ndarray | None = None  # in training; every tested row counts once
 
     def __len__(self) -> int:

@@ -3,7 +3,7 @@
 Confidence intervals use cluster-robust standard errors, with each group as a cluster.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ Z = 1.96  # of a 95% interval
 class Score(NamedTuple):
     value: float
     constant: float  # what the best constant guess scores on the same rows
-    guess: Any = None  # that guess
+    guess: str | float | None = None  # that guess
     interval: tuple[float, float] | None = None
 
 

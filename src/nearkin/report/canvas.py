@@ -12,6 +12,8 @@ import pandas as pd
 from matplotlib import dates, style
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
@@ -45,7 +47,7 @@ def axis(ax: Axes | None) -> Axes:
     return ax
 
 
-def label(value: Any, most: int = 28) -> str:
+def label(value: object, most: int = 28) -> str:
     """A user's text, which matplotlib would read as a formula between two dollar signs."""
     return shortened(cell_text(value), most).replace("$", r"\$")
 
@@ -58,13 +60,15 @@ def palette(count: int) -> np.ndarray:
     return np.r_[shades[0][::2], shades[0][1::2], shades[1][::2]][np.arange(count) % 30]
 
 
-def dots(ax: Axes, x: Any, y: Any, crowd: int, area: float = 1, **look: Any) -> Any:
+def dots(
+    ax: Axes, x: np.ndarray, y: np.ndarray, crowd: int, area: float = 1, **look: Any
+) -> PathCollection:
     """A scatter plot whose dots are the smaller, the more rows the whole plot holds."""
     size = area * float(np.clip(450 / max(crowd, 1) ** 0.5, 6, 26))
     return ax.scatter(x, y, size, linewidths=0, rasterized=crowd > 1_000, **look)
 
 
-def colour_bar(ax: Axes, colours: Any, title: str) -> Colorbar:
+def colour_bar(ax: Axes, colours: ScalarMappable, title: str) -> Colorbar:
     bar = ax.figure.colorbar(colours, ax=ax, label=title, aspect=28, pad=0.02)
     bar.outline.set_visible(False)
     return bar

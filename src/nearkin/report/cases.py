@@ -1,7 +1,7 @@
 """One prediction beside the training rows that weigh most in it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,22 +18,24 @@ class Neighbor:
     row: int
     weight: float
     distance: float
-    target: Any
-    values: dict[str, Any]
+    target: Hashable
+    values: dict[str, object]
     differs: list[str]  # the columns in which it is unlike the query
 
 
 @dataclass(frozen=True)
 class Case:
-    prediction: Any
-    probabilities: dict[Any, float] | None  # likeliest first
+    prediction: Hashable  # a class, or a number
+    probabilities: dict[Hashable, float] | None  # likeliest first
     interval: list[float] | None  # holds 90% of a regression's true values
     novelty: float | None
-    values: dict[str, Any]  # the query's, most important first
+    values: dict[str, object]  # the query's, most important first
     neighbors: list[Neighbor]
     other_rows: int
     other_weight: float
-    adjustment: float | dict[Any, float] | None  # added to the weighted sum, by class for classes
+    adjustment: (
+        float | dict[Hashable, float] | None
+    )  # added to the weighted sum, by class for classes
 
     @classmethod
     def of(cls, model: Model, query: pd.DataFrame, row_numbers: np.ndarray, top: int) -> "Case":
@@ -89,6 +91,7 @@ class Case:
             likeliest = list(self.probabilities.items())[:4]
             shares = [f"{cell_text(label)}: {percent(p)}" for label, p in likeliest if p >= 0.0005]
             return f"{cell_text(self.prediction)} ({', '.join(shares)})"
+        assert isinstance(self.prediction, float)
         if not self.interval:
             return figure(self.prediction, 4)
         low, high = (figure(bound, 4) for bound in self.interval)
@@ -132,7 +135,7 @@ def _differences(model: Model, query: np.ndarray, rows: np.ndarray) -> np.ndarra
     return differs | (np.isnan(cells[rows]) != np.isnan(query))[:, schema.own]
 
 
-def _adjustment(lines: pd.DataFrame, model: Model) -> float | dict[Any, float] | None:
+def _adjustment(lines: pd.DataFrame, model: Model) -> float | dict[Hashable, float] | None:
     if lines.empty:
         return None
     if model.decision:

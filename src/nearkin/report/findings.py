@@ -1,7 +1,8 @@
 """What the report needs of each fold's model, gathered so that only one is in memory at a time."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ MAX_SHUFFLED_COLUMNS = 200
 class Mistake(NamedTuple):
     severity: tuple[float, float]  # what it cost, and how confident it was
     row: int
-    true: Any
+    true: Hashable
     case: Case
 
 
