@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from commands import nearkin, refusal
+from commands import attempt, nearkin, refusal
 
 import nearkin as library
 from nearkin.cli import saved
@@ -92,3 +92,10 @@ def test_times_as_classes_keep_their_spelling():
     assert nearkin("predict t.nkn new.csv").table.prediction.tolist() == ["9:30 AM", "2:00 PM"]
     result = nearkin("evaluate t.csv -t slot -k 1 --test new.csv --json").json
     assert (result["error"], result["classes"]) == (0, ["2:00 PM", "9:30 AM"])
+
+
+@pytest.mark.parametrize(("count", "status"), [(10, 0), (11, 2)])
+def test_only_a_few_times_are_classes_unasked(count, status):
+    Path("t.csv").write_text("x,y\n" + "".join(f"{n}.5,{n % count}:30\n" for n in range(33)))
+    assert attempt("fit t.csv -t y -k 1").status == status
+    assert len(nearkin("fit t.csv -t y -k 1 --task classification --json").json["classes"]) == count

@@ -210,7 +210,8 @@ def target_array(values: pd.Series, classify: bool) -> np.ndarray:
 def _choose_task(table: Table, values: pd.Series, classify: bool | None) -> bool:
     """Whether to classify, which is printed with its reason."""
     kind, name, distinct = table.column(values.name).kind, quoted(values.name), values.nunique()
-    if kind in ("date", "time") and not classify:
+    are_few_times = kind == "time" and classify is None and distinct <= MAX_NUMBERED_CLASSES
+    if kind in ("date", "time") and not (classify or are_few_times):
         raise InputError(
             f"The target {name} holds {kind}s. Predict a number, such as days or hours, or "
             "give --task classification."
