@@ -11,7 +11,7 @@ from nearkin.evaluation import leakage as leaks
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.neighbors.model import Model
-from nearkin.neighbors.problem import are_whole, holds_classes
+from nearkin.neighbors.problem import MAX_NUMBERED_CLASSES, are_whole, holds_classes
 from nearkin.parsing.identifiers import names_someone
 from nearkin.parsing.labels import fold_name, listed, quoted
 from nearkin.report.text import counted
