@@ -41,7 +41,7 @@ FUNCTIONS = {name: value for name, value in PUBLIC.items() if name not in CLASSE
 def cases(names):
     """Expects a failure of the docstrings that are still short of the standard."""
     short = pytest.mark.xfail(reason="its docstring is not complete yet")
-    pattern = r"Auto|KNN\w+\.(explain|novelty|save|score|predict)"
+    pattern = r"Auto\w+(\.fit)?$|\w*KNN\w+\.(explain|novelty|score|predict)"
     return [pytest.param(name, marks=short if re.match(pattern, name) else ()) for name in names]
 
 
