@@ -11,14 +11,16 @@ from nearkin.auto.calibrate import calibrate, uncalibrated
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.candidates import ANCHOR, TREES_AND_COLUMNS, Candidates, fit_candidates
 from nearkin.auto.predictor import Blend
-from nearkin.auto.stacking import stack
+from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.views import FittedView
 from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
+from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.index import SearchOptions
-from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.training import Training
 
 TIMELESS = TREES_AND_COLUMNS + 1  # the number of the anchor without the cells that trend
+# One period says little about the next, and trees carry over into it best.
+SHARE_PRIOR = SharePrior(power=3, tree_factor=5, anchor=TIMELESS)
 LATER_SHARE = 0.2
 MAX_EARLIER_ROWS = 50_000
 TREE_FOLDS = 2  # a forecast errs mostly as the world changes, and not for want of rows
@@ -57,9 +59,9 @@ class Backtest:
         return replace(anchor, view=view, index=None)
 
     def run(
-        self, level_counts: np.ndarray, full: Candidates, usual: Calibration
-    ) -> tuple[Blend, RawPrediction]:
-        """The blend for later queries, and its predictions here. `full` was fitted on all rows."""
+        self, training: Training, level_counts: np.ndarray, full: Candidates, usual: Calibration
+    ) -> tuple[Blend, ConformalScores]:
+        """The blend and the conformal scores for later queries. `full` was fitted on all rows."""
         later = self.later
         samples = LooSample.of(self.earlier, later.seed, later.n_jobs)
         early = fit_candidates(level_counts, *samples, timed=True, tree_folds=TREE_FOLDS)
@@ -68,12 +70,14 @@ class Backtest:
         raws = replace(early, fits=fits).predict(later.query_cells)
 
         shares = np.zeros(TIMELESS + 1)
-        found = stack(later, {at: raw.outputs for at, raw in raws.items()}, TIMELESS)
+        best = min((raw.outputs for raw in raws.values()), key=later.error)
+        independent = _independent_rows(later.residuals(best))
+        held_out = {at: raw.outputs for at, raw in raws.items()}
+        found = stack(later, held_out, SHARE_PRIOR, independent / len(best))
         shares[list(found)] = list(found.values())
         blend = Blend(shares, np.eye(len(shares))[TIMELESS], uncalibrated(later))
         raw = blend.mean(raws)
         outputs = blend.calibration.clipped(raw.outputs)
-        independent = _independent_rows(later.residuals(outputs))
         calibration = usual.toward(
             calibrate(later, outputs, full.uncertain),
             independent / (independent + CALIBRATION_ROWS),
@@ -84,7 +88,12 @@ class Backtest:
         view = replace(view, k=min(view.k, len(earlier.uniques)))
         distances = view.predict(index, later.query_cells, earlier.mean_weight, 0.0).mean_distance
         raw = raw._replace(outputs=calibration(outputs), mean_distance=distances)
-        return replace(blend, calibration=calibration), raw
+        scores = ConformalScores.of(raw, training, later.rows, later.importance)
+        # The size of errors is known only to about this much, and drift seldom makes them smaller.
+        margin = 1 / np.sqrt(2 * independent)
+        return replace(blend, calibration=calibration), replace(
+            scores, factors=np.array([1 + margin])
+        )
 
 
 def _trending(earlier: np.ndarray, later: np.ndarray, time: int) -> np.ndarray:

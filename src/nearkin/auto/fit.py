@@ -20,7 +20,7 @@ from nearkin.auto.curves import Curves
 from nearkin.auto.isolation_fit import isolation_view
 from nearkin.auto.kriging import View
 from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
-from nearkin.auto.stacking import stack
+from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.text import with_text_scores
 from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
@@ -31,6 +31,8 @@ from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.time import time_column
 from nearkin.utils.blas import single_threaded_blas
+
+SHARE_PRIOR = SharePrior(power=2, tree_factor=2, anchor=ANCHOR)
 
 
 def fit_auto(
@@ -64,10 +66,8 @@ def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int |
     blends, later = [blend], None
     if backtest:
         fits[TIMELESS] = backtest.timeless(fits[ANCHOR])
-        forecast_blend, raw_later = backtest.run(level_counts, candidates, blend.calibration)
+        forecast_blend, later = backtest.run(distinct, level_counts, candidates, blend.calibration)
         blends.append(forecast_blend)
-        queries = backtest.later
-        later = ConformalScores.of(raw_later, distinct, queries.rows, queries.importance, True)
 
     used = sorted({at for blend in blends for at in blend.used})
     # Learning may have pulled outlying targets in, but predictions use them as they are.
@@ -115,7 +115,7 @@ def _fit_blend(
 ) -> tuple[Blend, RawPrediction]:
     """The blend for rows like the training rows, and its predictions for the sample's queries."""
     raws = {at: fit.raw for at, fit in candidates.fits.items()}
-    found = stack(sample, {at: raw.outputs for at, raw in raws.items()}, ANCHOR)
+    found = stack(sample, {at: raw.outputs for at, raw in raws.items()}, SHARE_PRIOR)
     shares = np.bincount(list(found), list(found.values()), TIMELESS + 1).astype(np.float64)
     plain = shares * (np.arange(len(shares)) < TREES_ALONE)
     blend = Blend(shares, plain / plain.sum(), uncalibrated(sample))

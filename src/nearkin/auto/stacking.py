@@ -1,8 +1,10 @@
 """The views' shares of the prediction, by stacked regression (Breiman, 1996).
 
 Fitted shares would chase the noise in a small table, so they are pulled toward a prior in which a
-view's share falls with the square of its error.
+view's share falls with its error.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -17,15 +19,22 @@ PRIOR_SPREAD = 0.08  # the standard deviation of a share around its prior
 MIN_SHARE = 0.08  # a view with less is not worth its search
 ANCHOR_SHARE = 0.06  # the least for the anchor, if it is as good as the best view
 # Out of fold, a row has one model of the trees, but a query has the mean of all, which errs less.
-# And their one view stands against several that are much alike.
-TREE_RESIDUAL_FACTOR, TREE_PRIOR_FACTOR = 0.97, 2.0
+TREE_RESIDUAL_FACTOR = 0.97
 SUM_WEIGHT = 1e3  # of the equation that makes the shares sum to 1
 
 
-def stack(sample: LooSample, outputs: dict[int, np.ndarray], anchor: int) -> dict[int, float]:
+class SharePrior(NamedTuple):
+    power: float  # a view's share falls with this power of its squared error
+    tree_factor: float  # the trees' one view stands against several that are much alike
+    anchor: int  # the view that always keeps a little, so that the heaviest rows are like the query
+
+
+def stack(
+    sample: LooSample, outputs: dict[int, np.ndarray], belief: SharePrior, independence: float = 1.0
+) -> dict[int, float]:
     """From each view's held-out outputs for the sample's queries, the views that earn a share.
 
-    The `anchor` always keeps a little, so that the heaviest rows are like the query.
+    `independence` is the share of the queries that count as independent evidence.
     """
     views, clipped = np.array(list(outputs)), uncalibrated(sample).clipped
     residuals = np.array([sample.residuals(clipped(own)) for own in outputs.values()])
@@ -34,26 +43,27 @@ def stack(sample: LooSample, outputs: dict[int, np.ndarray], anchor: int) -> dic
     residuals[views == TREES_AND_COLUMNS] *= TREE_RESIDUAL_FACTOR**0.5
     errors = (residuals**2).sum(axis=2).mean(axis=1)
     floor = CLASS_ERROR_FLOOR if sample.training.classes else VALUE_ERROR_FLOOR
-    prior = (errors + floor) ** -2 * np.where(views == TREES_ALONE, TREE_PRIOR_FACTOR, 1)
+    prior = (errors + floor) ** -belief.power
+    prior[views == TREES_ALONE] *= belief.tree_factor
 
     kept = np.arange(len(views))
     while True:
-        shares = _posterior_shares(residuals[kept], prior[kept] / prior[kept].sum())
+        shares = _posterior_shares(residuals[kept], prior[kept] / prior[kept].sum(), independence)
         if shares.min() >= MIN_SHARE:
             break
         kept = np.delete(kept, shares.argmin())
     found = dict(zip(views[kept].tolist(), shares.tolist(), strict=True))
-    if anchor not in found:
-        least = ANCHOR_SHARE * np.sqrt((errors.min() + 1e-9) / (errors[views == anchor][0] + 1e-9))
+    if (anchor := belief.anchor) not in found:
+        least = ANCHOR_SHARE * (errors.min() + 1e-9) / (errors[views == anchor][0] + 1e-9)
         found = {anchor: float(least)} | {at: (1 - least) * share for at, share in found.items()}
     return found
 
 
-def _posterior_shares(residuals: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def _posterior_shares(residuals: np.ndarray, prior: np.ndarray, independence: float) -> np.ndarray:
     """`residuals` are (views, rows, targets)."""
     losses = (np.tensordot(prior, residuals, 1) ** 2).sum(axis=1) + 1e-30
     # Where a few rows hold most of the error, they are all the evidence. Normal errors give 1.
-    evidence = min(1, 3 * losses.mean() ** 2 / np.mean(losses**2))
+    evidence = min(independence, 3 * losses.mean() ** 2 / np.mean(losses**2))
     flat = residuals.reshape(len(prior), -1)
     precision = evidence / losses.mean() * flat @ flat.T + np.eye(len(prior)) / PRIOR_SPREAD**2
     root = np.linalg.cholesky(precision)
