@@ -61,7 +61,7 @@ def append_rows(
     if model.built_indexes and predictor is model.predictor and new.classes == old.classes:
         index = model.built_indexes[0].extended(training, new)
     parts = schema, training, predictor, decision, model.search_options
-    return Model(*parts, provenance=model.provenance, prebuilt=[index] if index else None)
+    return Model(*parts, None, model.provenance, model.ids, prebuilt=[index] if index else None)
 
 
 def _varies_a_constant_column(scaling: Scaling, cells: np.ndarray, training: Training) -> bool:

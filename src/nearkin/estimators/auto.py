@@ -8,7 +8,8 @@ from sklearn.utils import check_random_state
 
 from nearkin.auto.fit import fit_auto
 from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
-from nearkin.neighbors.problem import Task
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import checked_search_options
 from nearkin.utils.errors import InputError
 
@@ -23,9 +24,11 @@ class AutoEstimator(SupervisedEstimator):
 
         Rows that share a value of `groups` are left out together.
         """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _learn(self, problem: Problem) -> tuple[Model, None]:
         search_options = checked_search_options("auto", self.n_jobs)
-        problem = self._validate(X, y, sample_weight, groups)
-        return self._set_model(fit_auto(problem, self._seed(), search_options, self.time))
+        return fit_auto(problem, self._seed(), search_options, self.time), None
 
     def _seed(self) -> int:
         state = self.random_state
@@ -51,6 +54,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
     class_weight : None, "balanced", or a mapping by class.
     categorical : further columns to treat as categories, by name or position.
     text : further columns to treat as text, by name or position.
+    id_column : the column that names each row, and is no feature.
     random_state : seeds the samples that the metrics are learned on.
     n_jobs : threads. None is every core that the process may use. It never changes a result.
     """
@@ -63,6 +67,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
         categorical: Any = None,
         text: Any = None,
         time: str | int | None = None,
+        id_column: str | int | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
@@ -71,6 +76,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
         self.categorical = categorical
         self.text = text
         self.time = time
+        self.id_column = id_column
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -91,11 +97,13 @@ class AutoKNNRegressor(Regressor, AutoEstimator):
         categorical: Any = None,
         text: Any = None,
         time: str | int | None = None,
+        id_column: str | int | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.categorical = categorical
         self.text = text
         self.time = time
+        self.id_column = id_column
         self.random_state = random_state
         self.n_jobs = n_jobs

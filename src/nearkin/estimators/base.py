@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from nearkin.classic.tuning import Tuning
+from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task, row_weights
 from nearkin.persistence.models import SavedModel
@@ -34,6 +35,8 @@ class TableEstimator(BaseEstimator):
 
     def _note_columns(self, schema: Schema) -> None:
         self.n_features_in_, self.column_kinds_ = len(schema.columns), schema.kinds
+        if schema.id_column is not None:
+            self.column_kinds_[schema.id_column] = "ignored"
         self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
@@ -68,6 +71,7 @@ class SupervisedEstimator(TableEstimator):
 
     categorical: ColumnSelection | None
     text: ColumnSelection | None
+    id_column: str | int | None
     model_: Model
     classes_: np.ndarray
     _tuning: Tuning | None
@@ -84,7 +88,7 @@ class SupervisedEstimator(TableEstimator):
         -------
         DataFrame
             A line for each query and training row. The columns are `query`, `row` (the position
-            in the training data), `distance`, `weight` and `target`, then that row's values.
+            in the training data), `id`, `distance`, `weight` and `target`, then that row's values.
         """
         model = self._model
         return model.explain(self._cells(model, X))
@@ -122,6 +126,13 @@ class SupervisedEstimator(TableEstimator):
         return self._model.importances()
 
     @property
+    def ids_(self) -> np.ndarray:
+        """Each training row's id, as a read-only array of shape (n_samples,)."""
+        ids = self._model.ids.view()
+        ids.flags.writeable = False
+        return ids
+
+    @property
     def _model(self) -> Model:
         return self._fitted("model_")
 
@@ -136,10 +147,26 @@ class SupervisedEstimator(TableEstimator):
         groups: ColumnLike | None = None,
         classes: ColumnLike | None = None,
     ) -> Problem:
-        schema, cells = Schema.fit(X, self.categorical, self.text)
+        schema, cells = Schema.fit(X, self.categorical, self.text, self.id_column)
         return Problem.validate(
             self._task(), schema, cells, flat_target(y), sample_weight, groups, classes
         )
+
+    def _fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike | None,
+        groups: ColumnLike | None = None,
+        classes: ColumnLike | None = None,
+    ) -> Self:
+        problem = self._validate(X, y, sample_weight, groups, classes)
+        ids = RowIds.of(X, problem.schema, len(problem.training.cells))
+        model, tuning = self._learn(problem)
+        return self._set_model(model.with_ids(*ids), tuning)
+
+    def _learn(self, problem: Problem) -> tuple[Model, Tuning | None]:
+        raise NotImplementedError
 
     def _set_model(self, model: Model, tuning: Tuning | None = None) -> Self:
         """Replace every fitted attribute in one step."""
@@ -290,6 +317,6 @@ def flat_target(y: ColumnLike | None) -> ColumnLike:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
     if not isinstance(y, pd.Series) and (array := np.asarray(y)).shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
         return array[:, 0]
     return y

@@ -13,8 +13,9 @@ from nearkin.classic.partial_fit import append_rows
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
 from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, flat_target
+from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.model import Model
-from nearkin.neighbors.problem import Task
+from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import Settings, one_of
 from nearkin.neighbors.weighting import Weighting
 from nearkin.utils.locks import write_lock
@@ -49,8 +50,7 @@ class ClassicEstimator(SupervisedEstimator):
         self : object
             The fitted estimator.
         """
-        settings = self._settings()
-        return self._set_model(*fit_classic(self._validate(X, y, sample_weight, groups), settings))
+        return self._fit(X, y, sample_weight, groups)
 
     def kneighbors(
         self,
@@ -156,6 +156,9 @@ class ClassicEstimator(SupervisedEstimator):
         k = model.predictor.vote.k if k is None else k
         return model.neighbors(self._cells_or_none(model, X), k)
 
+    def _learn(self, problem: Problem) -> tuple[Model, Tuning | None]:
+        return fit_classic(problem, self._settings())
+
     def _settings(self) -> Settings:
         return Settings.parse(self.get_params(), self._task().classify)
 
@@ -175,16 +178,16 @@ class ClassicEstimator(SupervisedEstimator):
     ) -> Self:
         with write_lock(self):
             if "model_" not in vars(self):
-                settings = self._settings()
-                problem = self._validate(X, y, sample_weight, None, classes)
-                return self._set_model(*fit_classic(problem, settings))
+                return self._fit(X, y, sample_weight, None, classes)
             model = self._model
             self._check_names(X, model.schema)
             schema, cells = model.schema.extend(X, type(self).__name__)
             batch = schema, cells, flat_target(y), sample_weight, classes
-            return self._set_model(
-                append_rows(model, self._task(), self.get_params()["scale"], *batch)
-            )
+            grown = append_rows(model, self._task(), self.get_params()["scale"], *batch)
+            if len(cells):
+                ids = RowIds(model.ids, model.next_id).extended(X, schema, len(cells))
+                grown = grown.with_ids(*ids)
+            return self._set_model(grown)
 
 
 class KNNClassifier(Classifier, ClassicEstimator):
@@ -216,6 +219,9 @@ class KNNClassifier(Classifier, ClassicEstimator):
         Further columns to treat as categories, by name, position or mask.
     text : list of str, int or bool, default=None
         Further columns to treat as free text, by name, position or mask.
+    id_column : str or int, default=None
+        The column that names each row. It is no feature, and queries need not have it. With None,
+        ids are a pandas frame's index if that is unique, and else the rows' order of arrival.
     criterion : {"squared", "error"}, default="squared"
         What leave-one-out minimises: the Brier score, or the error rate (mean cost, if given).
     cost : array-like of shape (n_classes, n_classes) or dict, default=None
@@ -250,10 +256,12 @@ class KNNClassifier(Classifier, ClassicEstimator):
         The chosen candidate's `criterion`; lower is better. Choosing by it made it optimistic.
     loo_results_ : DataFrame
         Each candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`.
+    ids_ : ndarray of shape (n_samples_fit_,)
+        The id of each training row.
     n_samples_fit_ : int
         The number of training rows.
     n_features_in_ : int
-        The number of columns.
+        The number of columns, without `id_column`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if the training table had any.
     column_kinds_ : dict of str to str
@@ -292,6 +300,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         feature_weights: FeatureWeights | None = None,
         categorical: ColumnSelection | None = None,
         text: ColumnSelection | None = None,
+        id_column: str | int | None = None,
         criterion: str = "squared",
         cost: ArrayLike | Mapping[tuple[Any, Any], float] | None = None,
         decision: str = "expected_cost",
@@ -308,6 +317,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self.feature_weights = feature_weights
         self.categorical = categorical
         self.text = text
+        self.id_column = id_column
         self.criterion = criterion
         self.cost = cost
         self.decision = decision
@@ -376,6 +386,9 @@ class KNNRegressor(Regressor, ClassicEstimator):
         Further columns to treat as categories, by name, position or mask.
     text : list of str, int or bool, default=None
         Further columns to treat as free text, by name, position or mask.
+    id_column : str or int, default=None
+        The column that names each row. It is no feature, and queries need not have it. With None,
+        ids are a pandas frame's index if that is unique, and else the rows' order of arrival.
     criterion : {"squared", "absolute"}, default="squared"
         The error that leave-one-out minimises.
     algorithm : {"auto", "brute", "kd_tree"}, default="auto"
@@ -401,10 +414,12 @@ class KNNRegressor(Regressor, ClassicEstimator):
         The chosen candidate's `criterion`; lower is better. Choosing by it made it optimistic.
     loo_results_ : DataFrame
         Each candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`.
+    ids_ : ndarray of shape (n_samples_fit_,)
+        The id of each training row.
     n_samples_fit_ : int
         The number of training rows.
     n_features_in_ : int
-        The number of columns.
+        The number of columns, without `id_column`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if the training table had any.
     column_kinds_ : dict of str to str
@@ -442,6 +457,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         feature_weights: FeatureWeights | None = None,
         categorical: ColumnSelection | None = None,
         text: ColumnSelection | None = None,
+        id_column: str | int | None = None,
         criterion: str = "squared",
         algorithm: str = "auto",
         n_jobs: int | None = None,
@@ -455,6 +471,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self.feature_weights = feature_weights
         self.categorical = categorical
         self.text = text
+        self.id_column = id_column
         self.criterion = criterion
         self.algorithm = algorithm
         self.n_jobs = n_jobs

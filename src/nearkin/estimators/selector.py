@@ -150,8 +150,8 @@ class GreedySelector(SelectorMixin, TableEstimator):
         self._check_names(X, self._schema)
         if self._schema.named and source.names is not None:
             return take_columns(source, source.positions([self._schema.names[j] for j in kept]))
-        self._schema.locate(source, type(self).__name__)
-        return np.asarray(take_columns(source, kept.tolist()))
+        positions = self._schema.locate(source, type(self).__name__)
+        return np.asarray(take_columns(source, [positions[j] for j in kept]))
 
     def get_metadata_routing(self) -> MetadataRequest:
         """What a pipeline or a search should pass to `fit`, if metadata routing is enabled.

@@ -4,19 +4,21 @@ import numpy as np
 import pandas as pd
 
 from nearkin.neighbors.decision import Decision
+from nearkin.neighbors.ids import ids_at
 from nearkin.neighbors.prediction import Contributions
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.table.schema import Schema
 from nearkin.utils.limits import check_result_size
 
-LEADING_COLUMNS = ("query", "row", "distance", "weight", "target")
+LEADING_COLUMNS = ("query", "row", "id", "distance", "weight", "target")
 ADJUSTMENT = -1  # in place of a row
 
 
 def explanation(
     schema: Schema,
     training: Training,
+    ids: np.ndarray,
     decision: Decision | None,
     uniques: UniqueRows,
     shares: Contributions,
@@ -38,7 +40,8 @@ def explanation(
 
     queries, rows, distances, weights, _ = lines
     order = np.lexsort((rows, distances, -weights, rows == ADJUSTMENT, queries))
-    frame = {name: line[order] for name, line in zip(LEADING_COLUMNS, lines, strict=True)}
+    queries, rows, *rest = (line[order] for line in lines)
+    frame = dict(zip(LEADING_COLUMNS, [queries, rows, ids_at(ids, rows), *rest], strict=True))
     if decision:
         frame["target"] = decision.classes[frame["target"].astype(np.int64)]
     cells = training.cells[frame["row"]]

@@ -71,10 +71,19 @@ class Model(Generic[P]):
     search_options: SearchOptions
     conformal: ConformalScores | None = None  # if None, they are measured when first needed
     provenance: Provenance = field(default_factory=Provenance)
+    # One for each training row. If none are given, they are the rows' positions.
+    ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    next_id: int = 0  # for the next row that arrives without one
     prebuilt: InitVar[list[EmbeddedIndex] | None] = None  # the indexes, if a fit has them already
 
     def __post_init__(self, prebuilt: list[EmbeddedIndex] | None) -> None:
         self.built_indexes = prebuilt
+        if not len(self.ids):
+            self.next_id = len(self.training.cells)
+            self.ids = np.arange(self.next_id)
+
+    def with_ids(self, ids: np.ndarray, next_id: int) -> Self:
+        return replace(self, ids=ids, next_id=next_id, prebuilt=self.built_indexes)
 
     def with_provenance(self, **changes: Any) -> Self:
         provenance = replace(self.provenance, **changes)
@@ -84,6 +93,7 @@ class Model(Generic[P]):
         """Refuse parts that do not fit together, as those of a damaged file may not."""
         training = self.training
         training.check_values()
+        require(self.ids.shape == training.targets.shape and 0 <= self.next_id < 2**62, "ids")
         require(training.cells.shape[1] == self.schema.width, "columns")
         require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
         for j in np.flatnonzero(self.schema.is_category):
@@ -167,7 +177,7 @@ class Model(Generic[P]):
         outputs = self.predict_raw(cells).outputs if self.predictor.is_calibrated else None
         uniques = self.indexes[0].uniques
         return explanation(
-            self.schema, self.training, self.decision, uniques, contributions, outputs
+            self.schema, self.training, self.ids, self.decision, uniques, contributions, outputs
         )
 
     def neighbors(self, cells: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from nearkin.neighbors.weighting import WEIGHTINGS, Weighting
 from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric
 from nearkin.search.searcher import ALGORITHMS
 from nearkin.table.scaling import SCALES
-from nearkin.table.schema import Schema, find_columns
+from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import thread_count
 from nearkin.utils.validation import check_k, is_count
@@ -100,7 +100,7 @@ class Settings:
         if hasattr(given, "items"):
             named = dict(given.items())
             weights = np.ones(width)
-            columns = find_columns(list(named), schema.names, "feature_weights")
+            columns = schema.find(list(named), "feature_weights")
             weights[columns] = checked_weights(list(named.values()), "feature_weights")
         else:
             weights = checked_weights(given, "feature_weights")

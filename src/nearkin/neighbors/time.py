@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearkin.table.schema import Schema, find_columns
+from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 
 
@@ -12,7 +12,7 @@ def time_column(schema: Schema, cells: np.ndarray, time: str | int | None) -> in
     Of a birth date and an order date, it is the order date that moves on.
     """
     if time is not None:
-        found = find_columns(time, schema.names, "time")
+        found = schema.find(time, "time")
         if len(found) != 1 or schema.columns[found[0]].kind not in ("date", "number"):
             raise InputError(f"`time` must name one column of dates or numbers, not {time!r}.")
         return found[0]

@@ -91,7 +91,7 @@ def _read_manifest(archive: zipfile.ZipFile, path: StrPath) -> Any:
 
     def resolve(node: dict[str, Any]) -> Any:
         if node.keys() == {"$objects"}:
-            return np.array(node["$objects"], dtype=object)
+            return np.fromiter(node["$objects"], object)
         if node.keys() == {"$array"}:
             return _read_array(archive, unread.pop(node["$array"]))
         return node

@@ -46,10 +46,12 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
             "decision",
             "conformal",
             "provenance",
+            "ids",
+            "next_id",
             search="search_options",
         ),
     ),
-    "schema": (Schema, _keys("columns", "named")),
+    "schema": (Schema, _keys("columns", "named", "id_column", "id_position")),
     "number": (
         NumberColumn,
         _keys("name", "empty", "lenient", "whole", "decimal", "prefix", "suffix"),

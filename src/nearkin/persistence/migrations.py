@@ -40,9 +40,17 @@ def _from_version_1(state: State) -> State:
         conformal |= {"predictions": np.zeros(1), "factors": np.ones(1), "later": None}
     about = {"source": None, "target": None, "conventions": {}, "left_out": []} | model["about"]
     about["selection"] = _tagged("selection", about.get("selection"))
+    # As version 1 showed rows: by their numbers in the command line's file, or by position.
+    first, count = (
+        int(bool(about["source"])),
+        len(model["training"]["cells"]) + len(about["left_out"]),
+    )
+    no_id_column = {"id_column": None, "id_position": 0}
     model = {
         "type": "model",
-        "schema": _tagged("schema", model["schema"] | {"columns": columns}),
+        "ids": np.delete(np.arange(count), about["left_out"]) + first,
+        "next_id": count + first,
+        "schema": _tagged("schema", model["schema"] | {"columns": columns} | no_id_column),
         "training": _tagged("training", model["training"]),
         "predictor": _predictor_from_version_1(model["predictor"]),
         "decision": _tagged("decision", decision),

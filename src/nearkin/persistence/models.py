@@ -10,6 +10,7 @@ import pandas as pd
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.model import Model
 from nearkin.persistence.archive import Archive, read_archive, write_archive
+from nearkin.persistence.ids import ids_from_state, ids_to_state
 from nearkin.persistence.migrations import migrated
 from nearkin.persistence.records import from_state, to_state
 from nearkin.utils.atomic import StrPath
@@ -25,7 +26,7 @@ class SavedModel:
 
     def write(self, path: StrPath) -> None:
         state = {
-            "model": to_state(self.model),
+            "model": to_state(self.model) | {"ids": ids_to_state(self.model.ids)},
             "parameters": {name: _plain(value) for name, value in self.parameters.items()},
             "tuning": to_state(self.tuning),
         }
@@ -42,6 +43,7 @@ class SavedModel:
     def restore(cls, archive: Archive) -> "SavedModel":
         state = migrated(archive.state, archive.version)
         model = from_state(Model, state["model"])
+        model.ids = ids_from_state(model.ids)
         model.check()
         require(archive.kind == _kind_of(model), "kind of model")
         parameters = {name: _original(value) for name, value in state["parameters"].items()}

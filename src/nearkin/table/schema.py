@@ -11,6 +11,7 @@ import numpy as np
 from nearkin.parsing import Kind
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.column import InputColumn
+from nearkin.table.containers import take_columns
 from nearkin.table.inference import infer_columns
 from nearkin.table.number import NumberColumn
 from nearkin.utils.errors import InputError
@@ -23,13 +24,20 @@ class Schema:
 
     columns: list[InputColumn]
     named: bool  # whether tables are matched by column name
+    id_column: str | None = None  # it names each row, and is none of `columns`
+    id_position: int = 0  # where it stood among them
 
     def __post_init__(self) -> None:
         require(self.columns and len(set(self.names)) == len(self.columns), "column names")
+        require(0 <= self.id_position <= len(self.columns), "id column")
 
     @classmethod
     def fit(
-        cls, table: Any, categorical: Any = None, text: Any = None
+        cls,
+        table: Any,
+        categorical: Any = None,
+        text: Any = None,
+        id_column: str | int | None = None,
     ) -> tuple["Schema", np.ndarray]:
         """The table's schema and its cells, which share no memory with it."""
         source = TableAdapter(table)
@@ -46,8 +54,15 @@ class Schema:
         for j in find_columns(categorical, names, "categorical"):
             if forced.setdefault(j, "category") != "category":
                 raise InputError(f"Column {names[j]!r} is in both `categorical` and `text`.")
+        named, id_name, at = source.names is not None, None, 0
+        if id_column is not None:
+            at = _id_position(id_column, names)
+            others = [j for j in range(source.width) if j != at]
+            forced = {new: forced[j] for new, j in enumerate(others) if j in forced}
+            id_name, names = names[at], [names[j] for j in others]
+            source = TableAdapter(take_columns(source, others))
         columns = infer_columns(source, names, forced)
-        schema, cells = cls(columns, source.names is not None)._read(source, True, "nearkin")
+        schema, cells = cls(columns, named, id_name, at)._read(source, True, "nearkin")
         return schema._noting_empty(np.flatnonzero(np.isnan(cells[0, schema.own])), cells), cells
 
     def extend(self, table: Any, reader: str = "the model") -> tuple["Schema", np.ndarray]:
@@ -127,12 +142,34 @@ class Schema:
         """Where each of the schema's columns stands in the source."""
         if self.named and source.names is not None and source.names != self.names:
             return source.positions(self.names)
+        if self.id_column is not None and source.width == len(self.columns) + 1:
+            return [j for j in range(source.width) if j != self.id_position]
         if source.width != len(self.columns):
             raise InputError(
                 f"X has {source.width} features, but {reader} is expecting "
                 f"{len(self.columns)} features as input."
             )
         return list(range(source.width))
+
+    def locate_id(self, source: TableAdapter) -> int:
+        """Where the id column stands in the source."""
+        if self.named and source.names is not None and self.id_column in source.names:
+            return source.positions([self.id_column])[0]
+        if (self.named and source.names is not None) or source.width != len(self.columns) + 1:
+            raise InputError(f"The table lacks the id column {self.id_column!r}.")
+        return self.id_position
+
+    def find(self, wanted: Any, parameter: str) -> list[int]:
+        """As `find_columns`, where a position counts the training table's id column too."""
+        if self.id_column is None:
+            return find_columns(wanted, self.names, parameter)
+        at = self.id_position
+        found = find_columns(
+            wanted, [*self.names[:at], self.id_column, *self.names[at:]], parameter
+        )
+        if at in found:
+            raise InputError(f"`{parameter}` names the id column, which is no feature.")
+        return [j - (j > at) for j in found]
 
     def _read(self, source: TableAdapter, learn: bool, reader: str) -> tuple["Schema", np.ndarray]:
         positions = self.locate(source, reader)
@@ -152,14 +189,14 @@ class Schema:
                 lines += cells
             else:
                 lines += column.encode(source.column(positions[j]))
-        schema = Schema(columns, self.named) if learn else self
+        schema = replace(self, columns=columns) if learn else self
         return schema, schema._finite(np.ascontiguousarray(np.array(lines, np.float64).T))
 
     def _noting_empty(self, suspects: Iterable[int], cells: np.ndarray) -> "Schema":
         columns = list(self.columns)
         for j in suspects:
             columns[j] = replace(columns[j], empty=bool(np.isnan(cells[:, self.own[j]]).all()))
-        return Schema(columns, self.named)
+        return replace(self, columns=columns)
 
     def _finite(self, cells: np.ndarray) -> np.ndarray:
         if np.count_nonzero(infinite := np.isinf(cells)):
@@ -169,6 +206,15 @@ class Schema:
                 "(counting from 0). Make the cell missing, or finite."
             )
         return cells
+
+
+def _id_position(id_column: str | int, names: list[str]) -> int:
+    found = find_columns(id_column, names, "id_column")
+    if len(found) != 1:
+        raise InputError(f"`id_column` must name one column, not {id_column!r}.")
+    if len(names) == 1:
+        raise InputError("The table has no column but `id_column`, which is no feature.")
+    return found[0]
 
 
 def find_columns(wanted: Any, names: list[str], parameter: str) -> list[int]:
