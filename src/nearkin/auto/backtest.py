@@ -22,7 +22,7 @@ TIMELESS = TREES_AND_COLUMNS + 1  # the number of the anchor without the cells t
 # One period says little about the next, and trees carry over into it best.
 SHARE_PRIOR = SharePrior(power=3, tree_factor=5, anchor=TIMELESS)
 LATER_SHARE = 0.2
-MAX_EARLIER_ROWS = 50_000
+MAX_EARLIER_ROWS, EARLIER_QUERIES = 50_000, 700
 TREE_FOLDS = 2  # a forecast errs mostly as the world changes, and not for want of rows
 BLOCKS = 10  # of time, among which errors count as independent
 CALIBRATION_ROWS = 50  # with so many independent errors, the backtest's calibration counts half
@@ -63,7 +63,7 @@ class Backtest:
     ) -> tuple[Blend, ConformalScores]:
         """The blend and the conformal scores for later queries. `full` was fitted on all rows."""
         later = self.later
-        samples = LooSample.of(self.earlier, later.seed, later.n_jobs)
+        samples = LooSample.of(self.earlier, later.seed, later.n_jobs, EARLIER_QUERIES)
         early = fit_candidates(level_counts, *samples, timed=True, tree_folds=TREE_FOLDS)
         fits = {at: fit for at, fit in early.fits.items() if at in full.fits}
         fits[TIMELESS] = self.timeless(fits[ANCHOR])

@@ -6,6 +6,7 @@ scikit-learn's trees can be saved without pickle only through private attributes
 oblivious trees are the model for ours.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,13 +62,18 @@ def fit_trees(
     if len(used) < 2 or variance < 1e-12:
         return None
 
+    merged = _merged_classes_error(sample.prior) if training.classes > MAX_OUTPUTS else 0.0
+
+    def relative_error(squares: float) -> float:
+        return merged + (1 - merged) * squares / (variance * len(rows))
+
     cells, inner = training.cells[rows], (keys[rows] % np.uint64(INNER_FOLDS)).astype(np.int64)
     bins = int(np.clip(len(rows) // 16, 16, MAX_BINS))
     binner = Binner.of(cells, level_counts, columns, bins, len(targets))
     boosters = [
         _Booster(binner, cells, targets, weights, inner, folds[rows] == fold, loss) for fold in used
     ]
-    errors = _boost(boosters, sample, variance * len(rows), max_error)
+    errors = _boost(boosters, sample, relative_error, max_error)
     if min(errors) >= max_error:
         return None
 
@@ -98,8 +104,17 @@ def _loss_and_targets(
     return SQUARED, sample.targets(rows).T
 
 
+def _merged_classes_error(prior: np.ndarray) -> float:
+    """The share of the prior's squared error that lies among the classes learned as one."""
+    rare = np.sort(prior)[: 1 - MAX_OUTPUTS]
+    return float((rare.sum() - rare @ rare / (rare.sum() or 1)) / (1 - prior @ prior))
+
+
 def _boost(
-    boosters: list["_Booster"], sample: LooSample, prior_error: float, max_error: float
+    boosters: list["_Booster"],
+    sample: LooSample,
+    relative_error: Callable[[float], float],
+    max_error: float,
 ) -> list[float]:
     """Grow all folds in step, so that one stopping point serves them. The error at each stage."""
     errors: list[float] = []
@@ -110,7 +125,7 @@ def _boost(
 
     while len(errors) < MAX_STAGES:
         run_chunks(work, len(boosters), boosters[0].stage_nanoseconds, sample.n_jobs)
-        errors.append(sum(booster.held_out_error() for booster in boosters) / prior_error)
+        errors.append(relative_error(sum(booster.held_out_error() for booster in boosters)))
         earlier = [1.0, *errors[:-1]]
         stalled = min(errors[-PATIENCE:]) > (1 - MIN_GAIN) * min(errors[:-PATIENCE], default=np.inf)
         if stalled or min(errors) * min(errors[-1] / earlier[-1], 1) ** HOPE_STAGES >= max_error:

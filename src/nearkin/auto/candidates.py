@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.auto.additive import fit_additive
-from nearkin.auto.basis import ColumnBasis, column_bases
+from nearkin.auto.basis import column_bases
 from nearkin.auto.boosting import TreeFit, fit_trees
 from nearkin.auto.calibrate import uncalibrated
 from nearkin.auto.curves import Knots
@@ -20,13 +21,13 @@ from nearkin.neighbors.prediction import RawPrediction
 from nearkin.utils.threads import run_chunks
 
 # Views are numbered: those of VIEW_SPECS, then those that use the trees' coordinates.
-ANCHOR, TREES_ALONE, TREES_AND_COLUMNS = 0, len(VIEW_SPECS), len(VIEW_SPECS) + 1
-FIRST_VIEWS = 2  # these show what the trees have to match
+ANCHOR, SMOOTH, EFFECTS, ROUGH, TREES_ALONE, TREES_AND_COLUMNS = range(6)
+FIRST_VIEWS = [ANCHOR, SMOOTH]  # these show what the trees have to match
 VIEW_NANOSECONDS = 1e7
 TREE_FOLDS = 4
 LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
 # Relative to the first views' error: trees above the first are of no use. Trees below the second
-# leave nothing for the other plain views to add, unless the table is small.
+# leave nothing for another plain view to add, unless the table is small.
 USELESS_TREES, GOOD_TREES = 1.3, 1.1
 SMALL_ROWS = 6000
 
@@ -61,71 +62,81 @@ def fit_candidates(
     A `timed` table keeps trees that lose at leave-one-out, as they may yet win at forecasting.
     """
     fitter = _ViewFitter(level_counts, sample, whole)
-    fits = fitter.plain(range(FIRST_VIEWS))
+    fits = fitter.fit(FIRST_VIEWS)
     uncertain = fitter.may_be_chance(fits)
     error = min(fit.error for fit in fits.values())
     columns = [basis.column for basis in fitter.bases]
     max_error = 1.0 if timed or uncertain else min(USELESS_TREES * error, 1.0)
     trees = fit_trees(whole, level_counts, columns, tree_folds, max_error)
-    if len(whole.uniques) <= SMALL_ROWS or not trees or trees.error > GOOD_TREES * error:
-        fits |= fitter.plain(range(FIRST_VIEWS, len(VIEW_SPECS)))
-        uncertain = fitter.may_be_chance(fits)
+    if not trees:
+        wanted = [EFFECTS, ROUGH]
+    else:
+        fitter.add_trees(trees)
+        wanted = [TREES_ALONE] if uncertain else [TREES_AND_COLUMNS, TREES_ALONE]
+        if len(whole.uniques) <= SMALL_ROWS or trees.error > GOOD_TREES * error:
+            wanted.insert(-1, EFFECTS)
+    fits |= fitter.fit(wanted)
+
+    plain = {at: fit for at, fit in fits.items() if at < TREES_ALONE}
     if uncertain:
-        fits = _held_out(level_counts, sample, fits)
-    if trees and (with_trees := fitter.with_trees(trees, alone=uncertain)):
-        return Candidates(fits | with_trees.fits, with_trees.sample, trees.trees, uncertain)
-    return Candidates(fits, fitter.whole, None, uncertain)
+        plain = _held_out(level_counts, sample, plain)
+    if trees and beats_chance(fitter.whole, fits[TREES_ALONE].raw.outputs):
+        return Candidates(fits | plain, fitter.tree_inputs.whole, trees.trees, uncertain)
+    return Candidates(plain, fitter.whole, None, uncertain)
+
+
+class _Inputs(NamedTuple):
+    sample: LooSample
+    whole: LooSample
+    knots: Knots
+    axes: Axes
 
 
 class _ViewFitter:
     """Holds what the views of one table share."""
+
+    tree_inputs: _Inputs
 
     def __init__(self, level_counts: np.ndarray, sample: LooSample, whole: LooSample) -> None:
         self.whole = whole.thinned()
         if whole.is_skewed:  # or the few dearest rows would be all that the metrics learn from
             log = partial(_shifted_log, shift=LOG_SHIFT * whole.prior[0])
             sample, whole = sample.with_targets(log), whole.with_targets(log)
-        self.sample = sample
-        self.bases: list[ColumnBasis]
-        self.knots: Knots
-        self.knots, self.bases = column_bases(level_counts, sample.training)
-        self.additive = fit_additive(sample, whole, self.knots, self.bases)
+        knots, self.bases = column_bases(level_counts, sample.training)
+        self.additive = fit_additive(sample, whole, knots, self.bases)
+        axes = Axes.of_additive(knots, self.bases, self.additive)
+        self.inputs = _Inputs(sample, self.whole, knots, axes)
 
-    def plain(self, numbers: range | list[int]) -> dict[int, FittedView]:
-        axes = Axes.of_additive(self.knots, self.bases, self.additive)
+    def add_trees(self, trees: TreeFit) -> None:
+        sample, whole, knots, _ = self.inputs
+        samples = (part.with_cells(trees.trees.out_of_fold) for part in (sample, whole))
+        self.tree_inputs = _Inputs(*samples, *Axes.of_trees(knots, trees, sample))
+
+    def fit(self, views: list[int]) -> dict[int, FittedView]:
         fits = {}
 
         def work(start: int, stop: int) -> None:
-            for at in numbers[start:stop]:
-                features = ViewFeatures.of(
-                    VIEW_SPECS[at], self.knots, self.bases, self.additive, axes
-                )
-                fits[at] = fit_view(self.sample, self.whole, features, salt=at + 1)
+            for at in views[start:stop]:
+                fits[at] = self._fit_one(at)
 
         if len(self.whole.uniques) <= POOL_ROWS:
-            run_chunks(work, len(numbers), VIEW_NANOSECONDS, self.sample.n_jobs)
+            run_chunks(work, len(views), VIEW_NANOSECONDS, self.whole.n_jobs)
         else:  # one view in memory at a time, its searches on all threads
-            work(0, len(numbers))
-        return {at: fits[at] for at in numbers}
-
-    def with_trees(self, trees: TreeFit, alone: bool) -> Candidates | None:
-        """The views that use the trees, unless the trees do no better than chance."""
-        coordinates = trees.trees.out_of_fold
-        whole = self.whole.with_cells(coordinates)
-        knots, axes = Axes.of_trees(self.knots, trees, self.sample)
-        fits = {TREES_ALONE: fit_linear_view(whole, knots, axes, salt=TREES_ALONE + 1)}
-        if not beats_chance(whole, fits[TREES_ALONE].raw.outputs):
-            return None
-        if not alone:
-            features = ViewFeatures.of(TREE_SPEC, knots, self.bases, self.additive, axes)
-            sample = self.sample.with_cells(coordinates)
-            fits[TREES_AND_COLUMNS] = fit_view(sample, whole, features, TREES_AND_COLUMNS + 1)
-        return Candidates(fits, whole)
+            work(0, len(views))
+        return dict(sorted(fits.items()))
 
     def may_be_chance(self, fits: dict[int, FittedView]) -> bool:
-        features = max(len(self.knots), *(fit.view.curves.features for fit in fits.values()))
+        features = max(len(self.inputs.knots), *(fit.view.curves.features for fit in fits.values()))
         outputs = np.mean([fit.raw.outputs for fit in fits.values()], axis=0)
         return may_be_chance(self.whole, uncalibrated(self.whole).clipped(outputs), features)
+
+    def _fit_one(self, view: int) -> FittedView:
+        sample, whole, knots, axes = self.inputs if view < TREES_ALONE else self.tree_inputs
+        if view == TREES_ALONE:
+            return fit_linear_view(whole, knots, axes, salt=view + 1)
+        spec = VIEW_SPECS[view] if view < TREES_ALONE else TREE_SPEC
+        features = ViewFeatures.of(spec, knots, self.bases, self.additive, axes)
+        return fit_view(sample, whole, features, salt=view + 1)
 
 
 def _shifted_log(targets: np.ndarray, shift: float) -> np.ndarray:
@@ -138,7 +149,7 @@ def _held_out(
     """The same views, with outputs from fits that never saw the queries."""
 
     def fit_predict(rest: LooSample, cells: np.ndarray) -> np.ndarray:
-        others = Candidates(_ViewFitter(level_counts, rest, rest).plain(list(fits)), rest)
+        others = Candidates(_ViewFitter(level_counts, rest, rest).fit(list(fits)), rest)
         return np.array([raw.outputs for raw in others.predict(cells).values()])
 
     every = held_out_outputs(sample, fit_predict, len(fits))

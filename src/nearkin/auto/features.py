@@ -25,8 +25,8 @@ class ViewSpec(NamedTuple):
 VIEW_SPECS = (
     ViewSpec("z", axes=False, smooth=False),
     ViewSpec("z_rank", axes=True, smooth=True),
-    ViewSpec("z_rank", axes=True, smooth=False),
     ViewSpec("effect", axes=True, smooth=True, informed=True),
+    ViewSpec("z_rank", axes=True, smooth=False),
 )
 TREE_SPEC = ViewSpec("z", axes=True, smooth=False)
 
