@@ -16,7 +16,7 @@ import rivals
 from tables import Table, load_tables
 
 RESULTS = Path(__file__).parent / "results"
-TARGETS = {"forest": 0.90, "searched_knn": 0.78, "catboost": 0.98, "brier": 0.95, "time": 0.5}
+RATIOS = ["forest", "searched_knn", "catboost", "brier", "time"]
 
 
 def kept_score(rival: str, table: Table) -> dict[str, float]:
@@ -47,11 +47,11 @@ def main() -> None:
     results = pd.DataFrame([compare(table) for table in tables], [t.name for t in tables])
     set_aside = np.array([table.set_aside for table in tables])
     print(results.assign(set_aside=set_aside).round(3).to_string(), end="\n\n")
-    logs = np.log(results[list(TARGETS)])
+    logs = np.log(results[RATIOS])
     parts = {"all": logs, "developed on": logs[~set_aside], "set aside": logs[set_aside]}
-    summary = {name: np.exp(part.mean()) for name, part in parts.items()} | {"target": TARGETS}
+    summary = {name: np.exp(part.mean()) for name, part in parts.items()}
     print(pd.DataFrame(summary).round(3).to_string())
-    print(f"Slowest: {results.time.idxmax()}, {results.time.max():.2f} of the forest (target 2)")
+    print(f"Slowest: {results.time.idxmax()}, {results.time.max():.2f} of the forest")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from tables import Table
+from tables import FieldTable, Table
 
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 
@@ -29,7 +29,7 @@ def geometric_mean(ratios: Any) -> float:
     return float(np.exp(np.mean(np.log(list(ratios)))))
 
 
-def auto(table: Table) -> Any:
+def auto(table: Table | FieldTable) -> Any:
     return (AutoKNNClassifier if table.classify else AutoKNNRegressor)(n_jobs=THREADS)
 
 
@@ -102,3 +102,11 @@ def score(make: Callable[[Table], Any], table: Table) -> dict[str, float]:
         "brier": float(np.mean(np.sum((outputs - truth) ** 2, axis=1))),
         "seconds": seconds,
     }
+
+
+def coverages(model: Any, features: pd.DataFrame, truth: np.ndarray) -> dict[str, float]:
+    """Of 90% intervals: over all rows, and in the lowest and highest fifth of the predictions."""
+    low, high = model.predict_interval(features).T
+    covered = ((low <= truth) & (truth <= high))[np.argsort(model.predict(features))]
+    fifths = np.array_split(covered, 5)
+    return {"covered": covered.mean(), "cheapest": fifths[0].mean(), "dearest": fifths[-1].mean()}

@@ -1,6 +1,6 @@
 """Where the Auto estimators could fail quietly: costs, rare classes, intervals and noise.
 
-NEARKIN_DATA=... uv run python benchmarks/stress.py [german rare intervals shuffled noise]
+NEARKIN_DATA=... uv run python benchmarks/stress.py [german rare intervals skewed shuffled text noise]
 """
 
 import sys
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import rivals
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from tables import Table, data_folder, load_tables
+from tables import Table, data_folder, load_field_tables, load_tables
 
 from nearkin import AutoKNNClassifier, KNNClassifier
 
@@ -27,9 +27,9 @@ def german() -> None:
     costs = {}
     for seed in range(5):
         folds = StratifiedKFold(10, shuffle=True, random_state=seed)
-        said = cross_val_predict(AutoKNNClassifier(cost={(2, 1): 5}), rows, labels, cv=folds)
-        costs[f"shuffle {seed}"] = np.array([[0, 1], [5, 0]])[labels - 1, said - 1].mean()
-    show("German credit, mean cost (target 0.535)", costs | {"mean": np.mean([*costs.values()])})
+        predicted = cross_val_predict(AutoKNNClassifier(cost={(2, 1): 5}), rows, labels, cv=folds)
+        costs[f"shuffle {seed}"] = np.array([[0, 1], [5, 0]])[labels - 1, predicted - 1].mean()
+    show("German credit, mean cost", costs | {"mean": np.mean([*costs.values()])})
 
 
 def thinned_tables() -> Iterator[Table]:
@@ -53,7 +53,7 @@ def rare() -> None:
         for t in thinned_tables()
     }
     ratios["mean"] = rivals.geometric_mean(ratios.values())
-    show("A class of 0.5% that costs 100 to miss, cost relative to the forest (target 1.0)", ratios)
+    show("A class of 0.5% that costs 100 to miss, cost relative to the forest", ratios)
 
 
 def intervals() -> None:
@@ -66,7 +66,28 @@ def intervals() -> None:
                 low, high = model.predict_interval(table.features.iloc[test]).T
                 inside[test] = (low <= table.target[test]) & (table.target[test] <= high)
             coverage[table.name] = inside.mean()
-    show("Coverage of 90% intervals (target 0.87 to 0.93)", coverage)
+    show("Coverage of 90% intervals", coverage)
+
+
+def skewed() -> None:
+    (table,) = load_tables(["diamonds"], most_rows=None)
+    train, test = table.folds()[0]
+    model = rivals.auto(table).fit(table.features.iloc[train], table.target[train])
+    figures = rivals.coverages(model, table.features.iloc[test], table.target[test])
+    show("Coverage of 90% intervals on all of diamonds, and by fifth of the prediction", figures)
+
+
+def text() -> None:
+    """Shuffled labels beside real titles, dates and large categories, over five seeds."""
+    for table in load_field_tables(["game-sales", "salaries", "sms-spam"]):
+        strays, gains = [], []
+        for rng in map(np.random.default_rng, range(5)):
+            labels = rng.permutation(np.arange(len(table.target)) % 2)
+            model = AutoKNNClassifier().fit(table.features, labels)
+            strays.append(np.abs(model.predict_proba(table.test_features) - 0.5).mean())
+            gains.append(2 * np.mean((model.predict_proba(None)[:, 1] - labels) ** 2))
+        figures = {"worst distance from the prior": max(strays), "lowest Brier score": min(gains)}
+        show(f"Shuffled labels on {table.name} (chance is 0.5)", figures)
 
 
 def shuffled() -> None:
@@ -95,15 +116,15 @@ def noise() -> None:
         if len(table.target) >= 2000:
             extra = pd.DataFrame(np.random.default_rng(0).normal(size=(len(table.target), 50)))
             noisy = replace(table, features=table.features.join(extra.add_prefix("noise ")))
-            noisy.folds = table.folds  # the noise would hide which rows are twins
+            noisy.folds = table.folds  # the noise would hide which rows are duplicates
             errors = (rivals.score(rivals.auto, each)["error"] for each in (noisy, table))
             ratios[table.name] = rivals.relative(*errors)
     ratios["mean"] = rivals.geometric_mean(ratios.values())
-    show("Error with 50 columns of noise, relative to without (target 1.10)", ratios)
+    show("Error with 50 columns of noise, relative to without", ratios)
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The least populated class")
-    for check in german, rare, intervals, shuffled, noise:
+    for check in german, rare, intervals, skewed, shuffled, text, noise:
         if check.__name__ in sys.argv[1:] or not sys.argv[1:]:
             check()

@@ -29,6 +29,7 @@ LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
 # Relative to the first views' error: trees above the first are of no use. Trees below the second
 # leave nothing for another plain view to add, unless the table is small.
 USELESS_TREES, GOOD_TREES = 1.3, 1.1
+CLASS_ERROR_NOISE = 0.03  # a few mistaken rows change a good classifier's error by this much
 SMALL_ROWS = 6000
 
 
@@ -66,7 +67,8 @@ def fit_candidates(
     uncertain = fitter.may_be_chance(fits)
     error = min(fit.error for fit in fits.values())
     columns = [basis.column for basis in fitter.bases]
-    max_error = 1.0 if timed or uncertain else min(USELESS_TREES * error, 1.0)
+    useless = USELESS_TREES * error + (CLASS_ERROR_NOISE if whole.training.classes else 0)
+    max_error = 1.0 if timed or uncertain else min(useless, 1.0)
     trees = fit_trees(whole, level_counts, columns, tree_folds, max_error)
     if not trees:
         wanted = [EFFECTS, ROUGH]
