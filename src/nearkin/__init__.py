@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nearkin.estimators.index import NeighborIndex
     from nearkin.estimators.loading import load
     from nearkin.estimators.selector import GreedySelector
+    from nearkin.report.evaluate import evaluate
 
 # Imported on first use, so that the command line starts without scikit-learn or Numba.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "KNNImputer": "estimators.imputer",
     "KNNRegressor": "estimators.classic",
     "NeighborIndex": "estimators.index",
+    "evaluate": "report.evaluate",
     "load": "estimators.loading",
 }
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "KNNRegressor",
     "ModelFileError",
     "NeighborIndex",
+    "evaluate",
     "load",
 ]
 

@@ -105,7 +105,7 @@ def test_intervals_hold_the_true_score_also_when_groups_err_together(rng, copies
     for _ in range(200):
         labels, values = (rng.random(150) < 0.2).astype(int)[groups], rng.normal(size=150)[groups]
         guesses = np.zeros(len(rows), int), np.tile([1.0, 0.0], (len(rows), 1))
-        guesses += np.ones((len(rows), 2), bool), np.ones((len(rows), 7))
+        guesses += np.ones((len(rows), 2), bool), np.ones((len(rows), 7)), rows
         error = scores(HeldOut(Examples(features, labels, True, groups), rows, *guesses))["error"]
         rmse = scores(HeldOut(Examples(features, values, False, groups), rows, *guesses))["rmse"]
         hits.append([np.searchsorted(error.interval, 0.2), np.searchsorted(rmse.interval, 1)])
@@ -225,7 +225,13 @@ def test_auc_judges_a_class_only_where_the_model_knew_it():
     examples = Examples(pd.DataFrame(index=true), true, True)
     is_known = np.array([[True, True, False]] * 5 + [[True] * 3] * 4)
     held = HeldOut(
-        examples, np.arange(9), outputs.argmax(axis=1), outputs, is_known, np.ones((9, 7))
+        examples,
+        np.arange(9),
+        outputs.argmax(axis=1),
+        outputs,
+        is_known,
+        np.ones((9, 7)),
+        np.ones((9, 2)),
     )
     scored = [np.r_[:4, 5:9], np.r_[:4, 5:9], np.r_[5:9]]
     areas = [metrics.roc_auc_score(true[at] == c, outputs[at, c]) for c, at in enumerate(scored)]
@@ -240,7 +246,9 @@ def test_scores_follow_the_size_of_the_target(rng, size):
         examples = Examples(pd.DataFrame(index=range(50)), size * true, False)
         outputs = size * predicted[:, None]
         known, covered = np.ones((50, 1), bool), np.ones((50, 7))
-        return scores(HeldOut(examples, np.arange(50), outputs[:, 0], outputs, known, covered))
+        return scores(
+            HeldOut(examples, np.arange(50), outputs[:, 0], outputs, known, covered, outputs)
+        )
 
     plain, scaled = scored(1), scored(size)
     assert scaled["r2"].value == pytest.approx(metrics.r2_score(true, predicted))

@@ -194,6 +194,7 @@ def evaluate(
     folds: Annotated[int | None, Parameter(metavar="N")] = None,
     time: Annotated[str | None, Parameter(metavar="COL")] = None,
     report: Annotated[str | None, Parameter(metavar="PAGE.html")] = None,
+    predictions: Annotated[str | None, flags.FILE, Parameter(metavar="OUT")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
     goal: flags.GoalFlags = flags.NO_GOAL,
@@ -213,15 +214,17 @@ def evaluate(
         Train on the past and test on the future, by this column of dates or numbers.
     report
         Write a page of plots and worst mistakes. It shows rows of the data.
+    predictions
+        Write the tested table with its held-out predictions, and probabilities or intervals.
     """
     from nearkin.cli.evaluate import check_request, evaluate_job
     from nearkin.cli.training_job import TrainingJob
 
-    check_request(data, test, folds, report)
+    check_request(data, test, folds, report, predictions)
     job = TrainingJob.read(
         data, target, reading, goal, method, classic, jobs, time, splits_by_time=True
     )
-    evaluate_job(job, test, folds, report, json)
+    evaluate_job(job, test, folds, report, predictions, json)
 
 
 @app.command(sort_key=4)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 import nearkin
 from nearkin.cli import flags
 from nearkin.cli.parameters import at_least, classic_parameters, given
@@ -68,13 +66,13 @@ class EstimatorConfig:
                 selection = replace(selection, selected=[*selection.selected, self.time])
             examples = replace(examples, features=examples.features[selection.selected])
         estimator = self._estimator(examples, self.is_classic)
-        estimator.fit(examples.features, examples.target, **_fit_parameters(examples))
+        estimator.fit(examples.features, examples.target, **examples.fit_parameters)
         estimator.model_ = estimator.model_.with_provenance(selection=selection)
         return estimator
 
     def select(self, examples: Examples) -> Selection:
         selector = nearkin.GreedySelector(self._estimator(examples, True), **self.selection or {})
-        selector.fit(examples.features, examples.target, **_fit_parameters(examples))
+        selector.fit(examples.features, examples.target, **examples.fit_parameters)
         order = examples.features.columns[selector.order_].tolist()
         return Selection(order, selector.scores_.tolist(), order[: selector.get_support().sum()])
 
@@ -103,9 +101,3 @@ def _only(weights: Any, present: Any) -> Any:
     if not isinstance(weights, dict):
         return weights
     return {name: weight for name, weight in weights.items() if name in present} or None
-
-
-def _fit_parameters(examples: Examples) -> dict[str, np.ndarray | None]:
-    # A fold may be left with one group, which cannot be left out of itself.
-    groups = examples.groups if examples.groups is not None and examples.groups.any() else None
-    return {"sample_weight": examples.weights, "groups": groups}

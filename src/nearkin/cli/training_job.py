@@ -12,8 +12,7 @@ from nearkin.evaluation.cross_validate import Examples
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import MAX_NUMBERED_CLASSES, are_whole, holds_classes
-from nearkin.parsing.identifiers import names_someone
-from nearkin.parsing.labels import fold_name, listed, quoted
+from nearkin.parsing.labels import fold_name, quoted
 from nearkin.report.text import counted
 from nearkin.table.category import CategoryColumn
 from nearkin.table.column import InputColumn
@@ -108,21 +107,7 @@ class TrainingJob:
         )
 
     def note_suspect_columns(self) -> None:
-        repeated = leaks.repeated_identifiers(self.examples, names_someone)
-        if repeated and not self.group:
-            terminal.note(
-                f"{_each(repeated)} looks like a repeated identifier. If new rows will be about "
-                f"new people or things, give --group {quoted(repeated[0])}: without it, scores "
-                "are too good."
-            )
-        telling, times = leaks.giveaways(self.examples), self.examples.times
-        # A target that drifts smoothly in time is no leak, and the score on later rows covers it.
-        time = self.time or (times.name if times is not None and times.notna().all() else None)
-        if telling := [name for name in telling if name != time]:
-            terminal.note(
-                f"{_each(telling)} alone gives the target away. If it is not known at the time "
-                f"of predicting, give --ignore {quoted(telling[0])}."
-            )
+        terminal.note(*leaks.notes(self.examples, self.time, "give --group {}", "give --ignore {}"))
 
 
 def _check_time(table: Table, name: str) -> None:
@@ -146,10 +131,6 @@ def _with_spelling(column: InputColumn, table: Table) -> InputColumn:
             column, day_first=read.day_first, middle_year=read.middle_year, day_numbers=are_numbers
         )
     return replace(column, respell=True) if isinstance(column, CategoryColumn) else column
-
-
-def _each(names: list[str]) -> str:
-    return f"Each of {listed(names)}" if len(names) > 1 else listed(names)
 
 
 def require_features(table: Table, *others: str | None) -> list[str]:

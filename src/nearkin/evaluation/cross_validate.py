@@ -67,6 +67,12 @@ class Examples:
         j = time_column(schema, cells, None)
         return None if j is None else pd.Series(cells[:, schema.own[j]], name=dates.columns[j])
 
+    @property
+    def fit_parameters(self) -> dict[str, np.ndarray | None]:
+        # A fold may be left with one group, which cannot be left out of itself.
+        groups = self.groups if self.groups is not None and self.groups.any() else None
+        return {"sample_weight": self.weights, "groups": groups}
+
     def positions(self, labels: np.ndarray) -> np.ndarray:
         return pd.Index(self.classes).get_indexer(labels)
 
@@ -93,6 +99,7 @@ class HeldOut:
     is_known: np.ndarray  # like `outputs`: whether the row's model was trained on that class
     # (rows, COVERAGES): 1 if that interval holds the true value, 0 if not, NaN if there is none.
     covered: np.ndarray
+    bounds: np.ndarray  # (rows, 2): the 90% interval, or NaN
 
     @classmethod
     def predict(
@@ -103,20 +110,22 @@ class HeldOut:
             model.schema.encode(examples.features.iloc[rows]) if cells is None else cells
         )
         covered = np.full((len(rows), len(COVERAGES)), np.nan)
+        bounds = np.full((len(rows), 2), np.nan)
         if model.decision is None:
             if cells is None and model.training.can_leave_out:
                 true = examples.truth[rows]
                 for j, coverage in enumerate(COVERAGES):
                     low, high = model.interval(raw, coverage).T
                     covered[:, j] = (low <= true) & (true <= high)
+                bounds = model.interval(raw, 0.9)
             is_known = np.ones((len(rows), 1), bool)
-            return cls(examples, rows, model.decide(raw), raw.outputs, is_known, covered)
+            return cls(examples, rows, model.decide(raw), raw.outputs, is_known, covered, bounds)
         outputs = np.zeros((len(rows), len(examples.classes)))  # a fold may lack a rare class
         is_known = np.zeros(outputs.shape, bool)
         known = examples.positions(model.decision.classes)
         outputs[:, known], is_known[:, known] = raw.outputs, True
         predicted = examples.positions(model.decide(raw))
-        return cls(examples, rows, predicted, outputs, is_known, covered)
+        return cls(examples, rows, predicted, outputs, is_known, covered, bounds)
 
     @classmethod
     def join(cls, parts: list["HeldOut"]) -> "HeldOut":
@@ -137,7 +146,7 @@ class HeldOut:
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.rows, self.predicted, self.outputs, self.is_known, self.covered
+        return self.rows, self.predicted, self.outputs, self.is_known, self.covered, self.bounds
 
     @cached_property
     def true(self) -> np.ndarray:

@@ -8,6 +8,8 @@ import pandas as pd
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.splits import Fold
 from nearkin.kernels.hashing import factorize_rows
+from nearkin.parsing.identifiers import names_someone
+from nearkin.parsing.labels import listed, quoted
 
 MIN_ROWS = 20
 SAMPLED_ROWS = 20_000  # rows that show whether a column gives the target away
@@ -16,6 +18,30 @@ MANY_VALUES = 20
 VERY_MANY_VALUES = 50
 # How much rows with one value disagree on the target, as a share of how much others do.
 CLOSE_AGREEMENT, SOME_AGREEMENT = 0.25, 0.75
+
+
+def notes(examples: Examples, time: str | None, to_group: str, to_ignore: str) -> list[str]:
+    """Sentences on suspect columns. The last two are advice, with {} for a column's name."""
+    sentences = []
+    if examples.groups is None and (repeated := repeated_identifiers(examples, names_someone)):
+        sentences.append(
+            f"{_each(repeated)} looks like a repeated identifier. If new rows will be about new "
+            f"people or things, {to_group.format(quoted(repeated[0]))}: without it, scores are "
+            "too good."
+        )
+    # A target that drifts smoothly in time is no leak, and the score on later rows covers it.
+    if not time and examples.times is not None and examples.times.notna().all():
+        time = examples.times.name
+    if telling := [name for name in giveaways(examples) if name != time]:
+        sentences.append(
+            f"{_each(telling)} alone gives the target away. If it is not known at the time of "
+            f"predicting, {to_ignore.format(quoted(telling[0]))}."
+        )
+    return sentences
+
+
+def _each(names: list[str]) -> str:
+    return f"Each of {listed(names)}" if len(names) > 1 else listed(names)
 
 
 def is_duplicate(examples: Examples, folds: list[Fold]) -> np.ndarray:

@@ -53,7 +53,7 @@ class Case:
         values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))[names]
         differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
         neighbors = [
-            Neighbor(int(row_numbers[row]), weight, distance, target, own, _named(unlike))
+            Neighbor(row_numbers[[row]].tolist()[0], weight, distance, target, own, _named(unlike))
             for (row, weight, distance, target), own, unlike in zip(
                 shown[["row", "weight", "distance", "target"]].itertuples(index=False),
                 values.to_dict("records"),

@@ -3,36 +3,25 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import jinja2
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from nearkin.evaluation.cross_validate import COVERAGES, HeldOut
-from nearkin.evaluation.metrics import Score, scores
 from nearkin.report import canvas, plots, text
+from nearkin.report.evaluator import CHECK_TITLES, Outcome
 from nearkin.report.findings import Findings
-from nearkin.utils.atomic import StrPath, atomic_write
+from nearkin.report.templates import render
 
 HALF, WHOLE = (4.9, 3.3), (10.3, 4.2)  # inches
 
 
 class Heading(NamedTuple):
     target: str
-    source: str
+    source: str | None
     method: str
-    protocol: str
     notes: list[str]
-
-
-class Check(NamedTuple):
-    """The scores on another choice of held-out rows."""
-
-    name: str
-    title: str
-    tested: str  # which rows, in words
-    scores: dict[str, Score]
 
 
 class Panel(NamedTuple):
@@ -51,39 +40,25 @@ class Panel(NamedTuple):
         return Markup(canvas.svg(self.draw, self.size, self.name))  # matplotlib escapes its text
 
 
-def write_page(
-    path: StrPath,
-    heading: Heading,
-    held: HeldOut,
-    findings: Findings,
-    grid: pd.DataFrame,
-    checks: list[Check],
-) -> None:
-    """`grid` is the `loo_results_` of a classic model of the same rows."""
+def render_report(
+    heading: Heading, outcome: Outcome, findings: Findings, loo_results: pd.DataFrame
+) -> str:
+    """`loo_results` are those of a classic model of the same rows."""
+    held = outcome.held
     task_panels = _class_panels(held) if held.examples.classify else _value_panels(held)
-    panels = [*task_panels, *_feature_panels(findings), _map_panel(grid)]
+    panels = [*task_panels, *_feature_panels(findings), _map_panel(loo_results)]
     if sum(not panel.is_wide for panel in panels) % 2:  # fill the last row of the grid
         panels[-1] = panels[-1]._replace(size=(WHOLE[0], 2.8))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nearkin.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("page.html").render(
+    return render(
+        "page.html",
         heading=heading,
-        held=held,
-        scores=scores(held),
-        checks=checks,
+        outcome=outcome,
+        check_titles=CHECK_TITLES,
         panels=[*panels, *_scatter_panels(held, findings)],
         mistakes=findings.mistakes,
         strongest=findings.importances.index.tolist(),
         text_columns=findings.text_columns,
-        text=text,
     )
-    with atomic_write(path) as stream:
-        stream.write(page.encode())
 
 
 def _class_panels(held: HeldOut) -> Iterator[Panel]:
