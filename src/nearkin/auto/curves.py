@@ -96,6 +96,13 @@ class Curves:
         sizes = (np.diff(self.knots.starts)[column] + 1) * width
         return replace(self, values=self.values * np.repeat(~np.isin(column, columns), sizes))
 
+    def separated(self) -> tuple["Curves", np.ndarray, np.ndarray]:
+        """The same curves, each a feature of its own; the feature that it adds to; its column."""
+        column, first, width = self.blocks.T
+        blocks = np.column_stack([column, np.cumsum(width) - width, width])
+        features = np.repeat(first - blocks[:, 1], width) + np.arange(width.sum())
+        return replace(self, blocks=blocks, salt=0), features, np.repeat(column, width)
+
     def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
         """Cells beyond the columns that have knots are ignored."""
         points, width = np.zeros((len(cells), self.features), np.float32), len(self.knots)

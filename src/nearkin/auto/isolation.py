@@ -12,6 +12,7 @@ from nearkin.auto.kriging import View
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.ranking import RankedNeighbors, map_neighbors, nearest_uniques
+from nearkin.neighbors.unique_rows import UniqueRows
 
 # The next class's distance over a reference: where isolation begins, and where it is full.
 ISOLATION = 1.25, 2.0
@@ -49,10 +50,9 @@ def isolated(view: View, index: EmbeddedIndex, cells: np.ndarray) -> Isolated:
 
 
 def with_isolated_rows(
-    others: Contributions, view: View, index: EmbeddedIndex, cells: np.ndarray
+    others: Contributions, apart: Isolated, uniques: UniqueRows
 ) -> Contributions:
     """The contributions, after each query's isolated neighbour has taken its share."""
-    apart, uniques = isolated(view, index, cells), index.uniques
     queries = np.flatnonzero(apart.shares)
     found = apart.uniques[queries]
     weights = np.add.reduceat(uniques.members["weight"], uniques.spans["first"])[found]

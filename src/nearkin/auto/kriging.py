@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from nearkin.auto.curves import Curves
 from nearkin.kernels.learn.kriging import KrigingScratch, krige
+from nearkin.neighbors.column_distances import batches, norm_shares
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.ranking import (
@@ -59,9 +61,42 @@ class View:
 
     def contributions(
         self, index: EmbeddedIndex, cells: np.ndarray, mean_weight: float, duplicate_share: float
-    ) -> Contributions:
-        parts = self._map(Contributions.of, index, cells, mean_weight, duplicate_share)
-        return Contributions.join(parts)
+    ) -> tuple[Contributions, RawPrediction]:
+        """The rows' weights, and from the same search what `predict` gives."""
+
+        def visit(
+            ranked: RankedNeighbors, weights: np.ndarray
+        ) -> tuple[Contributions, tuple[np.ndarray, RawPrediction]]:
+            raw = self.tally(ranked, weights, index.uniques)
+            return Contributions.of(ranked, weights), (ranked.queries, raw)
+
+        parts = self._map(visit, index, cells, mean_weight, duplicate_share)
+        raw = RawPrediction.assemble([p[1] for p in parts], len(cells), index.uniques.n_outputs)
+        return Contributions.join([part[0] for part in parts]), raw
+
+    def column_distances(self, index: EmbeddedIndex, cells: np.ndarray) -> np.ndarray:
+        """Each cell's part in the mean distance to the neighbours, in units of the typical one.
+
+        A feature that is a sum of several columns' curves is shared by the size of their gaps.
+        """
+        curves, features, columns = self.curves.separated()
+        k, parts = min(self.k, len(index.uniques)), np.zeros(cells.shape)
+        if not len(features):
+            return parts
+        to_features = sparse.csr_array(
+            (np.ones(len(features), np.float32), (np.arange(len(features)), features))
+        )
+        distances, found = index.searcher.query(self.curves(cells), k)
+        needed, found = np.unique(found, return_inverse=True)
+        points = curves(index.training.cells[index.uniques.examples[needed]])
+        for batch in batches(len(cells), k * len(features)):
+            gaps = (points[found[batch]] - curves(cells[batch])[:, None]).reshape(-1, len(features))
+            shares = norm_shares(np.abs(gaps @ to_features), 2 if self.smooth else 1)
+            gaps = np.abs(gaps)
+            shares *= distances[batch].reshape(-1, 1) / np.maximum(gaps @ to_features, 1e-30)
+            own = (gaps * shares[:, features]).reshape(-1, k, len(features)).mean(axis=1)
+            np.add.at(parts[batch].T, columns, own.T)
+        return parts / self.typical_distance
 
     def tally(
         self, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows

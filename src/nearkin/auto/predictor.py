@@ -8,21 +8,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from nearkin.auto.calendar import Calendar, with_calendars
 from nearkin.auto.calibration import Calibration
-from nearkin.auto.isolation import isolated, with_isolated_rows
+from nearkin.auto.isolation import Isolated, isolated, with_isolated_rows
 from nearkin.auto.kriging import View
 from nearkin.auto.trees import CrossFittedTrees
+from nearkin.neighbors.column_distances import shares_of
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
+from nearkin.search.geometry import Geometry
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
+SIMILAR_ROWS = 40
 OVERSHOOT_DISTANCE = 4  # a column's width outside its range counts as this many typical distances
 
 
@@ -92,7 +96,6 @@ class KrigingEnsemble:
     forecast: Forecast | None = None
 
     method = "auto"
-    is_calibrated = True
 
     def check(self, model: Model) -> None:
         width, training = model.schema.width, model.training
@@ -141,13 +144,55 @@ class KrigingEnsemble:
         ]
         return RawPrediction.assemble(parts, len(cells), indexes[0].uniques.n_outputs)
 
-    def contributions(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Contributions:
+    def contributions(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray
+    ) -> tuple[Contributions, np.ndarray]:
         """Each unique row's total over the views. Distances are in typical distances."""
-        parts = []
+        parts, outputs = [], np.empty((len(cells), indexes[0].uniques.n_outputs))
         for queries, own, blend in self._by_blend(indexes, cells):
-            part = self._contributions(indexes, own, blend)
+            part, outputs[queries] = self._contributions(indexes, own, blend)
             parts.append(part._replace(queries=queries[part.queries]))
-        return Contributions.join(parts)
+        return Contributions.join(parts), outputs
+
+    def similar_rows(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Those that are nearest by the blended distance, among the nearest in each view."""
+        uniques = indexes[0].uniques
+        width = min(max(SIMILAR_ROWS, 2 * k), len(uniques.members))
+        distances, rows = np.empty((len(cells), width)), np.empty((len(cells), width), np.int64)
+        for queries, own, blend in self._by_blend(indexes, cells):
+            nearest = [
+                indexes[at].searcher.query(self.views[at].curves(own), min(width, len(uniques)))[1]
+                for at in blend.measuring
+            ]
+            found = np.sort(np.hstack(nearest), axis=1)
+            query_of = np.arange(len(own)).repeat(found.shape[1])
+            lengths = self._distances(indexes, own, blend, query_of, found.ravel())
+            lengths = np.where(np.diff(found, prepend=-1), lengths.reshape(found.shape), np.inf)
+            order = np.argsort(lengths, axis=1, kind="stable")[:, : nearest[0].shape[1]]
+            places, rows[queries] = uniques.first_rows(np.take_along_axis(found, order, 1), width)
+            distances[queries] = np.take_along_axis(
+                lengths, np.take_along_axis(order, places, 1), 1
+            )
+        return distances, rows
+
+    def column_distances(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> np.ndarray:
+        sources = self.with_derived(cells[:0])[1]
+        parts = np.zeros((len(cells), len(sources)))
+        for queries, own, blend in self._by_blend(indexes, cells):
+            for at in blend.measuring:
+                in_view = self.views[at].column_distances(indexes[at], own)[:, : len(sources)]
+                parts[queries] += blend.distance_shares[at] * in_view
+            beyond = self._overshoots(own, blend)[:, : len(sources)]
+            parts[queries] += beyond.max(axis=1, keepdims=True) * shares_of(beyond)
+        by_cell = np.zeros(cells.shape)
+        np.add.at(by_cell.T, sources, parts.T)
+        return by_cell
+
+    def with_derived(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        dates = [calendar.cell for calendar in self.calendars for _ in calendar.parts]
+        return with_calendars(cells, self.calendars), np.array([*range(cells.shape[1]), *dates])
 
     @property
     def _searched(self) -> list[View]:
@@ -172,46 +217,74 @@ class KrigingEnsemble:
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, blend: Blend
     ) -> RawPrediction:
         trust = self.mean_weight, blend.duplicate_share
-        raw = blend.mean(
-            {at: self.views[at].predict(indexes[at], cells, *trust) for at in blend.used}
-        )
+        raws = {at: self.views[at].predict(indexes[at], cells, *trust) for at in blend.used}
+        apart = self._isolated(indexes, cells)
+        return self._combined(raws, apart, cells, blend)
+
+    def _isolated(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Isolated | None:
+        return isolated(self.isolation, indexes[-1], cells) if self.isolation else None
+
+    def _combined(
+        self,
+        raws: dict[int, RawPrediction],
+        apart: Isolated | None,
+        cells: np.ndarray,
+        blend: Blend,
+    ) -> RawPrediction:
+        raw = blend.mean(raws)
         has_duplicate = raw.nearest.min(axis=1, keepdims=True) == 0
         outputs = blend.calibration(raw.outputs, 1 - blend.duplicate_share * has_duplicate)
-        if self.isolation:
-            apart = isolated(self.isolation, indexes[-1], cells)
+        if apart:
             outputs *= 1 - apart.shares[:, None]
             outputs[np.arange(len(cells)), apart.classes] += apart.shares
-
-        overshoots = self.views[0].curves.knots.overshoots(cells)
-        if self.forecast and blend is not self.blend:
-            overshoots[:, self.forecast.trending], raw.later[:] = 0, True
-        raw.mean_distance[:] += OVERSHOOT_DISTANCE * np.fmax.reduce(overshoots, axis=1, initial=0)
+        raw.later[:] = blend is not self.blend
+        raw.mean_distance[:] += self._overshoots(cells, blend).max(axis=1)
         return raw._replace(outputs=outputs)
+
+    def _overshoots(self, cells: np.ndarray, blend: Blend) -> np.ndarray:
+        """How far each cell lies outside its range, in typical distances."""
+        overshoots = np.fmax(self.views[0].curves.knots.overshoots(cells), 0)
+        if self.forecast and blend is not self.blend:
+            overshoots[:, self.forecast.trending] = 0
+        return OVERSHOOT_DISTANCE * overshoots
 
     def _contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, blend: Blend
-    ) -> Contributions:
-        trust = self.mean_weight, blend.duplicate_share
-        parts = {at: self.views[at].contributions(indexes[at], cells, *trust) for at in blend.used}
-        first = parts[blend.measuring[0]]
-        has_duplicate = np.bincount(first.queries, first.distances == 0, len(cells)) > 0
+    ) -> tuple[Contributions, np.ndarray]:
+        trust, uniques = (self.mean_weight, blend.duplicate_share), indexes[0].uniques
+        parts, raws = {}, {}
+        for at in blend.used:
+            parts[at], raws[at] = self.views[at].contributions(indexes[at], cells, *trust)
+        has_duplicate = raws[blend.measuring[0]].nearest.min(axis=1) == 0
         every = Contributions.join(
             [
                 part._replace(shares=blend.share(at, has_duplicate)[part.queries] * part.shares)
                 for at, part in parts.items()
             ]
         )
-        if self.isolation:
-            every = with_isolated_rows(every, self.isolation, indexes[-1], cells)
+        if apart := self._isolated(indexes, cells):
+            every = with_isolated_rows(every, apart, uniques)
 
-        count = len(indexes[0].uniques)
-        pairs, pair_of = np.unique(every.queries * count + every.uniques, return_inverse=True)
-        queries, found = np.divmod(pairs, count)
-        distances = np.zeros(len(pairs))
+        shape = len(cells), len(uniques)
+        totals = sparse.coo_array((every.shares, (every.queries, every.uniques)), shape).tocsr()
+        queries, found = np.arange(len(cells)).repeat(np.diff(totals.indptr)), totals.indices
+        distances = self._distances(indexes, cells, blend, queries, found)
+        outputs = self._combined(raws, apart, cells, blend).outputs
+        return Contributions(queries, found, distances, totals.data), outputs
+
+    def _distances(
+        self,
+        indexes: list[EmbeddedIndex],
+        cells: np.ndarray,
+        blend: Blend,
+        queries: np.ndarray,
+        found: np.ndarray,
+    ) -> np.ndarray:
+        """The blended distances between these queries, which ascend, and these unique rows."""
+        starts, distances = queries.searchsorted(np.arange(len(cells) + 1)), np.zeros(len(found))
         for at in blend.measuring:
-            view = self.views[at]
-            gaps = indexes[at].searcher.points[found] - view.curves(cells)[queries]
-            lengths = np.linalg.norm(gaps, 2 if view.smooth else 1, axis=1)
+            view, searcher = self.views[at], indexes[at].searcher
+            geometry = Geometry(searcher.points, searcher.metric, None, None)
+            lengths = geometry.measure(view.curves(cells), starts, found)
             distances += blend.distance_shares[at] / view.typical_distance * lengths
-        shares = np.bincount(pair_of, every.shares, len(pairs))
-        return Contributions(queries, found, distances, shares)
+        return distances

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.neighbors.column_distances import column_distances
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import Contributions, RawPrediction
@@ -43,7 +44,6 @@ class ClassicPredictor:
     vote: Vote
 
     method = "classic"
-    is_calibrated = False
 
     def check(self, model: Model) -> None:
         require(len(self.scaling.weights) == model.schema.width, "columns")
@@ -63,9 +63,22 @@ class ClassicPredictor:
         parts = index.map_ranks(lambda r: vote.count(r, index.uniques), cells, vote.k, left_out)
         return RawPrediction.assemble(parts, len(cells), index.uniques.n_outputs)
 
-    def contributions(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Contributions:
+    def contributions(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray
+    ) -> tuple[Contributions, None]:
         vote = self.vote
-        return Contributions.join(indexes[0].map_neighbors(vote.contributions, cells, vote.k))
+        return Contributions.join(indexes[0].map_neighbors(vote.contributions, cells, vote.k)), None
+
+    def similar_rows(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return indexes[0].nearest_rows(cells, k)
+
+    def column_distances(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> np.ndarray:
+        return column_distances(indexes[0], cells, self.vote.k)
+
+    def with_derived(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return cells, np.arange(cells.shape[1])
 
     def importances(self, schema: Schema, training: Training) -> np.ndarray:
         """Each column's weight, as if it had been z-scored."""

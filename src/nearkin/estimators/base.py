@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -92,6 +93,69 @@ class SupervisedEstimator(TableEstimator):
         """
         model = self._model
         return model.explain(self._cells(model, X))
+
+    def compare(self, X: TableLike, n_neighbors: int = 5, label: Hashable = None) -> pd.DataFrame:
+        """Set each query beside a few like training rows, each adjusted column by column.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The rows to explain.
+        n_neighbors : int, default=5
+            The number of comparables for each query, if there are so many training rows.
+        label : a class, default=None
+            For a classifier, the class whose probability is explained. None is each query's
+            predicted class.
+
+        Returns
+        -------
+        DataFrame of shape (n_queries * n_neighbors, 9 + n_features)
+            A line for each query and comparable, heaviest first. `query`, `row`, `id`, `distance`
+            and `target` are as in `explain`, but a classifier's `target` is 1 for the explained
+            class and else 0. A query's values of `weight` are positive and sum to 1. `adjust_NAME`
+            is what the query's difference from the row in that column is worth, and `adjusted` is
+            the target plus the adjustments. The weighted mean of `adjusted`, plus `remainder`,
+            is `prediction`.
+        """
+        model = self._model
+        return model.compare(self._cells(model, X), n_neighbors, label)
+
+    def explain_columns(self, X: TableLike, label: Hashable = None) -> pd.DataFrame:
+        """Split each prediction into a typical row's, and what each column adds to that.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The rows to explain.
+        label : a class, default=None
+            For a classifier, the class whose probability is explained. None is each query's
+            predicted class.
+
+        Returns
+        -------
+        DataFrame of shape (n_queries, 1 + n_features)
+            `base`, then a column for each input column. A line sums to the prediction. An input
+            column that is itself named `base` becomes `base_`.
+        """
+        model = self._model
+        return model.explain_columns(self._cells(model, X), label)
+
+    def explain_novelty(self, X: TableLike) -> pd.DataFrame:
+        """Name the columns in which each query is unlike its neighbours.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            The queries.
+
+        Returns
+        -------
+        DataFrame of shape (n_queries, n_features)
+            Each column's share of the distance that `novelty` ranks. A line sums to 1, or is all
+            0 if the query equals all of its neighbours.
+        """
+        model = self._model
+        return model.explain_novelty(self._cells(model, X))
 
     def novelty(self, X: TableLike) -> np.ndarray:
         """Measure how unlike the training rows each query is.

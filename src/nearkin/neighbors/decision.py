@@ -37,9 +37,15 @@ class Decision:
         self, shares: np.ndarray, nearest: np.ndarray, own: np.ndarray = NOT_IN_TRAINING
     ) -> np.ndarray:
         """The labels chosen. `own` gives the classes of training rows that were left out."""
+        return self.classes[self.positions(shares, nearest, own)]
+
+    def positions(
+        self, shares: np.ndarray, nearest: np.ndarray, own: np.ndarray = NOT_IN_TRAINING
+    ) -> np.ndarray:
+        """As `choose`, but the labels' positions among the classes."""
         chosen = np.empty(len(shares), np.int64)
         decide(shares, nearest, self.rule, own, chosen)
-        return self.classes[chosen]
+        return chosen
 
 
 def class_position(classes: np.ndarray, label: Any, parameter: str) -> int:

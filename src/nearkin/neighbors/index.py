@@ -82,6 +82,10 @@ class EmbeddedIndex:
         grown._training, grown._by_row, grown._rare_levels = training, None, None
         return grown
 
+    @property
+    def training(self) -> Training:
+        return self._training
+
     def nearest_rows(self, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Exactly k rows for each query, by distance and then by row."""
         training, voters = self._training, len(self.uniques.members)

@@ -1,12 +1,15 @@
 """A fitted model: arrays and plain values, and everything that can be asked of them."""
 
 from dataclasses import InitVar, dataclass, field, fields, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from nearkin.neighbors.column_distances import shares_of
+from nearkin.neighbors.compare import Explainer
 from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.decision import Decision
@@ -32,10 +35,6 @@ class Predictor(Protocol):
     def method(self) -> str:
         """Its name on the command line."""
 
-    @property
-    def is_calibrated(self) -> bool:
-        """Whether it adjusts the weighted sum of rows."""
-
     def check(self, model: "Model") -> None:
         """Raise ValueError if its values are impossible, or do not suit the model's other parts."""
 
@@ -47,8 +46,21 @@ class Predictor(Protocol):
     ) -> RawPrediction:
         """`left_out` gives each query a group of training rows that may not vote."""
 
-    def contributions(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Contributions:
-        """The weights of the rows behind each prediction."""
+    def contributions(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray
+    ) -> tuple[Contributions, np.ndarray | None]:
+        """The weights of the rows behind each prediction, and its outputs if they are adjusted."""
+
+    def similar_rows(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and positions of k or more possible comparables, nearest first."""
+
+    def column_distances(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> np.ndarray:
+        """Each cell's part in a query's mean distance from its neighbours."""
+
+    def with_derived(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells followed by any that it derives from them, and the cell behind each."""
 
     def importances(self, schema: Schema, training: Training) -> np.ndarray:
         """A weight for each cell of a row, on any scale."""
@@ -173,12 +185,27 @@ class Model(Generic[P]):
         return self._measured().novelty(raw)
 
     def explain(self, cells: np.ndarray) -> pd.DataFrame:
-        contributions = self.predictor.contributions(self.indexes, cells)
-        outputs = self.predict_raw(cells).outputs if self.predictor.is_calibrated else None
+        contributions, outputs = self.predictor.contributions(self.indexes, cells)
         uniques = self.indexes[0].uniques
         return explanation(
             self.schema, self.training, self.ids, self.decision, uniques, contributions, outputs
         )
+
+    def compare(self, cells: np.ndarray, n_neighbors: int = 5, label: Any = None) -> pd.DataFrame:
+        return self._explainer.compare(cells, n_neighbors, label)
+
+    def explain_columns(self, cells: np.ndarray, label: Any = None) -> pd.DataFrame:
+        return self._explainer.explain_columns(cells, label)
+
+    def explain_novelty(self, cells: np.ndarray) -> pd.DataFrame:
+        parts = self.predictor.column_distances(self.indexes, cells)
+        by_column = np.add.reduceat(parts, self.schema.own, axis=1)
+        return pd.DataFrame(shares_of(by_column), columns=self.schema.names)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        # It gets a model of its own, as a reference cycle would keep a replaced one in memory.
+        return Explainer(replace(self, prebuilt=self.indexes))
 
     def neighbors(self, cells: np.ndarray | None, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The k nearest rows. Without cells, those of each training row but itself."""

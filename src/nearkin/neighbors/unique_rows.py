@@ -122,3 +122,14 @@ class UniqueRows:
         return self.member_rows[
             np.repeat(self.spans["first"][uniques], sizes) + count_within(sizes)
         ]
+
+    def first_rows(self, uniques: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each line of unique rows, the first `count` training rows behind it.
+
+        Returns the place in the line that each comes from, and the rows.
+        """
+        ends = np.minimum(self.sizes(uniques).cumsum(axis=1), count)
+        taken = np.diff(ends, prepend=0).ravel()
+        members = np.repeat(self.spans["first"][uniques.ravel()], taken) + count_within(taken)
+        places = np.repeat(np.arange(uniques.size) % uniques.shape[1], taken)
+        return places.reshape(-1, count), self.member_rows[members].reshape(-1, count)

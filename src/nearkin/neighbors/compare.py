@@ -1,0 +1,142 @@
+"""Explanations by column: the grid of adjusted comparables, and each column's part."""
+
+import sys
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from nearkin.neighbors.column_distances import shares_of
+from nearkin.neighbors.decision import class_position
+from nearkin.neighbors.effects import ALL_ROWS, Effects
+from nearkin.neighbors.effects_fit import fit_effects, row_folds
+from nearkin.utils.blas import single_threaded_blas
+from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_result_size
+from nearkin.utils.validation import check_k
+
+if TYPE_CHECKING:
+    from nearkin.neighbors.model import Model
+
+BATCH_CELLS = 1 << 21
+
+
+class Explainer:
+    """Keeps the effects that it has fitted for one model."""
+
+    def __init__(self, model: "Model") -> None:
+        self._model = model
+        self._effects: dict[int | None, Effects] = {}
+
+    def compare(self, cells: np.ndarray, n_neighbors: int, label: Hashable) -> pd.DataFrame:
+        model, schema, training = self._model, self._model.schema, self._model.training
+        k = min(check_k(n_neighbors, sys.maxsize, "n_neighbors"), len(training.voters))
+        check_result_size(len(cells) * k, len(schema.columns) + 9)
+        predictions, labels = self._predictions(cells, label)
+        distances, rows = model.predictor.similar_rows(model.indexes, cells, k)
+        distances, rows = distances[:, :k], rows[:, :k]
+        weights = 1 / (distances + distances.mean(axis=1, keepdims=True) + 1e-100) ** 2
+        weights /= weights.sum(axis=1, keepdims=True)
+        adjustments = np.empty((len(cells), k, len(schema.columns)))
+        for queries, effects in self._batches(labels, len(cells), k):
+            adjustments[queries] = self._adjustments(effects, cells[queries], rows[queries])
+
+        targets = training.targets[rows]
+        if labels is not None:
+            targets = (targets == labels[:, None]).astype(np.float64)
+        adjusted = targets + adjustments.sum(axis=2)
+        remainders = predictions - np.sum(weights * adjusted, axis=1)
+        frame = {
+            "query": np.arange(len(cells)).repeat(k),
+            "row": rows,
+            "id": model.ids[rows],
+            "distance": distances,
+            "weight": weights,
+            "target": targets,
+            **{f"adjust_{name}": adjustments[..., j] for j, name in enumerate(schema.names)},
+            "adjusted": adjusted,
+            "remainder": remainders.repeat(k),
+            "prediction": predictions.repeat(k),
+        }
+        return pd.DataFrame({name: values.ravel() for name, values in frame.items()})
+
+    def explain_columns(self, cells: np.ndarray, label: Hashable) -> pd.DataFrame:
+        model, names = self._model, self._model.schema.names
+        check_result_size(len(cells), len(names) + 1)
+        predictions, labels = self._predictions(cells, label)
+        table, importances = np.empty((len(cells), len(names) + 1)), model.importances()
+        for queries, effects in self._batches(labels, len(cells), 1):
+            parts = effects.parts(model.predictor.with_derived(cells[queries])[0])
+            typical = effects.intercepts[ALL_ROWS]
+            parts, base = effects.in_target_units(typical, parts), effects.link.inverse(typical)
+            # What the effects miss goes to the columns that moved most, or else that matter most.
+            rest = (predictions[queries] - base - parts.sum(axis=1))[:, None]
+            claims = np.abs(parts) + np.abs(rest) * importances
+            table[queries, 0] = base
+            table[queries, 1:] = parts + rest * shares_of(claims)
+        base_name = "base"
+        while base_name in names:
+            base_name += "_"
+        return pd.DataFrame(
+            table, columns=["base", *(base_name if n == "base" else n for n in names)]
+        )
+
+    def _predictions(
+        self, cells: np.ndarray, label: Hashable
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The number to explain for each query, and the position of the class that it is for."""
+        model = self._model
+        if model.decision is None:
+            if label is not None:
+                raise InputError("`label` is for classifiers, and this model predicts a number.")
+            return model.predict_raw(cells).outputs[:, 0], None
+        wanted = None if label is None else class_position(model.decision.classes, label, "label")
+        raw = model.predict_raw(cells)
+        if wanted is None:
+            labels = model.decision.positions(raw.outputs, raw.nearest)
+        else:
+            labels = np.full(len(cells), wanted)
+        return raw.outputs[np.arange(len(cells)), labels], labels
+
+    def _batches(
+        self, labels: np.ndarray | None, count: int, rows_each: int
+    ) -> Iterator[tuple[np.ndarray, Effects]]:
+        """The positions of a few queries at a time, with the effects that explain them."""
+        step = max(1, BATCH_CELLS // (rows_each * self._model.schema.width))
+        for label in [None] if labels is None else np.unique(labels).tolist():
+            queries = np.arange(count) if labels is None else np.flatnonzero(labels == label)
+            for start in range(0, len(queries), step):
+                yield queries[start : start + step], self._effects_on(label)
+
+    def _adjustments(self, effects: Effects, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        model, own = self._model, self._model.schema.own
+        theirs = model.training.cells[rows]
+        queries, others = (
+            model.predictor.with_derived(part)[0] for part in (cells, np.concatenate(theirs))
+        )
+        scores, changes = effects.changes(queries, others, self._folds[rows])
+        # Equal texts may have coordinates that differ in the last bit.
+        ours, theirs = cells[:, None, own], theirs[..., own]
+        changes[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
+        return effects.in_target_units(scores, changes)
+
+    @cached_property
+    def _folds(self) -> np.ndarray:
+        return row_folds(self._model.training)
+
+    def _effects_on(self, label: int | None) -> Effects:
+        model, schema, training = self._model, self._model.schema, self._model.training
+        if label == 0 and training.classes == 2:
+            return self._effects_on(1).negated()
+        if label not in self._effects:
+            cells, sources = model.predictor.with_derived(training.cells)
+            importances = model.predictor.importances(schema, training)
+            about = schema.level_counts[sources], schema.owners[sources], importances[sources]
+            with single_threaded_blas():
+                self._effects[label] = fit_effects(
+                    replace(training, cells=cells), self._folds, *about, label
+                )
+        return self._effects[label]

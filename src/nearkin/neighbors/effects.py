@@ -1,0 +1,154 @@
+"""What each column adds to a target: smooth curves, and a few interactions of two columns.
+
+It is a generalised additive model with pairs (Lou et al., 2013), and serves explanations alone. A
+pair's part is shared between its two columns as Shapley values would share it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from nearkin.table.category import UNSEEN
+
+ALL_ROWS = -1  # in place of a fold: the fit that left no row out
+MIN_PROBABILITY = 1e-3
+
+
+@dataclass(frozen=True)
+class Link:
+    """From the target to the scale on which effects add up, and back."""
+
+    kind: Literal["identity", "log", "logit"]
+    unit: float = 1.0
+    offset: float = 0.0  # in units
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if self.kind == "logit":
+            return logit(np.clip(values, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
+        values = values / self.unit + self.offset
+        return np.log(values) if self.kind == "log" else values
+
+    def inverse(self, scores: np.ndarray) -> np.ndarray:
+        if self.kind == "logit":
+            return expit(scores)
+        return ((np.exp(scores) if self.kind == "log" else scores) - self.offset) * self.unit
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A cell's place in a table that has a line for each knot or level, then one for a gap."""
+
+    cell: int
+    column: int
+    knots: np.ndarray | None  # None for a category
+    lines: int
+
+    def positions(self, cells: np.ndarray) -> np.ndarray:
+        values = cells[:, self.cell].astype(np.float64)
+        if self.knots is None:
+            found = values - UNSEEN
+        else:  # halved, so that no difference overflows
+            found = np.interp(values / 2, self.knots / 2, np.arange(len(self.knots)))
+        return np.where(np.isfinite(found) & ~np.isnan(values), found, self.lines - 1)
+
+
+def interpolate(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The table's lines at these positions, as (positions, the table's width)."""
+    below = positions.astype(np.intp)
+    lines = table[below]
+    if (fractions := positions - below).any():
+        lines += fractions[:, None] * np.diff(table, axis=0, append=table[-1:])[below]
+    return lines
+
+
+class Term(NamedTuple):
+    axis: Axis
+    table: np.ndarray  # (lines, folds + 1): the effect, which is 0 on average
+    features: np.ndarray  # (lines, features) for interactions, each 0 on average
+
+
+class Pair(NamedTuple):
+    first: int  # among the terms
+    second: int
+    products: np.ndarray  # (folds + 1, the first's features, the second's)
+
+
+@dataclass(frozen=True)
+class Effects:
+    """It is fitted once without each fold of the rows, and last with all of them."""
+
+    link: Link
+    intercepts: np.ndarray  # (folds + 1,)
+    terms: list[Term]
+    pairs: list[Pair]
+    score_range: tuple[float, float]
+    n_columns: int
+
+    def negated(self) -> "Effects":
+        """Those for the other of two classes."""
+        terms = [term._replace(table=-term.table) for term in self.terms]
+        pairs = [pair._replace(products=-pair.products) for pair in self.pairs]
+        low, high = self.score_range
+        return Effects(self.link, -self.intercepts, terms, pairs, (-high, -low), self.n_columns)
+
+    def changes(
+        self, queries: np.ndarray, rows: np.ndarray, folds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From each of a query's rows to the query, by the fit without that row's fold.
+
+        `rows` is (queries, k, cells). Returns the rows' scores, and the change in them that is
+        due to each column, as (queries, k, columns).
+        """
+        shape, folds = folds.shape, folds.ravel()
+        rows, query_of = rows.reshape(len(folds), -1), np.arange(len(folds)) // shape[1]
+        scores, changes = self.intercepts[folds], np.zeros((self.n_columns, len(folds)))
+        paired, features = {at for pair in self.pairs for at in pair[:2]}, {}
+        for at, (axis, table, own_features) in enumerate(self.terms):
+            ends = axis.positions(rows), axis.positions(queries)[query_of]
+            start, end = (_lookup(table, positions, folds) for positions in ends)
+            scores += start
+            changes[axis.column] += end - start
+            if at in paired:
+                features[at] = [interpolate(own_features, positions) for positions in ends]
+        for first, second, products in self.pairs:
+            product = _bilinear(products[folds])
+            (a0, a1), (b0, b1) = features[first], features[second]
+            scores += product(a0, b0)
+            changes[self.terms[first].axis.column] += product(a1 - a0, b0 + b1) / 2
+            changes[self.terms[second].axis.column] += product(a0 + a1, b1 - b0) / 2
+        return scores.reshape(shape), changes.T.reshape(*shape, -1)
+
+    def parts(self, cells: np.ndarray) -> np.ndarray:
+        """What each column adds to the typical score, as (rows, columns)."""
+        parts = np.zeros((self.n_columns, len(cells)))
+        positions = [term.axis.positions(cells) for term in self.terms]
+        for (axis, table, _), own in zip(self.terms, positions, strict=True):
+            parts[axis.column] += _lookup(table, own, ALL_ROWS)
+        for first, second, products in self.pairs:
+            a, b = (interpolate(self.terms[at].features, positions[at]) for at in (first, second))
+            half = np.sum(a @ products[ALL_ROWS] * b, axis=1) / 2
+            for at in first, second:
+                parts[self.terms[at].axis.column] += half
+        return parts.T
+
+    def in_target_units(self, scores: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """Changes from these scores, scaled alike so that they sum to the target's change."""
+        totals = changes.sum(axis=-1)
+        start, end = (np.clip(ends, *self.score_range) for ends in (scores, scores + totals))
+        middle, half = (start + end) / 2, np.maximum(np.abs(end - start) / 2, 1e-6)
+        slopes = (self.link.inverse(middle + half) - self.link.inverse(middle - half)) / (2 * half)
+        return changes * slopes[..., None]
+
+
+def _lookup(table: np.ndarray, positions: np.ndarray, folds: np.ndarray | int) -> np.ndarray:
+    below = positions.astype(np.intp)
+    values = table[below, folds]
+    above = table[np.minimum(below + 1, len(table) - 1), folds]
+    return values + (positions - below) * (above - values)
+
+
+def _bilinear(matrices: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    return lambda left, right: np.einsum("ni,nij,nj->n", left, matrices, right)
