@@ -1,6 +1,6 @@
 """Where the Auto estimators could fail quietly: costs, rare classes, intervals and noise.
 
-NEARKIN_DATA=... uv run python benchmarks/stress.py [german rare intervals skewed shuffled text noise]
+NEARKIN_DATA=... uv run python benchmarks/stress.py [CHECK ...]
 """
 
 import sys

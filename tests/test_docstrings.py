@@ -38,13 +38,6 @@ FUNCTIONS = {name: value for name, value in PUBLIC.items() if name not in CLASSE
 }
 
 
-def cases(names):
-    """Expects a failure of the docstrings that are still short of the standard."""
-    short = pytest.mark.xfail(reason="its docstring is not complete yet")
-    pattern = r"Auto\w+(\.fit)?$|\w*KNN\w+\.(explain|novelty|score|predict)"
-    return [pytest.param(name, marks=short if re.match(pattern, name) else ()) for name in names]
-
-
 def sections(documented):
     _, *parts = re.split(r"^(\w[\w ]*)\n-+\n", inspect.cleandoc(documented.__doc__), flags=re.M)
     return dict(zip(parts[::2], parts[1::2], strict=True))
@@ -67,7 +60,7 @@ def assert_parameters(documented):
         assert default == (repr(parameter.default) if has_default else ""), name
 
 
-@pytest.mark.parametrize("name", cases(CLASSES))
+@pytest.mark.parametrize("name", CLASSES)
 def test_classes(name):
     kind = CLASSES[name]
     found = sections(kind)
@@ -78,17 +71,15 @@ def test_classes(name):
     assert attributes and properties <= attributes
 
 
-@pytest.mark.parametrize("name", cases(FUNCTIONS))
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_and_methods(name):
     function = FUNCTIONS[name]
     assert_parameters(function)
     if inspect.signature(function).return_annotation is not None:
-        assert entries(sections(function).get("Returns", ""))
+        assert re.match(r"\S.*\n {4}\S", sections(function).get("Returns", ""))
 
 
-@pytest.mark.parametrize(
-    "name", cases(n for n in PUBLIC if n in CLASSES or ">>>" in PUBLIC[n].__doc__)
-)
+@pytest.mark.parametrize("name", [n for n in PUBLIC if n in CLASSES or ">>>" in PUBLIC[n].__doc__])
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)

@@ -200,11 +200,11 @@ def _link(means: np.ndarray, loss: int) -> np.ndarray:
 
 
 def _permutation_importances(model: BoostedTrees, cells: np.ndarray) -> np.ndarray:
-    """How far the coordinates move when a column's cells pass to other rows, in shares."""
+    """Shares of the coordinates' squared change when a column's cells pass to other rows."""
     bins, (columns, features, _) = to_bins(model.binning(cells)), model.binning.blocks.T
     means, moves = model.from_bins(bins), np.zeros(cells.shape[1])
     for column in np.unique(columns[np.isin(features, model.splits[..., 0])]):
         own, permuted = features[columns == column], bins.copy()
         permuted[own] = np.roll(bins[own], 1, axis=1)
-        moves[column] = np.linalg.norm(model.from_bins(permuted) - means)
+        moves[column] = np.sum((model.from_bins(permuted) - means) ** 2)
     return moves / (moves.sum() or 1)

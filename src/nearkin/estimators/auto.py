@@ -1,9 +1,11 @@
 """The estimators that learn their own metric."""
 
+from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from nearkin.auto.fit import fit_auto
@@ -12,17 +14,38 @@ from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import checked_search_options
 from nearkin.utils.errors import InputError
+from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
 
 
 class AutoEstimator(SupervisedEstimator):
     time: str | int | None
-    random_state: Any
+    random_state: int | np.random.RandomState | None
     n_jobs: int | None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+    ) -> Self:
         """Learn the metrics, and tune and calibrate them on rows that are left out.
 
-        Rows that share a value of `groups` are left out together.
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The training rows. They may hold numbers, categories, text, dates and missing cells.
+        y : array-like of shape (n_samples,)
+            The target.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. A row of weight 0 takes no part.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that share a value are left out together.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         return self._fit(X, y, sample_weight, groups)
 
@@ -44,31 +67,78 @@ class AutoEstimator(SupervisedEstimator):
 class AutoKNNClassifier(Classifier, AutoEstimator):
     """Nearest neighbours under learned metrics, with calibrated probabilities.
 
-    The table needs no preprocessing. Each prediction is a weighted sum of training rows, which
+    The table needs no preprocessing. Metrics are learned by neighbourhood components analysis
+    [1]_, over the columns and over the predictions of text models and boosted trees [2]_. Kriging
+    [3]_ weighs the neighbours, so each prediction is a weighted sum of training rows, which
     `explain` lists.
 
     Parameters
     ----------
-    cost : a matrix, cost[true][predicted] in the order of `classes_`, or a mapping
-        {(true, predicted): cost} whose unnamed mistakes cost 1.
-    class_weight : None, "balanced", or a mapping by class.
-    categorical : further columns to treat as categories, by name or position.
-    text : further columns to treat as text, by name or position.
-    id_column : the column that names each row, and is no feature.
-    random_state : seeds the samples that the metrics are learned on.
-    n_jobs : threads. None is every core that the process may use. It never changes a result.
+    cost : array-like of shape (n_classes, n_classes) or dict, default=None
+        ``cost[true][predicted]`` in the order of `classes_`, or ``{(true, predicted): cost}``,
+        whose other mistakes cost 1.
+    class_weight : dict or "balanced", default=None
+        Multiplies the weights of each class's rows. "balanced" gives all classes the same total.
+    categorical : list of str, int or bool, default=None
+        Further columns to treat as categories, by name, position or mask.
+    text : list of str, int or bool, default=None
+        Further columns to treat as free text, by name, position or mask.
+    time : str or int, default=None
+        The column along which new rows will come later. A query that is later than every training
+        row is a forecast, and is tuned and calibrated as one. None is the latest date column.
+    id_column : str or int, default=None
+        The column that names each row. It is no feature, and queries need not have it. With None,
+        ids are a pandas frame's index if that is unique, and else the rows' order of arrival.
+    random_state : int, RandomState or None, default=0
+        Seeds the samples and the folds that the metrics and the trees are learned on.
+    n_jobs : int, default=None
+        The number of threads. None is every core that the process may use. It never changes a
+        result.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the distance.
+    ids_ : ndarray of shape (n_samples_fit_,)
+        The id of each training row.
+    n_features_in_ : int
+        The number of columns, without `id_column`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the training table had any.
+    column_kinds_ : dict of str to str
+        Each column's kind: "number", "date", "time", "category", "text" or "ignored".
+
+    References
+    ----------
+    .. [1] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+    .. [2] J. H. Friedman, "Greedy Function Approximation: A Gradient Boosting Machine", The Annals
+       of Statistics 29(5), 2001.
+    .. [3] C. E. Rasmussen and C. K. I. Williams, "Gaussian Processes for Machine Learning", MIT
+       Press, 2006.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from nearkin import AutoKNNClassifier
+    >>> X = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=200)})
+    >>> model = AutoKNNClassifier().fit(X, X["when"].dt.dayofweek >= 5)
+    >>> model.predict(pd.DataFrame({"when": ["2024-09-04", "2024-09-07"]})).tolist()
+    [False, True]
     """
 
     def __init__(
         self,
         *,
-        cost: Any = None,
-        class_weight: Any = None,
-        categorical: Any = None,
-        text: Any = None,
+        cost: ArrayLike | Mapping[tuple[Any, Any], float] | None = None,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        categorical: ColumnSelection | None = None,
+        text: ColumnSelection | None = None,
         time: str | int | None = None,
         id_column: str | int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.cost = cost
@@ -87,18 +157,69 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
 class AutoKNNRegressor(Regressor, AutoEstimator):
     """Nearest neighbours under learned metrics, corrected for how they differ from the query.
 
-    The parameters are those of `AutoKNNClassifier` that do not concern classes. A prediction
-    stays within the range of the training targets.
+    The table needs no preprocessing. Metrics are learned by neighbourhood components analysis
+    [1]_, over the columns and over the predictions of text models and boosted trees [2]_. Kriging
+    [3]_ weighs the neighbours, so each prediction is a weighted sum of training rows, which
+    `explain` lists. It stays within the range of the training targets.
+
+    Parameters
+    ----------
+    categorical : list of str, int or bool, default=None
+        Further columns to treat as categories, by name, position or mask.
+    text : list of str, int or bool, default=None
+        Further columns to treat as free text, by name, position or mask.
+    time : str or int, default=None
+        The column along which new rows will come later. A query that is later than every training
+        row is a forecast, and is tuned and calibrated as one. None is the latest date column.
+    id_column : str or int, default=None
+        The column that names each row. It is no feature, and queries need not have it. With None,
+        ids are a pandas frame's index if that is unique, and else the rows' order of arrival.
+    random_state : int, RandomState or None, default=0
+        Seeds the samples and the folds that the metrics and the trees are learned on.
+    n_jobs : int, default=None
+        The number of threads. None is every core that the process may use. It never changes a
+        result.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the distance.
+    ids_ : ndarray of shape (n_samples_fit_,)
+        The id of each training row.
+    n_features_in_ : int
+        The number of columns, without `id_column`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if the training table had any.
+    column_kinds_ : dict of str to str
+        Each column's kind: "number", "date", "time", "category", "text" or "ignored".
+
+    References
+    ----------
+    .. [1] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+    .. [2] J. H. Friedman, "Greedy Function Approximation: A Gradient Boosting Machine", The Annals
+       of Statistics 29(5), 2001.
+    .. [3] C. E. Rasmussen and C. K. I. Williams, "Gaussian Processes for Machine Learning", MIT
+       Press, 2006.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nearkin import AutoKNNRegressor
+    >>> X = np.random.default_rng(0).uniform(0, 10, (500, 2))
+    >>> model = AutoKNNRegressor().fit(X, X[:, 0] * X[:, 1])
+    >>> model.predict([[3, 4], [5, 6]]).round().tolist()
+    [12.0, 30.0]
     """
 
     def __init__(
         self,
         *,
-        categorical: Any = None,
-        text: Any = None,
+        categorical: ColumnSelection | None = None,
+        text: ColumnSelection | None = None,
         time: str | int | None = None,
         id_column: str | int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.categorical = categorical

@@ -1,0 +1,167 @@
+"""The calendar, the trees' coordinates, the linear view and stacking, against obvious versions."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from nearkin import AutoKNNRegressor
+from nearkin.auto import binning, boosting
+from nearkin.auto.calendar import DAY_OF_MONTH, DAY_OF_YEAR, HOUR, MONTH, WEEKDAY, calendar_parts
+from nearkin.auto.curves import CurveBlock, Curves, Knots
+from nearkin.auto.kriging import LinearView
+from nearkin.auto.stacking import SharePrior, stack
+from nearkin.kernels.learn.trees import POISSON, SQUARED
+from nearkin.metric_learning.sample import LooSample
+from nearkin.neighbors.index import SearchOptions
+from nearkin.neighbors.training import Training
+
+
+def sample_of(cells, values, weights=None, groups=None):
+    weights = np.ones(len(cells)) if weights is None else weights
+    groups = np.arange(len(cells)) if groups is None else groups
+    return LooSample.of(Training(cells, values, weights, groups, 0), 0, 1)[1]
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York", "Asia/Kathmandu"])
+def test_calendar_parts_are_those_of_the_local_clock(zone, rng):
+    seconds = rng.integers(-(10**9), 4 * 10**9, 300).astype(float)
+    moments = [
+        datetime.fromtimestamp(second, ZoneInfo(zone) if zone else UTC) for second in seconds
+    ]
+    expected = [
+        [m.hour + m.minute / 60 + m.second / 3600, m.weekday(), m.day - 1, m.month - 1]
+        for m in moments
+    ]
+    parts = calendar_parts(np.append(seconds, np.nan), zone)
+    assert_allclose(parts[:-1, :4], expected, atol=1e-9)
+    assert np.isnan(parts[-1]).all()
+
+
+def test_a_holiday_has_one_number_in_leap_years_too():
+    days = np.array(["2023-12-25", "2024-12-25", "2024-12-26"], "M8[s]").astype(float)
+    first, second, next_day = calendar_parts(days, None)[:, DAY_OF_YEAR]
+    assert first == second == next_day - 1
+
+
+@pytest.mark.parametrize(
+    ("periods", "step", "parts"),
+    [
+        (100, "h", [HOUR]),
+        (150, "h", [HOUR, WEEKDAY]),
+        (270, "D", [WEEKDAY, DAY_OF_MONTH]),
+        (280, "D", [WEEKDAY, DAY_OF_MONTH, MONTH, DAY_OF_YEAR]),
+        (30, "MS", [WEEKDAY, MONTH, DAY_OF_YEAR]),
+    ],
+)
+def test_only_parts_that_vary_and_come_round_are_used(periods, step, parts, rng):
+    frame = pd.DataFrame({"when": pd.date_range("2020-01-01", periods=periods, freq=step)})
+    (calendar,) = AutoKNNRegressor().fit(frame, rng.normal(size=periods)).model_.predictor.calendars
+    assert calendar.parts.tolist() == parts
+
+
+def test_target_encoding_leaves_out_the_fold_of_a_row_in_a_small_level(rng):
+    lines = np.r_[rng.integers(0, 40, 400), np.full(binning.SAFE_ROWS * 2, 40)]
+    folds, weights = rng.integers(0, binning.INNER_FOLDS, 600), rng.uniform(0.5, 1.5, 600)
+    values = rng.normal(rng.normal(size=41)[lines])
+    table, own = binning._Levels(lines, 42, weights, folds).encode(values)
+
+    def shrunken_mean(rows, smoothing):
+        return weights[rows] @ values[rows] / (weights[rows].sum() + smoothing)
+
+    smoothing = weights[:400] @ (values[:400] * (lines[:400] == 0)) / table[0]
+    smoothing -= weights[lines == 0].sum()
+    assert 0.5 <= smoothing < 2  # the variances within and between levels are both 1
+    assert_allclose(table, [shrunken_mean(lines == line, smoothing) for line in range(42)])
+    others = [(lines == lines[row]) & (folds != folds[row]) for row in range(400)]
+    assert_allclose(own[:400], [shrunken_mean(rows, smoothing) for rows in others], atol=1e-12)
+    assert_allclose(own[400:], table[40])
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_no_target_reaches_the_coordinates_of_its_own_row_or_group(grouped, rng, monkeypatch):
+    monkeypatch.setattr(boosting, "MAX_STAGES", 1)  # the stopping point is shared by the folds
+    cells = np.column_stack([rng.normal(size=600), rng.integers(0, 60, (600, 2))])
+    values, groups = np.sin(cells[:, 0]) + cells[:, 1] % 2, np.arange(600) // (5 if grouped else 1)
+    sample = sample_of(cells, values, groups=groups)
+
+    def coordinates(values):
+        changed = replace(sample, training=replace(sample.training, targets=values))
+        fit = boosting.fit_trees(changed, np.array([-1, 60, 60]), [0, 1, 2], 4, 1.0)
+        return fit.trees.out_of_fold[:, 0]
+
+    # Two rows of a fold exchange their targets, which keeps the mean and the variance.
+    keys = sample.training.fold_keys(0)
+    fold = np.argsort(keys, kind="stable")[:100]
+    pair = fold[[values[fold].argmin(), values[fold].argmax()]]
+    swapped = values.copy()
+    swapped[pair] = values[pair[::-1]]
+    before, after = coordinates(values), coordinates(swapped)
+    own = np.isin(groups, groups[pair])
+    assert_allclose(after[own], before[own], atol=1e-5)
+    assert np.abs(after - before).max() > 1e-2
+
+
+@pytest.mark.parametrize(("shift", "loss"), [(0, POISSON), (-1, SQUARED), (50, SQUARED)])
+def test_prices_get_a_log_link(shift, loss, rng):
+    cells = rng.normal(size=(500, 2))
+    sample = sample_of(cells, np.exp(cells[:, 0]) + shift)
+    fit = boosting.fit_trees(sample, np.array([-1, -1]), [0, 1], 4, 1.0)
+    assert fit.trees.folds[0].loss == loss
+    assert fit.importances[0] > 0.9
+
+
+def test_trees_give_up_when_they_cannot_reach_the_error_asked(rng):
+    cells = rng.normal(size=(500, 2))
+    sample = sample_of(cells, cells[:, 0] + rng.normal(size=500))
+    assert 0.4 < boosting.fit_trees(sample, np.array([-1, -1]), [0, 1], 4, 0.7).error < 0.7
+    assert boosting.fit_trees(sample, np.array([-1, -1]), [0, 1], 4, 0.4) is None
+
+
+def test_the_linear_view_is_a_local_ridge_regression(rng):
+    cells, queries = rng.normal(size=(200, 2)), rng.normal(size=(20, 2))
+    values, weights = rng.normal(cells[:, 0]), rng.uniform(0.5, 2, 200)
+    sample, ends = sample_of(cells, values, weights), np.array([-9.0, 9.0])
+    blocks = [CurveBlock(j, j, np.append(ends, 0)[:, None]) for j in range(2)]
+    view = LinearView(replace(Curves.of(Knots.of([ends] * 2), blocks), salt=1), True, 30, 4.0, 1.0)
+    index = view.index(sample.training, sample.uniques, SearchOptions())
+
+    def naive(query):
+        near = np.argsort(np.linalg.norm(cells - query, axis=1))[:30]
+        design = np.column_stack([np.ones(30), cells[near] - query])
+        weighted = design.T * weights[near]
+        return np.linalg.solve(weighted @ design + np.diag([0, 1, 1]) / 4, weighted @ values[near])[
+            0
+        ]
+
+    predicted = view.predict(index, queries, 1.0, 0.0).outputs[:, 0]
+    assert_allclose(predicted, list(map(naive, queries)), atol=1e-4)
+
+
+def test_stacking_follows_much_evidence_and_drops_a_useless_view(rng):
+    values = rng.normal(size=2000)
+    sample, belief = sample_of(values[:, None], values), SharePrior(2, 1, anchor=0)
+    truth = values[sample.rows, None]
+    first, second = rng.normal(0, 0.1, (2, 2000, 1))
+    # Independent errors of variances 1 and 2 are best mixed 2 to 1. The third adds nothing new.
+    outputs = {0: truth + first, 1: truth + 2**0.5 * second, 2: truth + 1.5 * first}
+    shares = stack(sample, outputs, belief)
+    assert_array_equal(list(shares), [0, 1])
+    assert_allclose(list(shares.values()), [2 / 3, 1 / 3], atol=0.04)
+    # With no evidence, shares are those of the prior, which are the errors to the power -2.
+    prior = np.array([1, 2, 2.25]) ** -2
+    shares = stack(sample, outputs, belief, independence=1e-9)
+    assert_allclose(list(shares.values()), prior / prior.sum(), atol=0.04)
+
+
+def test_a_poor_anchor_keeps_a_share_that_costs_little(rng):
+    values = rng.normal(size=2000)
+    sample = sample_of(values[:, None], values)
+    truth = values[sample.rows, None]
+    outputs = {0: rng.normal(truth, 0.5), 1: rng.normal(truth, 0.1)}
+    shares = stack(sample, outputs, SharePrior(2, 1, anchor=0))
+    assert 0 < shares[0] < 0.01 and np.isclose(shares[0] + shares[1], 1)
