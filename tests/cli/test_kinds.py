@@ -59,7 +59,8 @@ def test_inspect_shows_the_kinds(trips):
 
 def test_either_model_reads_either_input(trips):
     frame = pd.read_csv("trips.csv").drop(columns="y")
-    fitted = KNNRegressor(3, weights="distance").fit(frame[:60], trips["y"][:60])
+    with pytest.warns(UserWarning, match="' EU' as 'EU'"):
+        fitted = KNNRegressor(3, weights="distance").fit(frame[:60], trips["y"][:60])
     assert fitted.column_kinds_ == KINDS
     fitted.save("python.nkn")
     trips[:60].to_csv("train.csv", index=False)
@@ -138,7 +139,7 @@ def test_public_tables_give_the_same_cells(data_folder, name):
     table, frame = read_table("head.csv"), pd.read_csv("head.csv")
     frame.columns = table.frame.columns
     names = table.features()
-    ours, cells = Schema.fit(table.local_frame[names], text=table.texts())
+    ours, cells = Schema.fit(table.frame[names], text=table.texts())
     theirs, same = Schema.fit(frame[names])
     assert theirs.kinds == ours.kinds == {name: table.column(name).kind for name in names}
     assert_array_equal(same, cells)

@@ -101,6 +101,12 @@ def test_dates(column, spelling):
     assert read_as.kind == "date"
 
 
+@pytest.mark.parametrize(("bare", "hour"), [(1, 10), (2, 12)])
+def test_a_column_has_a_zone_if_half_its_dates_have_an_offset(column, bare, hour):
+    cells = ["2024-01-31 12:00+02:00", "2024-02-01 12:00", "2024-02-02 12:00"][: 1 + bare]
+    assert column(cells)[0].dt.hour.tolist() == [10, *[hour] * bare]
+
+
 def test_dates_with_mixed_spellings_and_zones(column):
     values = column(["2024-01-31", "31 Jan 2024", "2024-01-31T02:00:00+02:00", "31/01/2024"])[0]
     assert set(values) == {pd.Timestamp("2024-01-31")}

@@ -390,3 +390,23 @@ def test_text_that_starts_like_another_format(read, content):
 )
 def test_a_first_row_of_numbers_or_dates(read, first, rows):
     assert len(read(first + "\nBo,14,51,6\nCy,7,8,19\nDi,30,3,1\n")) == rows
+
+
+@pytest.mark.parametrize("name", ["text", "review text"])
+@pytest.mark.parametrize("line", ["a very {} film", "{} Main Street 12", "so {}"])
+def test_texts_of_equally_many_words_are_one_column(read, name, line):
+    texts = [line.format(word) for word in ("good", "bad", "long", "dull")]
+    table = read("\n".join([name, *texts]))
+    is_split = len(name.split()) == len(line.split())
+    assert list(table.frame) == (name.split() if is_split else [name])
+    assert len(table) == 4
+    table = read("\n".join([name, *texts]), expected=Expected({name: "text"}))
+    assert values(table) == [[text] for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("top", "row", "width"),
+    [("Results\n", "1.5 2 a", 3), ("Results\nk c x\n", "a b 1.5", 3), ("c x\n", "r{} a 1.5", 3)],
+)
+def test_spaces_still_separate_under_a_short_first_line(read, top, row, width):
+    assert read(top + "\n".join(map(row.format, range(9)))).frame.shape == (9, width)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
 from nearkin import AutoKNNRegressor, KNNClassifier, KNNImputer, KNNRegressor
+from nearkin.table.adapter import TableAdapter
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 
@@ -67,7 +68,7 @@ def seconds(*moments):
         ("x", [f"Store {n}" for n in range(200)] * 2, "category"),
         ("x", [str(90_000 + n) for n in range(200)] * 2, "category"),
         ("x", [str(n**2) for n in range(200)], "number"),
-        ("x", ["007", "012", "?"] * 9, "category"),
+        ("x", ["007", "012", ""] * 9, "category"),
         ("x", ["1", "2", "?"] * 9, "number"),
         ("x", ["1", "2", "3+"] * 9, "category"),
         ("x", ["18:05", "6:05 PM", "-"], "time"),
@@ -162,10 +163,39 @@ def test_a_gap_is_filled_in_its_columns_spelling(cells):
 
 
 def test_labels_are_tidied_as_in_a_file():
-    schema, cells = Schema.fit({"x": ["EU"] * 4 + [" EU", "eu", "NA", "?"]})
+    with pytest.warns(UserWarning, match=r"' EU' as 'EU', 'eu' as 'EU', '\?' as missing"):
+        schema, cells = Schema.fit({"x": ["EU"] * 4 + [" EU", "eu", "NA", "?"]})
     assert schema.columns[0].levels == ["EU", "NA"]
     assert_array_equal(cells[:, 0], [0] * 6 + [1, np.nan])
     assert_array_equal(schema.encode({"x": ["Eu ", "AS", ""]})[:, 0], [0, -1, np.nan])
+
+
+def test_a_column_named_as_categorical_keeps_every_spelling():
+    labels = ["Co"] * 9 + ["CO", "Co ", "?"]
+    model = KNNRegressor(1, categorical=["x"]).fit({"x": labels}, [0] * 9 + [1, 2, 3])
+    assert model.predict({"x": labels[-4:]}).tolist() == [0, 1, 2, 3]
+
+
+def test_the_imputer_changes_no_label(table):
+    labels = ["yes"] * 9 + ["YES", "yes ", "?"]
+    with pytest.warns(UserWarning, match="name the column in `categorical`"):
+        filled = KNNImputer(3).fit_transform(table({"x": [*labels, None, " "], "y": [0.5] * 14}))
+    assert TableAdapter(filled).column(0).tolist() == [*labels, "yes", "yes"]
+
+
+def test_a_no_break_space_is_a_space():
+    texts = [f"a rather {word} film, number {n}" for n in range(20) for word in ("good", "dull")]
+    odd = [texts[0].replace(" ", "\u00a0", 1), *texts[1:]]
+    assert_array_equal(Schema.fit({"x": odd * 2})[1], Schema.fit({"x": texts * 2})[1])
+    assert_array_equal(Schema.fit({"x": odd + texts})[1], Schema.fit({"x": texts * 2})[1])
+
+
+def test_a_model_of_bare_numbers_takes_a_currency_but_no_other_unit():
+    schema = Schema.fit({"x": [1.5, 2000.0]})[0]
+    assert schema.encode({"x": ["$1,613.91", "7", "$2K"]})[:, 0].tolist() == [1613.91, 7, 2000]
+    for cells in ["5 kg"], ["$5", "$6", "€7"]:
+        with pytest.raises(InputError, match="is not a number"):
+            schema.encode({"x": cells})
 
 
 @pytest.mark.parametrize("estimator", [KNNRegressor, AutoKNNRegressor])

@@ -122,6 +122,9 @@ class KrigingEnsemble:
     def tuned_parameters(self) -> dict[str, Any]:
         return {}
 
+    def describe_tuning(self) -> str:
+        return ""
+
     def indexes(self, training: Training, search_options: SearchOptions) -> list[EmbeddedIndex]:
         cells = with_calendars(training.cells, self.calendars)
         if self.trees:

@@ -100,3 +100,9 @@ class ClassicPredictor:
         q = vote.q if vote.weighting == "geometric" else None
         chosen = {"n_neighbors": vote.k, "weights": vote.weighting, "q": q}
         return chosen | {"metric": self.metric, "p": self.p}
+
+    def describe_tuning(self) -> str:
+        vote = self.vote
+        q = f" (q = {vote.q:g})" if vote.weighting == "geometric" and vote.q else ""
+        p = f" (p = {self.p:g})" if self.p else ""
+        return f"k = {vote.k}, {vote.weighting} weights{q}, {self.metric} distance{p}."

@@ -12,11 +12,13 @@ from nearkin.cli import terminal
 from nearkin.cli.held_out_file import against_file
 from nearkin.cli.parameters import at_least
 from nearkin.cli.results import Results, as_private_as_inputs, check_output, is_same_file
+from nearkin.cli.saved import note_unusable
 from nearkin.cli.terminal import Cell, Styled
 from nearkin.cli.training_job import TrainingJob
-from nearkin.evaluation.cross_validate import HeldOut
+from nearkin.evaluation.cross_validate import Examples, HeldOut
 from nearkin.evaluation.metrics import confusion, recall
 from nearkin.files.source import STDIN
+from nearkin.neighbors.model import Model
 from nearkin.parsing.labels import quoted
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
@@ -66,12 +68,14 @@ def evaluate_job(
         split, table, rows = against_file(job, test)
         positions = np.r_[job.rows, rows]
     job.note_suspect_columns()
-    evaluator = Evaluator(
-        lambda rows: job.config.fit(rows).model_,
-        terminal.note,
-        partial(_check_k, job),
-        terminal.working,
-    )
+
+    def fit(examples: Examples) -> Model:
+        model = job.config.fit(examples).model_
+        if test:
+            note_unusable(model, split.examples.features.iloc[len(job.examples) :])
+        return model
+
+    evaluator = Evaluator(fit, terminal.note, partial(_check_k, job), terminal.working)
     findings = Findings(positions + 1, len(split.folds)) if report else None
     with as_private_as_inputs(job.data, test), ExitStack() as stack:
         if predictions:  # opened first, so that a bad place is refused before the work

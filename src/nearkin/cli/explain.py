@@ -6,7 +6,7 @@ import pandas as pd
 
 from nearkin.cli import terminal
 from nearkin.cli.parameters import at_least
-from nearkin.cli.saved import open_model, read_for, training_rows
+from nearkin.cli.saved import note_unusable, open_model, read_for, training_rows
 from nearkin.cli.terminal import Cell, Styled
 from nearkin.files.tables import ReadOptions
 from nearkin.neighbors.model import Model
@@ -46,7 +46,8 @@ def _find_row(model: Model, data: str, options: ReadOptions, row: int | None) ->
         if row is None and len(chunk) > 1:
             raise InputError(f"{chunk.source} has several rows. Choose one with --row N.")
         if (at := (row or 1) - 1 - seen) < len(chunk):
-            return chunk.local_frame.iloc[[at]]
+            note_unusable(model, chunk.frame)
+            return chunk.frame.iloc[[at]]
         seen += len(chunk)
     raise InputError(f"There is no --row {row}: {chunk.source} has {counted(seen, 'row')}.")
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from nearkin.cli import terminal
-from nearkin.cli.inspect import describe_model, show_settings
+from nearkin.cli.inspect import model_json, show_settings
 from nearkin.cli.results import as_private_as_inputs, check_output
 from nearkin.cli.training_job import TrainingJob
 from nearkin.files.source import STDIN
@@ -33,11 +33,10 @@ def fit_model(job: TrainingJob, path: str, as_json: bool) -> None:
         estimator = job.config.fit(job.examples)
         estimator.model_ = job.with_provenance(estimator.model_)
         estimator.save(path)
-    facts = describe_model(estimator.model_)
     if as_json:
-        terminal.show_json({"model": path} | facts)
+        terminal.show_json({"model": path} | model_json(estimator.model_))
         return
-    show_settings(facts)
+    show_settings(estimator.model_)
     terminal.show(f"Saved to {path}, which holds every training row.")
     terminal.show("To see how well it predicts, run nearkin evaluate with the same flags.")
 

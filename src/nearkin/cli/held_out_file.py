@@ -39,7 +39,7 @@ def against_file(job: TrainingJob, path: str) -> tuple[Split, Table, np.ndarray]
         _note_overlap_in_time(job, table)
     both = replace(
         train,
-        features=_stacked(train.features, table.local_frame[names].iloc[rows]),
+        features=_stacked(train.features, table.frame[names].iloc[rows]),
         target=target_array(target_values(job.table, pd.concat(values)), train.classify),
         groups=groups,
         weights=None if train.weights is None else np.r_[train.weights, np.ones(len(rows))],
@@ -60,6 +60,7 @@ def against_file(job: TrainingJob, path: str) -> tuple[Split, Table, np.ndarray]
 def _stacked(train: pd.DataFrame, test: pd.DataFrame) -> pd.DataFrame:
     """Categories stay such, and keep any order, though the two frames have other levels."""
     both = pd.concat([train, test], ignore_index=True)
+    both.attrs = train.attrs  # with the dates' time zones
     for name in train.select_dtypes("category"):
         own = train[name].cat
         levels = own.categories.union(test[name].cat.categories, sort=False)

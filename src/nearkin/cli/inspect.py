@@ -1,7 +1,9 @@
 """`nearkin inspect`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from nearkin.cli import terminal
 from nearkin.files.options import WHITESPACE
@@ -18,147 +20,180 @@ if TYPE_CHECKING:
 
 def inspect_file(path: str, options: ReadOptions, as_json: bool) -> None:
     if is_archive(path) or path.endswith(".nkn"):
-        facts, show = _describe_archive(path), _show_model
+        _inspect_archive(path, as_json)
+        return
+    table = read_table(path, options)
+    terminal.note(*table.notes)
+    if as_json:
+        terminal.show_json(_table_json(table))
     else:
-        table = read_table(path, options)
-        terminal.note(*table.notes)
-        facts, show = _describe_table(table), _show_table
-    (terminal.show_json if as_json else show)(facts)
+        _show_table(table)
 
 
-def _describe_table(table: Table) -> dict[str, Any]:
-    origin = table.rows.origin
+def _separator(table: Table) -> str | None:
+    return table.rows.origin.separator if table.rows.origin.format == "text" else None
+
+
+def _labels(table: Table, column: Column) -> list[str]:
+    """The commonest first."""
+    counts = table.frame[column.name].value_counts()
+    return counts.index[counts > 0].tolist()
+
+
+def _extremes(table: Table, column: Column) -> tuple[object, object]:
+    values = table.frame[column.name].dropna()
+    if column.zone:
+        values = values.dt.tz_localize("UTC").dt.tz_convert(column.zone)
+    low, high = values.min(), values.max()
+    return (str(low), str(high)) if column.kind == "time" else (low, high)
+
+
+def _table_json(table: Table) -> dict[str, object]:
     return {
         "rows": len(table),
-        "columns": [_describe_column(table, column) for column in table.columns],
-        "header": origin.header is not None,
-        "separator": origin.separator if origin.format == "text" else None,
+        "columns": [_column_json(table, column) for column in table.columns],
+        "header": table.conventions["header"],
+        "separator": _separator(table),
         "decimal": table.conventions["decimal"],
     }
 
 
-def _describe_column(table: Table, column: Column) -> dict[str, Any]:
-    facts: dict[str, Any] = {"name": column.name, "kind": column.kind, "missing": column.missing}
-    values = table.local_frame[column.name]
+def _column_json(table: Table, column: Column) -> dict[str, object]:
+    common = {"name": column.name, "kind": column.kind, "missing": column.missing}
     if column.kind == "ignored":
-        return facts | {"reason": column.reason}
+        return {**common, "reason": column.reason}
     if column.kind in ("category", "text"):
-        counts = values.value_counts()
-        counts = counts[counts > 0]
-        return facts | {"levels": len(counts), "commonest": counts.index[:5].tolist()}
-    if column.kind == "time":
-        return facts | {"min": str(values.dropna().min()), "max": str(values.dropna().max())}
-    extremes = {"min": values.min(), "max": values.max()}
-    return facts | ({"mean": column.mean} if column.kind == "number" else {}) | extremes
+        labels = _labels(table, column)
+        return {**common, "levels": len(labels), "commonest": labels[:5]}
+    low, high = _extremes(table, column)
+    mean = {"mean": column.mean} if column.kind == "number" else {}
+    return {**common, **mean, "min": low, "max": high}
 
 
-def _show_table(facts: dict[str, Any]) -> None:
-    parts = [f"{counted(facts['rows'], 'row')} and {counted(len(facts['columns']), 'column')}"]
-    if separator := facts["separator"]:
+def _show_table(table: Table) -> None:
+    parts = [f"{counted(len(table), 'row')} and {counted(len(table.columns), 'column')}"]
+    if separator := _separator(table):
         words = {WHITESPACE: "whitespace", "\t": "tabs"}
         parts.append(f"separated by {words.get(separator, quoted(separator))}")
-    if facts["decimal"] == ",":
+    if table.conventions["decimal"] == ",":
         parts.append("with decimal commas")
     terminal.show(", ".join(parts) + ".")
     lines = (
         [
-            column["name"],
-            column["kind"],
-            f"{column['missing']:,}",
-            figure(column["mean"], 4) if column.get("mean") is not None else "",
-            _contents(column),
+            column.name,
+            column.kind,
+            f"{column.missing:,}",
+            "" if column.mean is None else figure(column.mean, 4),
+            _contents(table, column),
         ]
-        for column in facts["columns"]
+        for column in table.columns
     )
     terminal.show_table(["Column", "Kind", "Missing", "Mean", "Holds"], lines, left=(0, 1, 4))
 
 
-def _contents(column: dict[str, Any]) -> str:
-    if column["kind"] == "text":
-        return f"{counted(column['levels'], 'text')}: {quoted(column['commonest'][0], 26)}"
-    if "levels" in column:
-        more = ", …" * (column["levels"] > 3)
-        return f"{counted(column['levels'], 'label')}: {', '.join(column['commonest'][:3])}{more}"
-    return column.get("reason") or f"{cell_text(column['min'])} to {cell_text(column['max'])}"
+def _contents(table: Table, column: Column) -> str:
+    if column.kind == "ignored":
+        return column.reason
+    if column.kind not in ("category", "text"):
+        return " to ".join(map(cell_text, _extremes(table, column)))
+    labels = _labels(table, column)
+    if column.kind == "text":
+        return f"{counted(len(labels), 'text')}: {quoted(labels[0], 26)}"
+    return f"{counted(len(labels), 'label')}: {', '.join(labels[:3])}{', …' * (len(labels) > 3)}"
 
 
-def _describe_archive(path: str) -> dict[str, Any]:
+def _inspect_archive(path: str, as_json: bool) -> None:
     from nearkin.persistence.models import SavedModel
 
     with read_archive(path) as archive:
-        if archive.kind == "NeighborIndex":
-            return {"kind": archive.kind}
-        return {"kind": archive.kind} | describe_model(SavedModel.restore(archive).model)
+        kind = archive.kind
+        model = None if kind == "NeighborIndex" else SavedModel.restore(archive).model
+    if as_json:
+        terminal.show_json({"kind": kind, **(model_json(model) if model else {})})
+    elif model:
+        _show_model(model)
+    else:
+        terminal.show(f"A {kind}, for use from Python with nearkin.load.")
 
 
-def describe_model(model: "Model") -> dict[str, Any]:
-    facts: dict[str, Any] = {
+class Feature(NamedTuple):
+    name: str
+    kind: str
+    importance: float
+
+
+class Mistake(NamedTuple):
+    true: object
+    predicted: object
+    cost: float
+
+
+def _features(model: "Model") -> list[Feature]:
+    kinds = model.schema.kinds.items()
+    return [Feature(*pair, share) for pair, share in zip(kinds, model.importances(), strict=True)]
+
+
+def _mistakes(decision: "Decision") -> list[Mistake]:
+    """Those that do not cost 1."""
+    labels, cost = decision.classes.tolist(), decision.cost
+    return [] if cost is None else [Mistake(labels[i], labels[j], c) for i, j, c in cost.unusual()]
+
+
+def _task(model: "Model") -> str:
+    return "classification" if model.decision else "regression"
+
+
+def model_json(model: "Model") -> dict[str, object]:
+    result: dict[str, object] = {
         "method": model.predictor.method,
-        "task": "classification" if model.decision else "regression",
+        "task": _task(model),
         "target": model.provenance.target,
         "source": model.provenance.source,
         "rows": len(model.training.cells),
-        "columns": [
-            {"name": name, "kind": kind, "importance": importance}
-            for (name, kind), importance in zip(
-                model.schema.kinds.items(), model.importances(), strict=True
-            )
-        ],
+        "columns": [feature._asdict() for feature in _features(model)],
     }
     if decision := model.decision:
-        facts |= {"classes": decision.classes, "class_sizes": decision.sizes}
-        facts |= _describe_costs(decision)
+        result |= {"classes": decision.classes, "class_sizes": decision.sizes}
+        result |= {"cost": None, "costs": None}
+        if decision.cost is not None:
+            result["costs"] = [mistake._asdict() for mistake in _mistakes(decision)]
+            if len(every := np.arange(len(decision.classes))) <= MAX_LISTED_CLASSES:
+                result["cost"] = decision.cost[every[:, None], every]
     if selection := model.provenance.selection:
-        facts["selection"] = asdict(selection)
-    return facts | model.predictor.tuned_parameters()
+        result["selection"] = asdict(selection)
+    return result | model.predictor.tuned_parameters()
 
 
-def _describe_costs(decision: "Decision") -> dict[str, Any]:
-    import numpy as np
-
-    cost, labels = decision.cost, decision.classes.tolist()
-    if cost is None:
-        return {"cost": None, "costs": None}
-    every = np.arange(len(labels))
-    matrix = cost[every[:, None], every] if len(labels) <= MAX_LISTED_CLASSES else None
-    lines = [{"true": labels[i], "predicted": labels[j], "cost": c} for i, j, c in cost.unusual()]
-    return {"cost": matrix, "costs": lines}
-
-
-def show_settings(facts: dict[str, Any]) -> None:
-    """A few lines on what `describe_model` found."""
-    target = f" for {quoted(facts['target'])}" if facts["target"] else ""
-    size = f"{counted(facts['rows'], 'row')} and {counted(len(facts['columns']), 'feature')}"
-    terminal.show(f"{facts['method'].title()} {facts['task']} model{target}: {size}.", "bold")
-    if "selection" in facts:
-        terminal.show(f"Selected: {listed(facts['selection']['selected'], 20)}.")
-    if facts["method"] == "classic":
-        q, p = (f" ({name} = {facts[name]:g})" if facts[name] else "" for name in "qp")
-        terminal.show(
-            f"k = {facts['n_neighbors']}, {facts['weights']} weights{q}, {facts['metric']} "
-            f"distance{p}."
-        )
+def show_settings(model: "Model") -> None:
+    """A few lines on what was fitted."""
+    provenance, rows = model.provenance, len(model.training.cells)
+    target = f" for {quoted(provenance.target)}" if provenance.target else ""
+    size = f"{counted(rows, 'row')} and {counted(len(model.schema.columns), 'feature')}"
+    terminal.show(f"{model.predictor.method.title()} {_task(model)} model{target}: {size}.", "bold")
+    if provenance.selection:
+        terminal.show(f"Selected: {listed(provenance.selection.selected, 20)}.")
+    if tuning := model.predictor.describe_tuning():
+        terminal.show(tuning)
     else:
-        strongest = sorted(facts["columns"], key=lambda column: -column["importance"])[:3]
-        shares = (f"{quoted(column['name'])} {column['importance']:.0%}" for column in strongest)
+        strongest = sorted(_features(model), key=lambda feature: -feature.importance)[:3]
+        shares = (f"{quoted(feature.name)} {feature.importance:.0%}" for feature in strongest)
         terminal.show(f"Strongest features: {', '.join(shares)}.")
 
 
-def _show_model(facts: dict[str, Any]) -> None:
-    if "method" not in facts:
-        terminal.show(f"A {facts['kind']}, for use from Python with nearkin.load.")
-        return
-    show_settings(facts)
-    if facts["source"]:
-        terminal.show(f"It holds the training rows of {facts['source']}.")
-    lines = ([c["name"], c["kind"], percent(c["importance"])] for c in facts["columns"])
+def _show_model(model: "Model") -> None:
+    show_settings(model)
+    if source := model.provenance.source:
+        terminal.show(f"It holds the training rows of {source}.")
+    lines = ([f.name, f.kind, percent(f.importance)] for f in _features(model))
     terminal.show_table(["Feature", "Kind", "Importance"], lines, left=(0, 1))
-    if "classes" not in facts:
+    if not (decision := model.decision):
         return
-    labels = list(map(cell_text, facts["classes"].tolist()))
-    sizes = (f"{size:,}" for size in facts["class_sizes"])
+    labels = map(cell_text, decision.classes.tolist())
+    sizes = (f"{size:,}" for size in decision.sizes)
     terminal.show_table(["Class", "Rows"], zip(labels, sizes, strict=True))
-    if (costs := facts["costs"]) is not None:
-        lines = ([cell_text(c["true"]), cell_text(c["predicted"]), f"{c['cost']:g}"] for c in costs)
+    if decision.cost is not None:
+        lines = (
+            [cell_text(m.true), cell_text(m.predicted), f"{m.cost:g}"] for m in _mistakes(decision)
+        )
         terminal.show_table(["True", "Predicted", "Cost"], lines, left=(0, 1))
         terminal.show("Any other mistake costs 1.")

@@ -65,7 +65,7 @@ def predict_file(
     unusable = UnusableColumns(model.schema, model.training.cells)
     with terminal.working("Predicting", hidden=results.on_screen) as advance, results.open(data):
         for chunk in read_for(model, data, replace(options, jobs=jobs)):
-            cells = model.schema.encode(chunk.local_frame)
+            cells = model.schema.encode(chunk.frame)
             unusable.add(cells)
             note_unseen(model, chunk, cells, said)
             results.write(chunk, extras.columns(model, cells))

@@ -1,23 +1,24 @@
 """A saved model, and new files as it needs them read. Nothing here imports scikit-learn."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nearkin.cli import terminal
 from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
 from nearkin.neighbors.model import Model
 from nearkin.parsing import dates
+from nearkin.parsing.conventions import Conventions
 from nearkin.parsing.labels import listed, quoted
 from nearkin.persistence.archive import is_archive
 from nearkin.persistence.models import SavedModel
 from nearkin.table.category import UNSEEN, CategoryColumn, level_text
 from nearkin.table.date import DateColumn
 from nearkin.table.number import NumberColumn
+from nearkin.table.unusable import UnusableColumns
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import thread_count
 
@@ -40,7 +41,7 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     expected = Expected(
         {column.name: column.kind for column in columns},
         {c.name: list(map(level_text, c.levels)) for c in columns if isinstance(c, CategoryColumn)},
-        _conventions(model) | model.provenance.conventions,
+        _conventions(model),
         model.provenance.target,
         by_position=not model.schema.named,
     )
@@ -50,21 +51,31 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
         yield chunk
 
 
-def _conventions(model: Model) -> dict[str, Any]:
-    """What the model itself knows of a file's spelling, even if it was fitted on a frame."""
-    ends = model.training.extremes()[:2, model.schema.own].T
-    known: dict[str, Any] = defaultdict(dict, lenient=[])
-    for column, own in zip(model.schema.columns, ends, strict=True):
-        name = column.name
-        if isinstance(column, NumberColumn) and not np.isnan(own).any():
-            known["largest"][name], known["unit"][name] = np.abs(own).max(), column.unit
-            known["lenient"] += [name] * column.lenient
-            if not model.provenance.conventions:
-                known["column_decimal"][name] = column.decimal
-        elif isinstance(column, DateColumn):
-            known["middle_year"][name] = dates.middle_year(own.astype("datetime64[s]"))
-            known["day_first"][name], known["zone"][name] = column.day_first, column.zone
-    return dict(known)
+def _conventions(model: Model) -> Conventions:
+    """The training file's, and what the model itself knows, even if it was fitted on a frame."""
+    ends = dict(
+        zip(model.schema.names, model.training.extremes()[:2, model.schema.own].T, strict=True)
+    )
+    columns, of_file = model.schema.columns, model.provenance.conventions
+    numbers = [c for c in columns if isinstance(c, NumberColumn) and not c.empty]
+    days = [c for c in columns if isinstance(c, DateColumn)]
+    return {
+        "lenient": [c.name for c in numbers if c.lenient],
+        "unit": {c.name: list(c.unit) for c in numbers},
+        "column_decimal": {} if of_file else {c.name: c.decimal for c in numbers},
+        "largest": {c.name: np.abs(ends[c.name]).max() for c in numbers},
+        "day_first": {c.name: c.day_first for c in days},
+        "middle_year": {c.name: dates.middle_year(ends[c.name].astype("M8[s]")) for c in days},
+        "zone": {c.name: c.zone for c in days},
+        **of_file,
+    }
+
+
+def note_unusable(model: Model, rows: pd.DataFrame) -> None:
+    """Name the columns that are empty, or hold only new labels, in all these rows."""
+    unusable = UnusableColumns(model.schema, model.training.cells)
+    unusable.add(model.schema.encode(rows))
+    terminal.note(*unusable.messages())
 
 
 def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -> None:

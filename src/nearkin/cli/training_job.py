@@ -70,7 +70,7 @@ class TrainingJob:
             _check_time(table, time)
         values = target_values(table, table.frame[target].iloc[rows])
         classify = _choose_task(table, values, classify)
-        frame = table.local_frame[features]
+        frame = table.frame[features]
         examples = Examples(
             frame if len(rows) == len(table) else frame.iloc[rows],
             target_array(values, classify),

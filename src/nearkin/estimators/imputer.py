@@ -18,7 +18,6 @@ from nearkin.neighbors.weighting import Weighting
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns, with_changes
 from nearkin.table.decoding import ValueDecoder
-from nearkin.table.parsed import ParsedColumn
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnSelection, TableLike
@@ -223,9 +222,9 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         complete, centred = imputation.fill(cells)
         gaps = np.isnan(cells)[:, schema.own]
         positions = schema.locate(source)
-        for j, column in enumerate(schema.columns):
-            if isinstance(column, ParsedColumn) and column.lenient:  # a stray is not overwritten
-                gaps[:, j] &= ~column.strays(source.column(positions[j]))
+        for j in np.flatnonzero(gaps.any(axis=0)).tolist():
+            own = cells[:, schema.own[j]]
+            gaps[:, j] = schema.columns[j].fillable(source.column(positions[j]), own)
         missing = gaps.sum(axis=0)
         filled = missing * ~np.isnan(imputation.pool.centres)
         changes = {}

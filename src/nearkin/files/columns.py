@@ -11,6 +11,7 @@ from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows, cell_text
 from nearkin.parsing import Kind, dates, identifiers, labels, numbers, times
 from nearkin.parsing.cells import DistinctCells, is_word
+from nearkin.parsing.conventions import ByColumn
 from nearkin.parsing.kinds import SAMPLED, guess_kind
 from nearkin.parsing.labels import GAPS, MISSING_WORDS, listed, quoted
 from nearkin.parsing.text import kind_of_labels
@@ -48,7 +49,7 @@ class Column:
     day_first: bool | None = None
     middle_year: int | None = None  # two-digit years lie within 50 of it
     date_format: str = ""
-    local: pd.DatetimeIndex | None = field(default=None, repr=False)  # dates in their time zone
+    zone: str | None = None  # of their local clock; the values are then in UTC
     strays: NDArray[np.bool_] | None = field(default=None, repr=False)  # the rows that have one
 
 
@@ -91,17 +92,20 @@ class TypeInferrer:
             message += f" There are such cells in {others} too: --number {every} settles them all."
         raise InputError(message)
 
+    def trained(self, convention: ByColumn, name: str) -> Any:
+        """What the training file showed of a column, if anything."""
+        return self.expected and self.expected.conventions.get(convention, {}).get(name)
+
     def _usable(self, values: Any, name: str) -> Any:
         if values is None:
             return None
         kind, is_date = self.kinds.get(name), values.dtype.kind == "M"
         if kind not in (None, "ignored", "date" if is_date else "number"):
             return None
-        trained = self.expected.conventions if self.expected else {}
-        suffix = trained.get("unit", {}).get(name, numbers.NO_UNIT)[1]
+        suffix = (self.trained("unit", name) or numbers.NO_UNIT)[1]
         # A bare number would be taken in the wrong unit, or with the wrong decimal mark.
         is_unsafe = suffix in (times.HOURS_MINUTES, times.CLOCK, times.WORDS)
-        is_unsafe |= trained.get("column_decimal", {}).get(name) == ","
+        is_unsafe |= self.trained("column_decimal", name) == ","
         if suffix == "%" or (is_unsafe and self.origin.format == "text"):
             return None
         if kind is None and not is_date and dates.are_day_numbers(name, values):
@@ -127,9 +131,12 @@ class _ColumnReader:
             column.kind = "date" if values.dtype.kind == "M" else "number"
             column.date_format = self.origin.date_formats.get(self.position, "")
             own_zone = self.origin.zones.get(self.position)
-            if column.kind == "date" and (zone := self._zone(own_zone)):
-                column.local = dates.localize(pd.DatetimeIndex(values), "UTC" if own_zone else zone)
-                column.local = column.local.tz_convert(zone)
+            if column.kind == "date":
+                column.zone = self._zone(own_zone)
+            if column.zone and not own_zone:
+                values = (
+                    dates.localize(pd.DatetimeIndex(values), column.zone).tz_convert(None).values
+                )
         else:
             values = self._from_text(text)
         if column.kind == "number" and self.file.missing:
@@ -267,6 +274,8 @@ class _ColumnReader:
         column.unit = tuple(self._trained("unit") or numbers.NO_UNIT) if self.expected else own  # type: ignore[assignment]
         if column.unit == ("", " %"):
             column.unit = numbers.PERCENT
+        if column.unit == numbers.NO_UNIT and numbers.is_currency(own):
+            column.unit = self.file.settled.setdefault((self.name, "currency"), own)
         if (own, column.unit) != (numbers.PERCENT, numbers.NO_UNIT):
             return 1
         # A model that learned from bare numbers shows by their size whether 15% was 15 or 0.15.
@@ -332,8 +341,9 @@ class _ColumnReader:
             self._note(f"The years in column {quoted(self.name)} are read as {first} to {last}.")
         if np.isnat(values).any():
             raise self._refusal(cells, np.isnat(values), "date")
-        if zone := self._zone(dates.usual_zone(texts, values)):
-            column.local = dates.in_zone(texts, values, zone).take(cells.codes, fill_value=pd.NaT)
+        column.zone = self._zone(dates.usual_zone(texts, values))
+        if column.zone:
+            values = dates.in_zone(texts, values, column.zone).tz_convert(None).to_numpy()
         return cells.spread(values, "NaT")
 
     def _zone(self, own: str | None) -> str | None:
@@ -417,9 +427,8 @@ class _ColumnReader:
             fix = "No cell of that column is one, so check --task and the column's name"
         return error(f"{self._place(row)}: {quoted(cell)} is not a {kind}{more}. {fix}.")
 
-    def _trained(self, convention: str) -> Any:
-        conventions = self.expected.conventions if self.expected else {}
-        return conventions.get(convention, {}).get(self.name)
+    def _trained(self, convention: ByColumn) -> Any:
+        return self.file.trained(convention, self.name)
 
     def _line(self, row: int) -> str:
         return f"{self.origin.line_word} {self.rows.lines()[row]}"

@@ -163,7 +163,8 @@ class _FirstRows:
             if at < len(row) and row[at]
         ]
         are_new = 2 * sum(repeats) < len(repeats) or not any(repeats)
-        if not self.value_columns:
+        # Without a name for the first column, no name stands above a last column of values.
+        if not self.value_columns or (self.value_columns == [len(row)] and len(row) > 1):
             return are_new and any(map(is_word, row))
         cells = {at: row[at] for at in self.value_columns if at < len(row) and row[at]}
         words = sum(

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from nearkin.parsing.conventions import Conventions
 from nearkin.utils.errors import InputError
 
 WHITESPACE = " "  # as a separator: any run of spaces and tabs
@@ -97,7 +97,7 @@ class Expected:
         By column name: its kind. Each must be in the file.
     levels : mapping, optional
         By category column: the labels as the model spells them.
-    conventions : mapping, optional
+    conventions : dict, optional
         `Table.conventions` of the training file, for what the new file leaves open.
     target : str, optional
         The column that a file without a header may or may not hold.
@@ -109,7 +109,7 @@ class Expected:
 
     kinds: Mapping[str, str]
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    conventions: Mapping[str, Any] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=lambda: Conventions())
     target: str | None = None
     by_position: bool = False
     reason: str = "which the model needs"

@@ -87,6 +87,9 @@ class OutputColumn:
             if column.kind == "date":
                 values = table.frame[column.name].reset_index(drop=True)
                 values = values if self.fills is None else values.fillna(self.fills)
+                if column.zone:  # a cell without an offset shows the local clock
+                    values = values.dt.tz_localize("UTC").dt.tz_convert(column.zone)
+                    values = values.dt.tz_localize(None)
                 cells = list(map(dates.if_exact, cells, objects(values)))
             elif column.kind == "number":
                 cells = [numbers.if_exact(cell, decimal, not one_type) for cell in cells]

@@ -22,7 +22,8 @@ from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import Origin, Rows
 from nearkin.files.source import STDIN, Text, open_bytes, peek
 from nearkin.files.table import Table
-from nearkin.parsing import PLAIN_NUMBERS, dates, labels, numbers
+from nearkin.parsing import PLAIN_NUMBERS, ZONES, dates, labels, numbers
+from nearkin.parsing.conventions import Conventions
 from nearkin.parsing.labels import find_name, find_names, listed
 from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError
@@ -133,7 +134,7 @@ class _Reader:
         piped = os.fspath(path) == STDIN
         self.origin = Origin("Standard input", None) if piped else Origin(str(path), Path(path))
         self.options, self.expected, self.keep, self.numeric = options, expected, keep, numeric
-        self.trained = expected.conventions if expected else {}
+        self.trained: Conventions = expected.conventions if expected else {}
         self.labels = {*map(labels.tidy, options.keep), *self.trained.get("keep", ())}
         self.missing = {*map(labels.tidy, options.missing), *self.trained.get("missing", ())}
         self.notes: list[str] = []
@@ -159,6 +160,8 @@ class _Reader:
             numeric = (column.name for column in columns if column.kind == "number")
             if named_as_dates := list(filter(dates.is_date_name, numeric)):
                 frame.attrs[PLAIN_NUMBERS] = named_as_dates
+            if zones := {column.name: column.zone for column in columns if column.zone}:
+                frame.attrs[ZONES] = zones
             frame.index = pd.RangeIndex(first, first + len(frame))
             notes = [*self.notes, *rows.notes, *self._note_ignored(columns)]
             notes = [note for note in notes if note not in shown_notes]
@@ -324,7 +327,7 @@ class _Reader:
                 flag = "" if reason == "empty" else " --number, --category or --text keeps one."
                 yield f"Left out of the features as {reason}: {listed(names)}.{flag}"
 
-    def _conventions(self, columns: list[Column]) -> dict[str, Any]:
+    def _conventions(self, columns: list[Column]) -> Conventions:
         marks = (column.decimal for column in columns if column.decimal)
         return {
             "columns": self.origin.names,
@@ -338,6 +341,6 @@ class _Reader:
             "lenient": sorted(self.inferrer.lenient if self.inferrer else ()),
             "middle_year": {c.name: c.middle_year for c in columns if c.middle_year},
             "day_first": {c.name: c.day_first for c in columns if c.day_first is not None},
-            "zone": {c.name: dates.zone_name(c.local.tz) for c in columns if c.local is not None},
+            "zone": {c.name: c.zone for c in columns if c.zone},
             "unit": {c.name: list(c.unit) for c in columns if c.unit != numbers.NO_UNIT},
         }

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from nearkin.files.columns import Column
 from nearkin.files.rows import Rows, objects
 from nearkin.parsing import dates, numbers, times
-from nearkin.parsing.labels import find_name
+from nearkin.parsing.conventions import Conventions
+from nearkin.parsing.labels import find_name, tidy
 
 
 @dataclass(eq=False)
@@ -24,6 +25,7 @@ class Table:
     frame : DataFrame
         Every row and column, ignored ones too, as int64 or float64, datetime64 in UTC,
         `datetime.time`, categories or text. The index counts the file's rows from 0, across chunks.
+        Its `attrs` name the dates' own time zones, from which a model takes local hours.
     columns : list of Column
         How each column was read.
     notes : list of str
@@ -35,7 +37,7 @@ class Table:
     frame: pd.DataFrame
     columns: list[Column]
     notes: list[str]
-    conventions: dict[str, Any]
+    conventions: Conventions
     rows: Rows = field(repr=False)
 
     def __len__(self) -> int:
@@ -83,15 +85,6 @@ class Table:
     def texts(self) -> list[str]:
         """The names of the text columns, for an estimator's `text`."""
         return [column.name for column in self.columns if column.kind == "text"]
-
-    @cached_property
-    def local_frame(self) -> pd.DataFrame:
-        """`frame` for a model: dates that had a time zone are in that zone, and not in UTC."""
-        frame = self.frame.copy(deep=False)
-        for column in self.columns:
-            if column.local is not None:
-                frame[column.name] = column.local
-        return frame
 
     @cached_property
     def lines(self) -> NDArray[np.int64]:
@@ -147,12 +140,14 @@ class Table:
         column, series = self.column(name), pd.Series(values)
         if column.kind == "date":
             moments = pd.DatetimeIndex(pd.to_datetime(series).to_numpy())
-            if column.local is not None and "%z" in column.date_format:
-                moments = moments.tz_localize("UTC").tz_convert(column.local.tz)
+            if column.zone:
+                moments = moments.tz_localize("UTC").tz_convert(column.zone)
             return dates.spell(moments, column.date_format)
         if column.kind == "time":
             return times.spell(objects(series), self.cells[name].str.strip().unique())
         if column.kind == "number":
             decimal = column.decimal or self.rows.origin.decimal or "."
             return numbers.spell(objects(series), decimal, column.unit)
-        return series.astype(str).where(series.notna(), "").tolist()
+        [cells] = self.rows.text([self.frame.columns.get_loc(column.name)])
+        typed = {tidy(cell): cell.strip() for cell in cells.dropna().unique()}
+        return [typed.get(label, label) for label in series.astype(str).where(series.notna(), "")]

@@ -68,6 +68,9 @@ class Predictor(Protocol):
     def tuned_parameters(self) -> dict[str, Any]:
         """The estimator's parameters that fitting chose, by name."""
 
+    def describe_tuning(self) -> str:
+        """Those parameters as a sentence, or "" if it has none."""
+
 
 P = TypeVar("P", bound=Predictor)
 

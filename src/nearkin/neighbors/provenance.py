@@ -1,7 +1,8 @@
 """Where a model came from, as the command line records it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+
+from nearkin.parsing.conventions import Conventions
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,6 @@ class Selection:
 class Provenance:
     source: str | None = None  # the training file
     target: str | None = None
-    conventions: dict[str, Any] = field(default_factory=dict)  # that file's `Table.conventions`
+    conventions: Conventions = field(default_factory=lambda: Conventions())
     left_out: list[int] = field(default_factory=list)  # its rows that had no target
     selection: Selection | None = None

@@ -117,6 +117,8 @@ def usual_zone(cells: Sequence[str], moments: Dates) -> str | None:
     some = np.flatnonzero(~np.isnat(moments))
     some = some[np.argsort(moments[some])][:: len(some) // 1000 + 1]
     offsets = {at: s for at in some.tolist() if (s := _offset_seconds(cells[at])) is not None}
+    if 2 * len(offsets) < len(some) or not offsets:  # a few offsets say nothing of the others
+        return None
     counts = Counter(sorted(offsets.values()))
     if len(counts) == 2:
         utc = pd.DatetimeIndex(moments[list(offsets)])
@@ -125,7 +127,7 @@ def usual_zone(cells: Sequence[str], moments: Dates) -> str | None:
                 clock = utc.tz_localize("UTC").tz_convert(zone).tz_localize(None)
                 if (clock - utc).total_seconds().tolist() == list(offsets.values()):
                     return zone
-    return str(timezone(timedelta(seconds=counts.most_common(1)[0][0]))) if counts else None
+    return str(timezone(timedelta(seconds=counts.most_common(1)[0][0])))
 
 
 def zone_name(zone: tzinfo | None) -> str | None:

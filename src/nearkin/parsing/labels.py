@@ -24,13 +24,14 @@ FRAME_GAPS = frozenset({"", "?", "n.a.", "N.A.", "\\N"} | _SPREADSHEET_ERRORS)
 # What makes a spreadsheet take a cell for a formula.
 FORMULA_START = re.compile(r"\s*[=+@-]")
 
+_NO_BREAK = re.compile("[\u00a0\u2007\u202f]")
 _INTEGER = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 
 
 def tidy(text: str) -> str:
-    """Remove the differences that nobody can see: padding, and how accents are stored."""
+    """Remove the differences that nobody can see: padding, no-break spaces, composed accents."""
     text = text.strip()
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+    return text if text.isascii() else unicodedata.normalize("NFC", _NO_BREAK.sub(" ", text))
 
 
 def fold(label: str) -> str:

@@ -31,8 +31,9 @@ _PLAIN = {
 }
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DEBIT = re.compile(r"[\d.,' ]+[.,]\d\d+-")  # as banks write it; a bare 2- is a school mark
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₽])"
 _WITH_UNIT = re.compile(
-    r"([+-]?)((?:[A-Z]{0,2}\$|[€£¥₹₽]) ?)?([+-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
+    rf"([+-]?)({_CURRENCY} ?)?([+-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
     r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,8}|°))?"
 )
 _NO_VALUE = re.compile(r"0\d\d+$|.{400}|.*[eE][+-]?\d{4}")  # a code, or beyond any float
@@ -122,6 +123,11 @@ def split_unit(cell: str) -> tuple[str, Unit]:
     if before and (power := _POWERS.get(after.strip().lower())):
         return f"{parts[1]}{parts[3]}e{power}", (before, "")
     return parts[1] + parts[3], PERCENT if after == " %" else (before, after)
+
+
+def is_currency(unit: Unit) -> bool:
+    """Whether the unit is a currency sign alone, which says nothing of a number's scale."""
+    return bool(re.fullmatch(_CURRENCY, "".join(unit).strip()))
 
 
 def shared_unit(cells: Sequence[str]) -> Unit:

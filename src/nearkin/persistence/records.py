@@ -28,7 +28,12 @@ def from_state(hint: Any, state: Any) -> Any:
     require(_fits(hint, state), f"value where {getattr(hint, '__name__', hint)} belongs")
     if origin is list:
         return [from_state(arguments[0], item) for item in state]
-    if isinstance(state, dict) and origin is not dict and hint is not Any:
+    if origin is dict:
+        return {key: from_state(arguments[1], item) for key, item in state.items()}
+    if typing.is_typeddict(hint):
+        require(state.keys() <= (hints := _field_hints(hint)).keys(), f"keys of {hint.__name__}")
+        return {key: from_state(hints[key], item) for key, item in state.items()}
+    if isinstance(state, dict) and hint is not Any:
         kind, keys = RECORDS[state["type"]]
         require(state.keys() == {"type", *keys}, f"keys of a {state['type']}")
         hints = _field_hints(kind)
@@ -45,6 +50,8 @@ def _fits(hint: Any, state: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any:
         return True
+    if typing.is_typeddict(hint):
+        return isinstance(state, dict)
     if origin is Annotated:
         return isinstance(state, np.ndarray) and state.dtype.name in arguments[1:]
     if origin is Literal:

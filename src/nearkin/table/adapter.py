@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_datetime64_dtype
 
+from nearkin.parsing import ZONES
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
 
@@ -35,7 +37,9 @@ class TableAdapter:
     def column(self, position: int) -> pd.Series:
         """The same values get the same dtype, whichever library holds them."""
         if isinstance(self.table, pd.DataFrame):
-            return numpy_backed(self.table.iloc[:, position])
+            values = numpy_backed(self.table.iloc[:, position])
+            zone = self.zone(position)
+            return values.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else values
         if isinstance(self.table, np.ndarray):
             values = self.table[:, position]
             if values.dtype.kind == "U":  # one text column turns an array's numbers into text too
@@ -44,6 +48,11 @@ class TableAdapter:
             return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
         assert self.names is not None
         return _as_pandas(self.table.get_column(self.names[position]))
+
+    def zone(self, position: int) -> str | None:
+        """For a pandas frame from `read_table`: the time zone of dates that it holds in UTC."""
+        zone = self.table.attrs.get(ZONES, {}).get(self.table.columns[position])
+        return zone if zone and is_datetime64_dtype(self.table.iloc[:, position]) else None
 
     def number_kinds(self) -> list[str]:
         """For each column "f" if it holds plain floats, "i" if integers, and otherwise ""."""

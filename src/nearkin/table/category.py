@@ -49,6 +49,12 @@ class CategoryColumn(InputColumn):
         own = column._recode(codes, found)
         return column, [own, *column._further_cells(values, own)]
 
+    def fillable(self, values: pd.Series, own: np.ndarray) -> np.ndarray:
+        """Nulls and blanks. A "?" may be an answer."""
+        gaps = np.isnan(own)
+        gaps[gaps] = [not (isinstance(v, str) and v.strip()) for v in values[gaps].tolist()]
+        return gaps
+
     def _own_cells(self, values: pd.Series) -> np.ndarray:
         return self._recode(*_factorize(values))
 

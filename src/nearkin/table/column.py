@@ -46,6 +46,10 @@ class InputColumn(ABC):
         """An array of numbers for each of `weights` after the first."""
         return []
 
+    def fillable(self, values: pd.Series, own: np.ndarray) -> np.ndarray:
+        """Which values an imputer may replace. Not all that count as missing are gaps."""
+        return np.isnan(own)
+
     def encode(self, values: pd.Series) -> list[np.ndarray]:
         """The own cells of these values, then any further ones."""
         try:

@@ -35,6 +35,8 @@ def with_changes(source: TableAdapter, changes: Changes) -> Any:
     if isinstance(table, pd.DataFrame):
         table = table.copy()
         for position, (rows, values) in changes.items():
+            if source.zone(position) and getattr(values, "tz", None):
+                values = values.tz_convert(None)
             table.isetitem(position, _changed_pandas(table.iloc[:, position], rows, values))
         return table
     names = table.columns

@@ -73,12 +73,14 @@ def infer_column(
         _refuse_nested_cells(name, values)
     if holds == "categorical" and values.cat.ordered and forced != "text":
         return OrderedColumn(name, order=list(map(level_text, values.cat.categories.tolist())))
-    if forced in ("category", "text"):
-        kind = TextColumn if forced == "text" else CategoryColumn
+    if forced == "category":
+        return CategoryColumn(name)
+    if forced == "text":
+        is_plain = holds == "string"
         return (
-            _labels(kind, name, DistinctCells(values, FRAME_GAPS))
-            if holds == "string"
-            else kind(name)
+            _labels(TextColumn, name, DistinctCells(values, FRAME_GAPS))
+            if is_plain
+            else TextColumn(name)
         )
     if holds in NUMBER_TYPES:
         if not forced and holds != "decimal" and dates.are_day_numbers(name, values):
@@ -110,15 +112,15 @@ def _from_text(name: str, values: pd.Series, is_mixed: bool, day_first: DayFirst
     if kind != "category":
         cells.drop(dates.is_gap if kind == "date" else GAPS.__contains__)
         if kind == "date":
-            column: ParsedColumn = _dates(name, cells, day_first)
+            parsed: ParsedColumn = _dates(name, cells, day_first)
         else:
-            column = TimeColumn(name) if kind == "time" else _numbers(name, cells)
-        strays = column.strays(pd.Series(cells.texts, dtype=object))
+            parsed = TimeColumn(name) if kind == "time" else _numbers(name, cells)
+        strays = parsed.strays(pd.Series(cells.texts, dtype=object))
         if not strays.any():
-            return column
+            return parsed
         are_codes = (
-            isinstance(column, NumberColumn)
-            and column.whole
+            isinstance(parsed, NumberColumn)
+            and parsed.whole
             and (~strays).sum() <= numbers.FEW_CODES
         )
         if strays.mean() < 0.5 and not are_codes:
@@ -127,14 +129,36 @@ def _from_text(name: str, values: pd.Series, is_mixed: bool, day_first: DayFirst
                 f"cells count as missing ({cells.counts()[strays].sum():,} of them). If it holds "
                 "labels, name it in `categorical`."
             )
-            return replace(column, lenient=True)
+            return replace(parsed, lenient=True)
         cells = DistinctCells(values, FRAME_GAPS)
     if is_mixed:
         return CategoryColumn(name)
     kind = kind_of_labels(cells, name)
     if kind == "ignored":
         return IgnoredColumn(name)
-    return _labels(TextColumn if kind == "text" else CategoryColumn, name, cells)
+    if kind == "text":
+        return _labels(TextColumn, name, cells)
+    column = _labels(CategoryColumn, name, cells)
+    _warn_of_respelled(column, values)
+    return column
+
+
+def _warn_of_respelled(column: CategoryColumn, values: pd.Series) -> None:
+    """Name the values that are no level of their own, as their difference may be meant."""
+    typed = values.value_counts().index
+    typed = typed[typed.str.strip() != ""]
+    codes, usual, changes = column.encode(pd.Series(typed))[0], dict[float, str](), []
+    for text, code in zip(typed, codes.tolist(), strict=True):
+        if code != code:
+            changes.append(f"{quoted(text)} as missing")
+        elif usual.setdefault(code, text) != text:
+            changes.append(f"{quoted(text)} as {quoted(usual[code])}")
+    if changes:
+        rest = f" and {len(changes) - 3:,} more" if len(changes) > 3 else ""
+        warn(
+            f"In column {column.name!r}, read {', '.join(changes[:3])}{rest}. To keep each "
+            "spelling as a label of its own, name the column in `categorical`."
+        )
 
 
 def _are_codes(name: str, values: pd.Series, cells: DistinctCells) -> bool:

@@ -60,7 +60,9 @@ class NumberColumn(ParsedColumn):
         if self.decimal != "," and self.unit == numbers.NO_UNIT:
             with suppress(ValueError):  # plain numbers need none of the slow rules
                 return np.array(texts, object).astype(np.float64), np.zeros(len(texts), bool)
-        texts = numbers.without_unit(list(map(numbers.normalise, texts)), self.unit)
-        texts = numbers.without_top_codes(texts)
+        texts, unit = list(map(numbers.normalise, texts)), self.unit
+        if unit == numbers.NO_UNIT and numbers.is_currency(own := numbers.shared_unit(texts)):
+            unit = own
+        texts = numbers.without_top_codes(numbers.without_unit(texts, unit))
         cells = numbers.parse(texts, self.decimal or numbers.evident_decimal(texts) or ".")
         return cells, np.isnan(cells) & np.array(texts, object).astype(bool)

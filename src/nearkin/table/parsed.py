@@ -27,6 +27,9 @@ class ParsedColumn(InputColumn):
         strays[is_text] = distinct.spread(self._parse(distinct.texts)[1], False)
         return strays
 
+    def fillable(self, values: pd.Series, own: np.ndarray) -> np.ndarray:
+        return np.isnan(own) & ~self.strays(values) if self.lenient else np.isnan(own)
+
     def _from_text(self, values: pd.Series) -> np.ndarray:
         distinct = DistinctCells(values, GAPS)
         cells, strays = self._parse(distinct.texts)
