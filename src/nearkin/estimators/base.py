@@ -109,7 +109,7 @@ class SupervisedEstimator(TableEstimator):
 
         Returns
         -------
-        DataFrame of shape (n_queries * n_neighbors, 9 + n_features)
+        grid : DataFrame of shape (n_queries * n_neighbors, 9 + n_features)
             A line for each query and comparable, heaviest first. `query`, `row`, `id`, `distance`
             and `target` are as in `explain`, but a classifier's `target` is 1 for the explained
             class and else 0. A query's values of `weight` are positive and sum to 1. `adjust_NAME`
@@ -133,7 +133,7 @@ class SupervisedEstimator(TableEstimator):
 
         Returns
         -------
-        DataFrame of shape (n_queries, 1 + n_features)
+        parts : DataFrame of shape (n_queries, 1 + n_features)
             `base`, then a column for each input column. A line sums to the prediction. An input
             column that is itself named `base` becomes `base_`.
         """
@@ -150,7 +150,7 @@ class SupervisedEstimator(TableEstimator):
 
         Returns
         -------
-        DataFrame of shape (n_queries, n_features)
+        shares : DataFrame of shape (n_queries, n_features)
             Each column's share of the distance that `novelty` ranks. A line sums to 1, or is all
             0 if the query equals all of its neighbours.
         """
