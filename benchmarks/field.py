@@ -31,6 +31,8 @@ def kept_results(table: FieldTable) -> dict[str, dict[str, float]]:
     kept = json.loads(KEPT.read_text()) if KEPT.exists() else {}
     if table.name not in kept:
         kept[table.name] = {name: measured(getattr(field_rivals, name), table) for name in RIVALS}
+        for name in RIVALS[1:]:  # only CatBoost's time is compared
+            del kept[table.name][name]["cpu_seconds"]
         KEPT.write_text(json.dumps(kept, indent=1) + "\n")
     return kept[table.name]
 

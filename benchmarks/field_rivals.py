@@ -84,7 +84,7 @@ def lightgbm(table: FieldTable) -> np.ndarray:
     kind, results = LGBMClassifier if table.classify else LGBMRegressor, []
     frame.columns = [f"x{j}" for j in range(frame.shape[1])]  # it refuses some characters
     for fitted, held_out in folds.split(target):
-        model = kind(n_estimators=2000, learning_rate=0.05, n_jobs=THREADS, verbose=-1)
+        model = kind(n_estimators=2000, learning_rate=0.05, n_jobs=1, verbose=-1)
         model.fit(
             frame.iloc[fitted],
             target[fitted],
