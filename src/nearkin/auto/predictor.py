@@ -26,7 +26,7 @@ from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
-SIMILAR_ROWS = 40
+SIMILAR_ROWS = 32  # at least so many are offered as comparables
 OVERSHOOT_DISTANCE = 4  # a column's width outside its range counts as this many typical distances
 
 

@@ -21,7 +21,8 @@ from nearkin.utils.validation import check_k
 if TYPE_CHECKING:
     from nearkin.neighbors.model import Model
 
-BATCH_CELLS = 1 << 21
+BATCH_CELLS = 1 << 20
+DISTANCE_SHARE = 0.1  # a learned metric changes with the seed, so it has little say among like rows
 
 
 class Explainer:
@@ -36,13 +37,12 @@ class Explainer:
         k = min(check_k(n_neighbors, sys.maxsize, "n_neighbors"), len(training.voters))
         check_result_size(len(cells) * k, len(schema.columns) + 9)
         predictions, labels = self._predictions(cells, label)
-        distances, rows = model.predictor.similar_rows(model.indexes, cells, k)
-        distances, rows = distances[:, :k], rows[:, :k]
-        weights = 1 / (distances + distances.mean(axis=1, keepdims=True) + 1e-100) ** 2
-        weights /= weights.sum(axis=1, keepdims=True)
-        adjustments = np.empty((len(cells), k, len(schema.columns)))
-        for queries, effects in self._batches(labels, len(cells), k):
-            adjustments[queries] = self._adjustments(effects, cells[queries], rows[queries])
+        rows = np.empty((len(cells), k), np.int64)
+        distances, weights = np.empty(rows.shape), np.empty(rows.shape)
+        adjustments = np.empty((*rows.shape, len(schema.columns)))
+        for at, effects in self._batches(labels, len(cells), k):
+            rows[at], distances[at], weights[at] = self._comparables(effects, cells[at], k)
+            adjustments[at] = self._adjustments(effects, cells[at], rows[at])
 
         targets = training.targets[rows]
         if labels is not None:
@@ -111,6 +111,29 @@ class Explainer:
             for start in range(0, len(queries), step):
                 yield queries[start : start + step], self._effects_on(label)
 
+    def _comparables(
+        self, effects: Effects, cells: np.ndarray, k: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their rows, distances and weights, heaviest first.
+
+        A row is never chosen because it agrees with the prediction: the grid would then look far
+        surer than the model is.
+        """
+        predictor, training = self._model.predictor, self._model.training
+        distances, rows = predictor.similar_rows(self._model.indexes, cells, k)
+        gaps = shares_of(distances)
+        if rows.shape[1] > k:
+            distinct, of = np.unique(rows, return_inverse=True)
+            ends = (predictor.with_derived(part)[0] for part in (cells, training.cells[distinct]))
+            gaps = DISTANCE_SHARE * gaps + shares_of(effects.dissimilarities(*ends, of))
+        nearest = np.argsort(gaps, axis=1, kind="stable")[:, :k]
+        rows, distances, gaps = (np.take_along_axis(a, nearest, 1) for a in (rows, distances, gaps))
+        weights = shares_of(training.weights[rows]) / (shares_of(gaps) + 1 / k) ** 2
+        weights = np.maximum(shares_of(weights), np.finfo(float).tiny)
+        order = np.argsort(-weights, axis=1, kind="stable")
+        rows, distances, weights = (np.take_along_axis(a, order, 1) for a in (rows, distances, weights))
+        return rows, distances, weights
+
     def _adjustments(self, effects: Effects, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
         model, own = self._model, self._model.schema.own
         theirs = model.training.cells[rows]
@@ -121,7 +144,7 @@ class Explainer:
         # Equal texts may have coordinates that differ in the last bit.
         ours, theirs = cells[:, None, own], theirs[..., own]
         changes[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
-        return effects.in_target_units(scores, changes)
+        return effects.in_target_units(scores, changes) + 0.0  # never -0.0
 
     @cached_property
     def _folds(self) -> np.ndarray:

@@ -4,7 +4,6 @@ It is a generalised additive model with pairs (Lou et al., 2013), and serves exp
 pair's part is shared between its two columns as Shapley values would share it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -68,12 +67,23 @@ class Term(NamedTuple):
     axis: Axis
     table: np.ndarray  # (lines, folds + 1): the effect, which is 0 on average
     features: np.ndarray  # (lines, features) for interactions, each 0 on average
+    spread: float = 0.0  # the standard deviation of its effect, with its part in interactions
 
 
 class Pair(NamedTuple):
     first: int  # among the terms
     second: int
-    products: np.ndarray  # (folds + 1, the first's features, the second's)
+    products: np.ndarray  # (folds + 1, the first's leading features, the second's)
+
+    def __call__(self, first: np.ndarray, second: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Its effect, from the two terms' features for some rows."""
+        _, height, width = self.products.shape
+        effects = np.empty(len(folds))
+        for fold in np.unique(folds):
+            rows = folds == fold
+            left = first[rows, :height] @ self.products[fold]
+            effects[rows] = np.einsum("ij,ij->i", left, second[rows, :width])
+        return effects
 
 
 @dataclass(frozen=True)
@@ -106,33 +116,51 @@ class Effects:
         rows, query_of = rows.reshape(len(folds), -1), np.arange(len(folds)) // shape[1]
         scores, changes = self.intercepts[folds], np.zeros((self.n_columns, len(folds)))
         paired, features = {at for pair in self.pairs for at in pair[:2]}, {}
-        for at, (axis, table, own_features) in enumerate(self.terms):
+        for at, (axis, table, own_features, _) in enumerate(self.terms):
             ends = axis.positions(rows), axis.positions(queries)[query_of]
             start, end = (_lookup(table, positions, folds) for positions in ends)
             scores += start
             changes[axis.column] += end - start
             if at in paired:
                 features[at] = [interpolate(own_features, positions) for positions in ends]
-        for first, second, products in self.pairs:
-            product = _bilinear(products[folds])
-            (a0, a1), (b0, b1) = features[first], features[second]
-            scores += product(a0, b0)
-            changes[self.terms[first].axis.column] += product(a1 - a0, b0 + b1) / 2
-            changes[self.terms[second].axis.column] += product(a0 + a1, b1 - b0) / 2
+        for pair in self.pairs:
+            (a0, a1), (b0, b1) = features[pair.first], features[pair.second]
+            scores += pair(a0, b0, folds)
+            changes[self.terms[pair.first].axis.column] += pair(a1 - a0, b0 + b1, folds) / 2
+            changes[self.terms[pair.second].axis.column] += pair(a0 + a1, b1 - b0, folds) / 2
         return scores.reshape(shape), changes.T.reshape(*shape, -1)
 
     def parts(self, cells: np.ndarray) -> np.ndarray:
         """What each column adds to the typical score, as (rows, columns)."""
         parts = np.zeros((self.n_columns, len(cells)))
         positions = [term.axis.positions(cells) for term in self.terms]
-        for (axis, table, _), own in zip(self.terms, positions, strict=True):
+        for (axis, table, *_), own in zip(self.terms, positions, strict=True):
             parts[axis.column] += _lookup(table, own, ALL_ROWS)
-        for first, second, products in self.pairs:
-            a, b = (interpolate(self.terms[at].features, positions[at]) for at in (first, second))
-            half = np.sum(a @ products[ALL_ROWS] * b, axis=1) / 2
-            for at in first, second:
+        for pair in self.pairs:
+            both = [interpolate(self.terms[at].features, positions[at]) for at in pair[:2]]
+            half = pair(both[0], both[1], np.full(len(cells), ALL_ROWS)) / 2
+            for at in pair[:2]:
                 parts[self.terms[at].axis.column] += half
         return parts.T
+
+    def dissimilarities(self, queries: np.ndarray, rows: np.ndarray, of: np.ndarray) -> np.ndarray:
+        """From each query to the rows at its line of positions in `of`.
+
+        It is the gross adjustment, plus each cell's gap times how much that cell matters. So two
+        towns are not alike only because their prices are.
+        """
+        total = np.zeros(of.shape)
+        for axis, table, features, spread in self.terms:
+            ours, theirs = axis.positions(queries), axis.positions(rows)
+            lines = [table[:, ALL_ROWS]]
+            if axis.knots is None:
+                total += spread * (theirs[of] != ours[:, None])
+            elif features.size:
+                lines.append(spread * features[:, 0])
+            for line in lines:
+                here, there = (np.interp(at, np.arange(len(line)), line) for at in (ours, theirs))
+                total += np.abs(there[of] - here[:, None])
+        return total
 
     def in_target_units(self, scores: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """Changes from these scores, scaled alike so that they sum to the target's change."""
@@ -148,7 +176,3 @@ def _lookup(table: np.ndarray, positions: np.ndarray, folds: np.ndarray | int) -
     values = table[below, folds]
     above = table[np.minimum(below + 1, len(table) - 1), folds]
     return values + (positions - below) * (above - values)
-
-
-def _bilinear(matrices: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    return lambda left, right: np.einsum("ni,nij,nj->n", left, matrices, right)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 from scipy.special import expit
 
-from nearkin.neighbors.effects import Axis, Effects, Link, Pair, Term, interpolate
+from nearkin.neighbors.effects import ALL_ROWS, Axis, Effects, Link, Pair, Term, interpolate
 from nearkin.neighbors.training import Training
 
 FOLDS = 10
@@ -20,8 +20,9 @@ MAX_ROWS, MAX_DESIGN_CELLS = 20_000, 8_000_000  # a larger table is sampled
 MAX_CELLS, MAX_FEATURES = 300, 600
 QUANTILES = np.linspace(0, 1, 49)
 MAX_COSINES, MAX_ONE_HOT = 24, 64
-PAIRED_CELLS, PAIR_FEATURES, MAX_PAIRS = 100, 5, 12
-PAIR_EVIDENCE = 4.5  # standard deviations beyond chance
+PAIRED_CELLS, CANDIDATE_PAIRS, MAX_PRODUCTS = 100, 16, 250
+PAIR_WIDTHS = 1, 4, 7, 12  # how many of each cell's features an interaction may use
+PAIR_EVIDENCE = 3.5  # standard deviations beyond chance
 ROUNDS = 5
 HYPERPRIOR = 0.05  # in coefficients; pulls the variance of each group toward zero
 LOG_SHIFT = 0.05  # of the mean; keeps targets near zero from looking far apart
@@ -94,13 +95,14 @@ def fit_effects(
     fit = _Regression(design, sizes, sample)
     link = fit.choose_link(training, label is not None)
     features = list(map(interpolate, (b.pair_features for b in bases[:PAIRED_CELLS]), positions))
-    pairs = _strongest_pairs(features, fit.residuals())
+    pairs = _interactions(features, fit.residuals())
+    factors = [(features[a][:, :width], features[b][:, :width]) for a, b, width in pairs]
     if pairs:
-        fit.extend([_products(features[a], features[b]) for a, b in pairs])
+        fit.extend([_products(*both) for both in factors])
     coefficients = fit.cross_fitted()
 
     widths = [block.shape[1] for block in blocks]
-    shapes = [(features[a].shape[1], features[b].shape[1]) for a, b in pairs]
+    shapes = [(first.shape[1], second.shape[1]) for first, second in factors]
     intercepts, *parts = np.split(coefficients, np.cumsum([1, *widths, *map(np.prod, shapes)]))
     terms = [
         Term(basis.axis, basis.table @ part, basis.pair_features)
@@ -108,7 +110,7 @@ def fit_effects(
     ]
     products = [
         Pair(a, b, part.T.reshape(-1, *shape))
-        for (a, b), shape, part in zip(pairs, shapes, parts[len(bases) :], strict=False)
+        for (a, b, _), shape, part in zip(pairs, shapes, parts[len(bases) :], strict=False)
     ]
     scores = fit.design @ coefficients
     for basis, term, lines in zip(bases, terms, positions, strict=True):
@@ -116,6 +118,12 @@ def fit_effects(
             levels = fit.level_effects(lines.astype(np.intp), basis.axis.lines, scores)
             term.table[:] += levels
             scores += levels[lines.astype(np.intp)]
+    variances = np.array(
+        [interpolate(t.table[:, -1:], at).var() for t, at in zip(terms, positions, strict=True)]
+    )
+    for pair, both in zip(products, factors, strict=True):
+        variances[[pair.first, pair.second]] += pair(*both, np.full(len(cells), ALL_ROWS)).var() / 2
+    terms = [t._replace(spread=s) for t, s in zip(terms, np.sqrt(variances), strict=True)]
     bounds = (-30.0, 30.0) if label is not None else (fit.targets.min(), fit.targets.max())
     intercepts = intercepts[0] + sample.log_odds
     return Effects(link, intercepts, terms, products, bounds, int(columns.max()) + 1)
@@ -170,7 +178,7 @@ def _number(cell: int, column: int, cells: np.ndarray, room: int) -> _Basis:
         orders = np.arange(1, min(MAX_COSINES, room - 2, len(knots) - 2) + 1)
         along = (both[:-1] - both[0]) / np.ptp(both) + np.linspace(0, 1, len(knots))[:, None]
         waves = centred(np.cos(np.pi / 2 * orders * along))
-        pair_features = np.hstack([both, (waves * 2 / orders)[:, 1:PAIR_FEATURES]])
+        pair_features = np.hstack([both, (waves * 2 / orders)[:, 1:PAIR_WIDTHS[-1]]])
         waves = waves / orders**1.5
     else:
         pair_features = waves
@@ -188,7 +196,7 @@ def _category(cell: int, column: int, cells: np.ndarray, levels: int, room: int)
     commonest = np.argsort(-counts, kind="stable")[:width]
     one_hot = (np.arange(axis.lines)[:, None] == commonest) - counts[commonest] / len(cells)
     one_hot[counts == 0] = 0  # an unseen level is typical
-    pair_features = one_hot[:, : min(PAIR_FEATURES, seen - 1)]
+    pair_features = one_hot[:, : min(PAIR_WIDTHS[-1], seen - 1)]
     return _Basis(axis, [one_hot] if seen > 1 else [], pair_features, seen > width + 1)
 
 
@@ -196,22 +204,58 @@ def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
 
 
-def _strongest_pairs(features: list[np.ndarray], residuals: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs of cells whose products go with the residuals, by a robust score test."""
+def _interactions(features: list[np.ndarray], residuals: np.ndarray) -> list[tuple[int, int, int]]:
+    """Pairs of cells, each with how many of their features to multiply.
+
+    They are taken greedily, while their products go with what the earlier ones leave unexplained.
+    """
+    chosen: list[tuple[int, int, int]] = []
+    room = MAX_PRODUCTS
+    for a, b in _candidate_pairs(features, residuals):
+        best, best_evidence, width = None, PAIR_EVIDENCE, 0
+        for tried in PAIR_WIDTHS:
+            products = _products(features[a][:, :tried], features[b][:, :tried])
+            if products.shape[1] > room:
+                break
+            moved = products * residuals[:, None]
+            score, scatter = moved.sum(axis=0), moved.T @ moved
+            statistic = score @ np.linalg.solve(_ridged(scatter), score)
+            if (evidence := _normal_deviate(statistic, len(score))) > best_evidence:
+                best, best_evidence, width = (products, score), evidence, tried
+            elif tried > PAIR_WIDTHS[0]:
+                break
+        if best:
+            products, score = best
+            residuals = residuals - products @ np.linalg.solve(_ridged(products.T @ products), score)
+            chosen.append((a, b, width))
+            room -= len(score)
+    return chosen
+
+
+def _candidate_pairs(features: list[np.ndarray], residuals: np.ndarray) -> list[tuple[int, int]]:
+    """The likeliest pairs first, by a quick test that takes the products to be independent."""
     paired = [at for at, block in enumerate(features) if block.size]
     if len(paired) < 2:
         return []
-    widths = np.array([features[at].shape[1] for at in paired])
-    starts, every = np.cumsum(widths) - widths, np.hstack(features, dtype=np.float32)
+    blocks = [features[at][:, : PAIR_WIDTHS[1]] for at in paired]
+    widths = np.array([block.shape[1] for block in blocks])
+    starts, every = np.cumsum(widths) - widths, np.hstack(blocks, dtype=np.float32)
     moved = every * (residuals / (np.abs(residuals).max() or 1)).astype(np.float32)[:, None]
     squares = (every.T @ moved) ** 2 / (np.square(every).T @ np.square(moved) + 1e-20)
     sums = np.add.reduceat(np.add.reduceat(squares, starts, axis=0), starts, axis=1)
-    degrees = np.outer(widths, widths)
-    # The cube root of a chi-squared variable is nearly normal (Wilson and Hilferty, 1931).
-    evidence = np.triu((np.cbrt(sums / degrees) - 1) * np.sqrt(4.5 * degrees), 1)
-    best = np.argsort(-evidence, axis=None, kind="stable")[:MAX_PAIRS]
-    firsts, seconds = np.divmod(best[evidence.ravel()[best] > PAIR_EVIDENCE], len(paired))
+    evidence = np.triu(_normal_deviate(sums, np.outer(widths, widths)), 1)
+    best = np.argsort(-evidence, axis=None, kind="stable")[:CANDIDATE_PAIRS]
+    firsts, seconds = np.divmod(best[evidence.ravel()[best] > PAIR_EVIDENCE / 2], len(paired))
     return [(paired[a], paired[b]) for a, b in zip(firsts, seconds, strict=True)]
+
+
+def _normal_deviate(chi_squared: np.ndarray, degrees: np.ndarray | int) -> np.ndarray:
+    """By the cube root, which is nearly normal (Wilson and Hilferty, 1931)."""
+    return (np.cbrt(chi_squared / degrees) - 1) * np.sqrt(4.5 * degrees)
+
+
+def _ridged(gram: np.ndarray) -> np.ndarray:
+    return gram + np.diag(1e-4 * gram.diagonal() + 1e-30)
 
 
 class _Regression:
