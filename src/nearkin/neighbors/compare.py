@@ -131,7 +131,9 @@ class Explainer:
         weights = shares_of(training.weights[rows]) / (shares_of(gaps) + 1 / k) ** 2
         weights = np.maximum(shares_of(weights), np.finfo(float).tiny)
         order = np.argsort(-weights, axis=1, kind="stable")
-        rows, distances, weights = (np.take_along_axis(a, order, 1) for a in (rows, distances, weights))
+        rows, distances, weights = (
+            np.take_along_axis(a, order, 1) for a in (rows, distances, weights)
+        )
         return rows, distances, weights
 
     def _adjustments(self, effects: Effects, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -178,7 +178,7 @@ def _number(cell: int, column: int, cells: np.ndarray, room: int) -> _Basis:
         orders = np.arange(1, min(MAX_COSINES, room - 2, len(knots) - 2) + 1)
         along = (both[:-1] - both[0]) / np.ptp(both) + np.linspace(0, 1, len(knots))[:, None]
         waves = centred(np.cos(np.pi / 2 * orders * along))
-        pair_features = np.hstack([both, (waves * 2 / orders)[:, 1:PAIR_WIDTHS[-1]]])
+        pair_features = np.hstack([both, (waves * 2 / orders)[:, 1 : PAIR_WIDTHS[-1]]])
         waves = waves / orders**1.5
     else:
         pair_features = waves
@@ -226,7 +226,9 @@ def _interactions(features: list[np.ndarray], residuals: np.ndarray) -> list[tup
                 break
         if best:
             products, score = best
-            residuals = residuals - products @ np.linalg.solve(_ridged(products.T @ products), score)
+            residuals = residuals - products @ np.linalg.solve(
+                _ridged(products.T @ products), score
+            )
             chosen.append((a, b, width))
             room -= len(score)
     return chosen
