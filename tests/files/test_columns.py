@@ -294,7 +294,7 @@ def test_lettered_codes_among_numbers_are_labels_at_any_share(column, count):
     [
         (["74 bhp", "null bhp", "bhp", "90.5 bhp", "0"], [74, np.nan, np.nan, 90.5, 0]),
         (["$0", "$565K", "$1.5M"], [0, 565_000, 1_500_000]),
-        (["€2bn", "€3b", "€1.1k", "-€4 million", "€-"], [2e9, 3e9, 1100, -4e6, np.nan]),
+        (["€2bn", "€3b", "€1.1k", "-€4 million", "€-"], [2e9, 3e9, 1100, -4e6, 0]),
         (["36 months", "60 months"], [36, 60]),
         (["0", "0", "5", "7%"], [0, 0, 5, 7]),
         (["5 m", "7.5 m"], [5, 7.5]),
@@ -412,3 +412,24 @@ def test_a_bare_number_among_percentages(read, bare, is_refused):
                 read(content, expected=model)
         else:
             assert read(content, expected=model).frame["v"].iloc[-1] == float(bare)
+
+
+@pytest.mark.parametrize(
+    ("cell", "zone"),
+    [
+        ("January 25, 2024 at 2:05 PM", None),
+        ("1/25/2024 2:05pm", None),
+        ("1/25/2024 2:05 p.m.", None),
+        ("25JAN2024:14:05:00", None),
+        ("2024年1月25日 14:05", None),
+        ("Thu Jan 25 14:05:00 2024", None),
+        ("Thu Jan 25 15:05:00 +0100 2024", "UTC+01:00"),
+        ("Thu Jan 25 06:05:00 PST 2024", "UTC-08:00"),
+        ("2024/01/25 9:05:00 AM EST", "UTC-05:00"),
+        ("2024-01-25 15:05:00 +01:00", "UTC+01:00"),
+    ],
+)
+def test_timestamps_as_programs_export_them(read, cell, zone):
+    table = read(f'x,y\n"{cell}",1.5\n"{cell}",2.5\n')
+    assert table.frame["x"].tolist() == [pd.Timestamp("2024-01-25 14:05")] * 2
+    assert table.column("x").zone == zone

@@ -410,3 +410,8 @@ def test_texts_of_equally_many_words_are_one_column(read, name, line):
 )
 def test_spaces_still_separate_under_a_short_first_line(read, top, row, width):
     assert read(top + "\n".join(map(row.format, range(9)))).frame.shape == (9, width)
+
+
+def test_one_column_with_spaces_between_thousands(read):
+    assert values(read("n\n1 200\n3 400\n5 600\n")) == [[1200], [3400], [5600]]
+    assert values(read("k n\n1 200\n3 400\n5 600\n")) == [[1, 200], [3, 400], [5, 600]]

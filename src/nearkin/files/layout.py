@@ -116,12 +116,13 @@ def _plausibility(dialect: Dialect, lines: list[str]) -> float:
         evenness -= sum(bool(_DECIMAL_COMMAS.fullmatch(line)) for line in lines) / len(rows)
     if not dialect.is_spaced:
         return evenness + values + 0.3 * (1 - 1 / width)
-    if dates.is_date(" ".join(rows[-1])):  # one column, with a space before the time
-        return 0
+    is_short = len(rows[0]) < width and not rows[0][0].startswith("#")
+    texts = list(map(" ".join, rows))
+    if dates.is_date(texts[-1]) or (is_short and all(map(is_value, texts[1:]))):
+        return 0  # one column, with a space before the time or between thousands
     # Texts with equally many words split evenly too, but then no row names that many columns.
     names = rows[:1] if not values else (r for r in rows[:MAX_TITLE_LINES] if all(map(is_word, r)))
     is_named = any(len(row) == width or 1 < len(row) == width - 1 for row in names)
-    is_short = len(rows[0]) < width and not rows[0][0].startswith("#")
     is_prose = alike < 0.8 * len(rows) and values < 0.3
     is_prose |= is_short and not is_named and values <= 0.5
     unsplit = sum(cell[-1:] in (",", ";", "|") for cell in cells) / len(cells)

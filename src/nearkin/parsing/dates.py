@@ -29,8 +29,13 @@ _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)
 _ZERO_DATE = re.compile(r"0+([/.-])0+\1(?:0+)(?:[ T][0:.]+)?")  # as databases write a gap
 _END_OF_DAY = re.compile(r"(?<=[T ])24(?=:00(?::00(?:\.0+)?)?(?![:.\d]))")
 _DOTTED = re.compile(r"\d\d?\.\d\d\.\d\d")
+# The abbreviations of RFC 822 and Central Europe's, in hours from UTC.
+_ZONE_HOURS = {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7}
+_ZONE_HOURS |= {"PST": -8, "CET": 1, "CEST": 2, "UTC": 0, "GMT": 0}
+_ZONE_NAME = f"({'|'.join(_ZONE_HOURS)})"
 _OFFSET = re.compile(
-    r":\d\d(?:\.\d+)? ?(?:[AP]M)? ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?)$"
+    r":\d\d(?:\.\d+)? ?(?i:[AP]M)? ?"
+    rf"(?:Z|(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?|{_ZONE_NAME})(?: \d{{4}})?$"
 )
 # One zone for each of the widespread rules of daylight saving time.
 _SEASONAL_ZONES = [
@@ -67,7 +72,13 @@ _REPLACEMENTS: list[tuple[re.Pattern[str], Any]] = [
         (r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
         (r"(?<=\d)(?:st|nd|rd|th)\b", ""),
         (r"Sept\b", "Sep"),
-        (r" (?:UTC|GMT)$", "+00:00"),
+        (r"^([a-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$", r"\1 \2 \4 \3"),  # as ctime
+        (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1/\2/\3"),
+        (r"(?<=\d)(?:,? at |(?<=[a-z]\d{4}):)(?=\d\d?:\d\d)", " "),  # or SAS's 05JAN2024:09:00
+        (r"(?<=:\d\d) ?([ap])\.?m\b\.?", r" \1m"),
+        (r" (?=[+-]\d\d:?\d\d$)", ""),
+        (r" (?:utc|gmt)$", "+00:00"),
+        (rf" (?-i:{_ZONE_NAME})$", lambda m: f"{_ZONE_HOURS[m[1]]:+03}:00"),
         (
             r" (?:UTC|GMT)([+-]\d\d?)(?::?(\d\d))?$",
             lambda m: f"{m[1][0]}{m[1][1:]:0>2}:{m[2] or '00'}",
@@ -108,6 +119,8 @@ def has_zone(cell: str) -> bool:
 def _offset_seconds(cell: str) -> int | None:
     if not (found := _OFFSET.search(cell[-24:])):
         return None
+    if found[4]:
+        return 3600 * _ZONE_HOURS[found[4]]
     seconds = 3600 * int(found[2] or 0) + 60 * int(found[3] or 0)
     return -seconds if found[1] == "-" else seconds
 

@@ -31,7 +31,8 @@ _PLAIN = {
 }
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DEBIT = re.compile(r"[\d.,' ]+[.,]\d\d+-")  # as banks write it; a bare 2- is a school mark
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₽])"
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₽]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)(?= |$))"
+_LOSS = re.compile(rf"({_CURRENCY} ?)? *\((.*)\)")  # as accountants write it
 _WITH_UNIT = re.compile(
     rf"([+-]?)({_CURRENCY} ?)?([+-]?[.,]?\d(?:[\d.,'’ ]*\d)?)"
     r"( ?(?:[%$€£¥₹₽]|°?[^\W\d_][\w/]{0,8}|°))?"
@@ -67,8 +68,8 @@ def percentage(share: float, shown_as: str = "0.0#%") -> Formatted:
 
 def normalise(cell: str) -> str:
     """Turn full-width digits, no-break spaces and other minus signs into their ASCII forms."""
-    if cell.startswith("(") and cell.endswith(")"):  # as accountants write a loss
-        cell = "-" + cell[1:-1]
+    if cell.endswith(")") and (loss := _LOSS.fullmatch(cell)):
+        cell = f"-{loss[1] or ''}{loss[2]}"
     elif cell.endswith("-") and _DEBIT.fullmatch(cell):
         cell = "-" + cell[:-1]
     return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
@@ -153,6 +154,8 @@ def without_unit(cells: Sequence[str], unit: Unit) -> list[str]:
 
     def bare(cell: str) -> str:
         rest = cell.removeprefix(unit[0].strip()).removesuffix(unit[1].strip()).strip()
+        if rest == "-" != cell and is_currency(unit):  # the zero of a sheet's accounting format
+            return "0"
         if rest in GAPS:
             return ""
         number, found = split_unit(cell)
