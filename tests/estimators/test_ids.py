@@ -50,6 +50,9 @@ def test_a_unique_index_gives_the_ids(name, tmp_path):
     model.save(tmp_path / "m.nkn")
     loaded = nearkin.load(tmp_path / "m.nkn")
     assert list(loaded.ids_) == list(index if name in INDEXES else map(str, index))
+    for each in model, loaded:
+        each.remove(index[3]).remove(index[[0, 10]])
+        assert_array_equal(each.model_.training.targets, np.delete(Y, [0, 3, 10]))
 
 
 @pytest.mark.parametrize("index", [[7] * ROWS, [np.nan, *range(1, ROWS)], None])
@@ -57,6 +60,7 @@ def test_other_rows_are_numbered_as_they_arrive(index):
     frame = X if index is None else X.set_axis(index)
     model = KNNRegressor(1).fit(frame, Y).partial_fit(frame, Y)
     assert_array_equal(model.ids_, np.arange(2 * ROWS))
+    assert model.remove([22, 23]).partial_fit(X[:1], Y[:1]).ids_[-1] == 24
 
 
 def test_an_index_that_repeats_known_ids_gives_way_to_numbers():

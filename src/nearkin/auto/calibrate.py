@@ -12,6 +12,7 @@ from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.model import Model
 
+MIN_PRIOR = 1e-12
 MAX_SHRINK = 0.97  # close to the prior, but the rows still rank the queries
 SHRINKS = (0.002, 0.006, 0.02, 0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9, MAX_SHRINK)
 SHARPENINGS = (1.0, 1.1, 1.25, 1.5, 2.0, 2.5)
@@ -27,7 +28,7 @@ def uncalibrated(sample: LooSample) -> Calibration:
     """The calibration that only clips."""
     if sample.training.classes:
         # A class whose rows all weigh nothing still gets a probability above zero.
-        return Calibration(np.maximum(sample.prior, 1e-12), None, 0.0)
+        return Calibration(np.maximum(sample.prior, MIN_PRIOR), None, 0.0)
     return Calibration(sample.prior, sample.training.target_range(), 0.0)
 
 

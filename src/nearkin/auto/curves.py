@@ -103,6 +103,15 @@ class Curves:
         features = np.repeat(first - blocks[:, 1], width) + np.arange(width.sum())
         return replace(self, blocks=blocks, salt=0), features, np.repeat(column, width)
 
+    def with_first_line_at(self, column: int, lines: np.ndarray) -> "Curves":
+        """The same curves, where these knots of the column have the values of its first knot."""
+        columns, _, widths = self.blocks.T
+        sizes, values = (np.diff(self.knots.starts)[columns] + 1) * widths, self.values.copy()
+        for at in np.flatnonzero(columns == column):
+            table = values[sizes[:at].sum() :][: sizes[at]].reshape(-1, widths[at])
+            table[lines] = table[0]
+        return replace(self, values=values)
+
     def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
         """Cells beyond the columns that have knots are ignored."""
         points, width = np.zeros((len(cells), self.features), np.float32), len(self.knots)

@@ -89,6 +89,7 @@ def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int |
         calendars,
         trees and replace(trees, out_of_fold=trees.out_of_fold[copies.originals]),
         forecast,
+        copies.shared_weights(),
     )
 
     training = replace(training, weights=copies.weights)

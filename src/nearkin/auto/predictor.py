@@ -14,8 +14,10 @@ from nearkin.auto.calendar import Calendar, with_calendars
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.isolation import Isolated, isolated, with_isolated_rows
 from nearkin.auto.kriging import View
+from nearkin.auto.levels import FittedCodes, with_fitted_codes
 from nearkin.auto.trees import CrossFittedTrees
 from nearkin.neighbors.column_distances import shares_of
+from nearkin.neighbors.copies import SharedWeights
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import Contributions, RawPrediction
@@ -94,6 +96,9 @@ class KrigingEnsemble:
     calendars: list[Calendar] = field(default_factory=list)
     trees: CrossFittedTrees | None = None
     forecast: Forecast | None = None
+    copies: SharedWeights | None = None
+    levels: list[FittedCodes] = field(default_factory=list)  # where they changed since the fit
+    added_rows: int = 0  # how many of the last training rows came after the fit
 
     method = "auto"
 
@@ -102,6 +107,11 @@ class KrigingEnsemble:
         require(model.conformal and bool(model.conformal.later) == bool(self.forecast), "intervals")
         require(self.column_shares.shape == (width,) and finite(self.column_shares), "importances")
         require(0 < self.mean_weight < np.inf, "mean weight")
+        require(0 <= self.added_rows <= len(training.cells), "added rows")
+        fitted_rows = len(training.cells) - self.added_rows
+        require(not self.copies or len(self.copies.given) == fitted_rows, "copies")
+        for column in self.levels:
+            require(model.schema.level_counts[column.cell] == len(column.codes), "levels")
         require(all(0 <= calendar.cell < width for calendar in self.calendars), "calendar")
         width += sum(len(calendar.parts) for calendar in self.calendars)
         widths = {width}
@@ -126,12 +136,16 @@ class KrigingEnsemble:
         return ""
 
     def indexes(self, training: Training, search_options: SearchOptions) -> list[EmbeddedIndex]:
-        cells = with_calendars(training.cells, self.calendars)
+        cells = self.as_fitted(training.cells)
         if self.trees:
             cells = np.hstack([cells, self.trees.out_of_fold])
         training = replace(training, cells=cells)
         uniques = UniqueRows.collapse(training, np.arange(cells.shape[1]))
         return [view.index(training, uniques, search_options) for view in self._searched]
+
+    def as_fitted(self, cells: np.ndarray) -> np.ndarray:
+        """The cells as the trees see them, and the views before the trees' coordinates."""
+        return with_calendars(with_fitted_codes(cells, self.levels), self.calendars)
 
     def importances(self, schema: Schema, training: Training) -> np.ndarray:
         return self.column_shares
@@ -205,7 +219,7 @@ class KrigingEnsemble:
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, Blend]]:
         """For each blend that has queries: their positions, and their cells as views see them."""
-        cells = with_calendars(cells, self.calendars)
+        cells = self.as_fitted(cells)
         if self.trees:
             cells = np.hstack([cells, self.trees(cells, indexes[0].search_options.n_jobs)])
         forecast = self.forecast

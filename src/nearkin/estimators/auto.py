@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from nearkin.auto.fit import fit_auto
+from nearkin.auto.partial_fit import append_rows, remove_rows
 from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import checked_search_options
+from nearkin.neighbors.updates import Addition, Removal
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
 
@@ -52,6 +54,16 @@ class AutoEstimator(SupervisedEstimator):
     def _learn(self, problem: Problem) -> tuple[Model, None]:
         search_options = checked_search_options("auto", self.n_jobs)
         return fit_auto(problem, self._seed(), search_options, self.time), None
+
+    def _with_rows(self, model: Model, addition: Addition) -> Model:
+        return append_rows(model, addition)
+
+    def _without_rows(self, model: Model, removal: Removal) -> Model:
+        return remove_rows(model, removal)
+
+    def _given_weights(self, model: Model) -> np.ndarray:
+        weights, copies = model.training.weights, model.predictor.copies
+        return np.r_[copies.given, weights[len(copies.given) :]] if copies else weights
 
     def _seed(self) -> int:
         state = self.random_state

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from nearkin.classic.tuning import Tuning
-from nearkin.neighbors.ids import RowIds
+from nearkin.neighbors.ids import RowIds, rows_of
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task, row_weights
+from nearkin.neighbors.updates import Addition, Removal, stored_problem
 from nearkin.persistence.models import SavedModel
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.schema import Schema
@@ -173,6 +174,28 @@ class SupervisedEstimator(TableEstimator):
         model = self._model
         return model.novelty(model.predict_raw(self._cells(model, X)))
 
+    def remove(self, ids: Hashable | Iterable[Hashable]) -> Self:
+        """Delete training rows, with their ids and any level, text or class that only they had.
+
+        Other rows keep their ids, and their positions close up. What was learned from the rows,
+        such as scales, knots and split points, stays until the next `fit`.
+
+        Parameters
+        ----------
+        ids : an id, or array-like of ids
+            Values from `ids_`. If any is unknown, nothing is deleted.
+
+        Returns
+        -------
+        self : object
+            The estimator without those rows.
+        """
+        with write_lock(self):
+            model = self._model
+            if not len(rows := rows_of(model.ids, ids)):
+                return self
+            return self._set_model(self._without_rows(model, Removal.of(model, self._task(), rows)))
+
     def save(self, path: StrPath) -> None:
         """Write a model file for `nearkin.load`. It holds every training row.
 
@@ -229,7 +252,43 @@ class SupervisedEstimator(TableEstimator):
         model, tuning = self._learn(problem)
         return self._set_model(model.with_ids(*ids), tuning)
 
+    def _partial_fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike | None,
+        classes: ColumnLike | None = None,
+    ) -> Self:
+        with write_lock(self):
+            if "model_" not in vars(self):
+                return self._fit(X, y, sample_weight, None, classes)
+            model = self._model
+            self._check_names(X, model.schema)
+            schema, cells = model.schema.extend(X, type(self).__name__)
+            batch = schema, cells, flat_target(y), sample_weight, classes
+            if not len(cells):
+                return self
+            ids = RowIds(model.ids, model.next_id).extended(X, schema, len(cells))
+            addition = Addition.of(model, self._task(), *batch, ids)
+            return self._set_model(self._with_rows(model, addition))
+
+    def _refit(self) -> Self:
+        """Learn everything anew from the rows that the model holds."""
+        old = self._model
+        model, tuning = self._learn(stored_problem(old, self._task(), self._given_weights(old)))
+        model.provenance = old.provenance
+        return self._set_model(model.with_ids(old.ids, old.next_id), tuning)
+
+    def _given_weights(self, model: Model) -> np.ndarray:
+        return model.training.weights
+
     def _learn(self, problem: Problem) -> tuple[Model, Tuning | None]:
+        raise NotImplementedError
+
+    def _with_rows(self, model: Model, addition: Addition) -> Model:
+        raise NotImplementedError
+
+    def _without_rows(self, model: Model, removal: Removal) -> Model:
         raise NotImplementedError
 
     def _set_model(self, model: Model, tuning: Tuning | None = None) -> Self:
@@ -262,6 +321,36 @@ class SupervisedEstimator(TableEstimator):
 
 
 class Classifier(ClassifierMixin, SupervisedEstimator):
+    def partial_fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        classes: ColumnLike | None = None,
+        sample_weight: ColumnLike | None = None,
+    ) -> Self:
+        """Append rows, and keep what was learned. The first call is `fit`.
+
+        The new rows vote at once. Scales, metrics and tuned parameters stay as `fit` chose them.
+        If the call fails, nothing is added.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The new rows, which may have new levels.
+        y : array-like of shape (n_samples,)
+            Their classes, which may be new too.
+        classes : array-like, default=None
+            Classes to name ahead of their rows, as `cost` may need.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's vote. A row of weight 0 takes no part.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._partial_fit(X, y, sample_weight, classes)
+
     def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
         """Compute the accuracy on rows whose class is known.
 
@@ -316,6 +405,30 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
+    def partial_fit(
+        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None
+    ) -> Self:
+        """Append rows, and keep what was learned. The first call is `fit`.
+
+        The new rows vote at once. Scales, metrics and tuned parameters stay as `fit` chose them.
+        If the call fails, nothing is added.
+
+        Parameters
+        ----------
+        X : frame, array or list of rows, of shape (n_samples, n_features)
+            The new rows, which may have new levels.
+        y : array-like of shape (n_samples,)
+            The target.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's vote. A row of weight 0 takes no part.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._partial_fit(X, y, sample_weight)
+
     def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
         """Compute R² on rows whose target is known.
 

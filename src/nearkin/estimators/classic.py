@@ -9,16 +9,15 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
 from nearkin.classic.fit import fit_classic, score_classic
-from nearkin.classic.partial_fit import append_rows
+from nearkin.classic.partial_fit import append_rows, remove_rows
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
-from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, flat_target
-from nearkin.neighbors.ids import RowIds
+from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import Settings, one_of
+from nearkin.neighbors.updates import Addition, Removal
 from nearkin.neighbors.weighting import Weighting
-from nearkin.utils.locks import write_lock
 from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
 
 FeatureWeights: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float] | Literal["learn"]
@@ -169,25 +168,11 @@ class ClassicEstimator(SupervisedEstimator):
             fitted["_tuning"] = score_classic(fitted["model_"], self._settings())
         return fitted["_tuning"]
 
-    def _partial_fit(
-        self,
-        X: TableLike,
-        y: ColumnLike,
-        sample_weight: ColumnLike | None,
-        classes: ColumnLike | None = None,
-    ) -> Self:
-        with write_lock(self):
-            if "model_" not in vars(self):
-                return self._fit(X, y, sample_weight, None, classes)
-            model = self._model
-            self._check_names(X, model.schema)
-            schema, cells = model.schema.extend(X, type(self).__name__)
-            batch = schema, cells, flat_target(y), sample_weight, classes
-            grown = append_rows(model, self._task(), self.get_params()["scale"], *batch)
-            if len(cells):
-                ids = RowIds(model.ids, model.next_id).extended(X, schema, len(cells))
-                grown = grown.with_ids(*ids)
-            return self._set_model(grown)
+    def _with_rows(self, model: Model, addition: Addition) -> Model:
+        return append_rows(model, addition, self.get_params()["scale"])
+
+    def _without_rows(self, model: Model, removal: Removal) -> Model:
+        return remove_rows(model, removal)
 
 
 class KNNClassifier(Classifier, ClassicEstimator):
@@ -325,33 +310,6 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self.algorithm = algorithm
         self.n_jobs = n_jobs
 
-    def partial_fit(
-        self,
-        X: TableLike,
-        y: ColumnLike,
-        classes: ColumnLike | None = None,
-        sample_weight: ColumnLike | None = None,
-    ) -> Self:
-        """Append rows, and keep the scales and tuned parameters. The first call is `fit`.
-
-        Parameters
-        ----------
-        X : frame, array or list of rows, of shape (n_samples, n_features)
-            The new rows, which may have new levels.
-        y : array-like of shape (n_samples,)
-            Their classes, which may be new too.
-        classes : array-like, default=None
-            Classes to name ahead of their rows, as `cost` may need.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Multiplies each row's vote. A row of weight 0 takes no part.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        return self._partial_fit(X, y, sample_weight, classes)
-
     def _task(self) -> Task:
         by_cost = one_of("decision", self.decision, ("expected_cost", "vote")) != "vote"
         return Task(True, self.cost, self.class_weight, by_cost)
@@ -475,24 +433,3 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self.criterion = criterion
         self.algorithm = algorithm
         self.n_jobs = n_jobs
-
-    def partial_fit(
-        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None
-    ) -> Self:
-        """Append rows, and keep the scales and tuned parameters. The first call is `fit`.
-
-        Parameters
-        ----------
-        X : frame, array or list of rows, of shape (n_samples, n_features)
-            The new rows, which may have new levels.
-        y : array-like of shape (n_samples,)
-            The target.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Multiplies each row's vote. A row of weight 0 takes no part.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        return self._partial_fit(X, y, sample_weight)

@@ -1,7 +1,8 @@
 """The public index."""
 
+from collections.abc import Set
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,23 @@ from nearkin.search.searcher import Searcher, check_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError
+from nearkin.utils.growth import appended
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.locks import write_lock
 from nearkin.utils.threads import thread_count
 from nearkin.utils.typing import TableLike
-from nearkin.utils.validation import check_k
+from nearkin.utils.validation import check_k, require, within
+
+
+class _Stored(NamedTuple):
+    """All that `add` and `remove` change, so that one assignment replaces it."""
+
+    searcher: Searcher
+    next_row: int
+    numbers: np.ndarray | None = None  # of the rows, once they are no longer their positions
+
+    def numbered(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.numbers is None else self.numbers[positions]
 
 
 class NeighborIndex:
@@ -43,6 +56,8 @@ class NeighborIndex:
     ----------
     points : ndarray of shape (n_samples, n_features)
         The stored rows, read-only.
+    rows : ndarray of shape (n_samples,)
+        Their numbers, which are their positions until a row is removed.
 
     References
     ----------
@@ -77,7 +92,7 @@ class NeighborIndex:
             raise InputError(f"The points are empty: their shape is {rows.shape}.")
         if check_rows := METRICS[metric].check_rows:
             check_rows(rows, "points")
-        self._searcher = Searcher(rows, metric, p, None, algorithm, n_jobs)
+        self._stored = _Stored(Searcher(rows, metric, p, None, algorithm, n_jobs), len(rows))
 
     def __len__(self) -> int:
         return len(self._searcher.points)
@@ -92,6 +107,16 @@ class NeighborIndex:
         view = self._searcher.points.view()
         view.flags.writeable = False
         return view
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The numbers of the stored rows."""
+        stored = self._stored
+        return stored.numbered(np.arange(len(stored.searcher.points)))
+
+    @property
+    def _searcher(self) -> Searcher:
+        return self._stored.searcher
 
     def query(self, queries: TableLike | None = None, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Find each query's k nearest rows, in order of distance and then of position.
@@ -108,17 +133,19 @@ class NeighborIndex:
         distances : ndarray of shape (n_queries, k)
             The distances to those rows.
         rows : ndarray of shape (n_queries, k)
-            Their positions in the index.
+            Their numbers in the index.
         """
-        searcher = self._searcher  # read once, as `add` may replace it
-        count = len(searcher.points)
+        stored = self._stored  # read once, as another thread may replace it
+        searcher, count = stored.searcher, len(stored.searcher.points)
         k = check_k(k, count - (queries is None))
         if queries is not None:
             queries = self._checked(queries, "queries")
             check_result_size(len(queries), k)
-            return searcher.query(queries, k)
-        check_result_size(count, k)
-        return without_own_rows(*searcher.query(searcher.points, k + 1))
+            distances, rows = searcher.query(queries, k)
+        else:
+            check_result_size(count, k)
+            distances, rows = without_own_rows(*searcher.query(searcher.points, k + 1))
+        return distances, stored.numbered(rows)
 
     def query_radius(
         self, queries: TableLike | None, r: ArrayLike
@@ -137,9 +164,10 @@ class NeighborIndex:
         distances : list of ndarray
             For each query, the distances to those rows.
         rows : list of ndarray
-            For each query, their positions in the index.
+            For each query, their numbers in the index.
         """
-        searcher, own = self._searcher, queries is None
+        stored = self._stored
+        searcher, own = stored.searcher, queries is None
         queries = searcher.points if queries is None else self._checked(queries, "queries")
         distances, rows, offsets = searcher.query_radius(queries, _radii(r, len(queries)))
         if own:
@@ -147,7 +175,7 @@ class NeighborIndex:
             distances, rows = distances[others], rows[others]
             offsets = np.concatenate([[0], np.cumsum(others)])[offsets]
         ends = offsets.tolist()
-        return _split(distances, ends), _split(rows, ends)
+        return _split(distances, ends), _split(stored.numbered(rows), ends)
 
     def add(self, points: TableLike) -> None:
         """Append rows. A call in another thread sees all of them, or none.
@@ -155,11 +183,38 @@ class NeighborIndex:
         Parameters
         ----------
         points : frame, array or list of rows, of shape (n_samples, n_features)
-            The new rows, which are numbered after those that the index has.
+            The new rows, which are numbered after all that the index has ever had.
         """
         rows = self._checked(points, "new points")
         with write_lock(self):
-            self._searcher = self._searcher.extended(rows)
+            searcher, first, numbers = self._stored
+            if numbers is not None:
+                numbers = appended(numbers, np.arange(first, first + len(rows)))
+            self._stored = _Stored(searcher.extended(rows), first + len(rows), numbers)
+
+    def remove(self, rows: ArrayLike) -> None:
+        """Delete rows. The others keep their numbers, and no number is used again.
+
+        Parameters
+        ----------
+        rows : int or array-like of int
+            Their numbers, as `query` gives them. If any is unknown, nothing is deleted.
+        """
+        wanted = np.array(list(rows) if isinstance(rows, Set) else rows).ravel()
+        if not wanted.size:
+            return
+        if wanted.dtype.kind not in "iu":
+            raise InputError(
+                f"The rows to remove must be whole numbers, not {wanted.dtype} values."
+            )
+        with write_lock(self):
+            searcher, numbers = self._searcher, self.rows
+            if len(unknown := wanted[~np.isin(wanted, numbers)]):
+                raise InputError(f"The index has no row {unknown[0]}. Nothing was removed.")
+            if not (kept := ~np.isin(numbers, wanted)).any():
+                raise InputError("That would leave the index empty. Nothing was removed.")
+            searcher = Searcher(searcher.points.compress(kept, axis=0), *searcher.settings)
+            self._stored = _Stored(searcher, self._stored.next_row, numbers[kept])
 
     def save(self, path: StrPath) -> None:
         """Write the index, rows included, for `nearkin.load`.
@@ -172,9 +227,11 @@ class NeighborIndex:
         write_archive(path, "NeighborIndex", self._to_state())
 
     def _to_state(self) -> dict[str, Any]:
-        searcher = self._searcher
+        searcher, next_row, numbers = self._stored
         return {
             "points": searcher.points,
+            "rows": numbers,
+            "next_row": next_row,
             "names": self._names,
             "metric": searcher.metric,
             "p": searcher.p,
@@ -191,6 +248,11 @@ class NeighborIndex:
             if not are_text or not len(names) == len(set(names)) == columns:
                 raise InputError("The column names do not match the points.")
         index._names = names
+        if (numbers := state.get("rows")) is not None:
+            next_row = int(state["next_row"])
+            require(numbers.dtype == np.int64 and numbers.shape == (len(index),), "row numbers")
+            require(within(numbers, next_row) and (np.diff(numbers) > 0).all(), "row numbers")
+            index._stored = _Stored(index._searcher, next_row, numbers)
         return index
 
     def _checked(self, table: TableLike, what: str) -> np.ndarray:

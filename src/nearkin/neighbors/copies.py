@@ -10,6 +10,7 @@ import numpy as np
 
 from nearkin.kernels.hashing import factorize_rows
 from nearkin.neighbors.training import Training, count_within
+from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
 MIN_DISAGREEMENT = 0.15  # of repeated observations, relative to that of unrelated rows
 FULL_COVERAGE = 0.9  # of the combinations of the columns' values
@@ -17,6 +18,26 @@ COARSE_TARGETS = 0.1  # share of the possible values that occur, between a uniqu
 MODE_RATIO = 3  # how much commoner a unique row's usual target is than its next
 MIN_COUNTS = 30  # fewer show no pattern, such as a common factor or equal sizes
 BEYOND_CHANCE = 5  # times the identical rows that independent columns would give
+
+
+@dataclass(frozen=True)
+class SharedWeights:
+    """Which of a model's first rows share their weight, kept for when some of them are removed."""
+
+    originals: Int64Array  # for each row, the first of its copies
+    given: Float64Array  # the weights before they were shared
+
+    def __post_init__(self) -> None:
+        require(self.given.ndim == 1 and self.originals.shape == self.given.shape, "copies")
+        require(within(self.originals, len(self.given)), "copies")
+        require(finite(self.given) and (self.given >= 0).all(), "copies")
+
+    def only(self, kept: np.ndarray, weights: np.ndarray) -> tuple["SharedWeights", np.ndarray]:
+        """For the kept rows, with their weights: copies that are left take on those that go."""
+        own, weights = kept[: len(self.given)], weights[kept]
+        sets, firsts, set_of, counts = np.unique_all(self.originals[own])
+        weights[: len(set_of)] *= (np.bincount(self.originals)[sets] / counts)[set_of]
+        return SharedWeights(firsts[set_of], self.given[own]), weights
 
 
 @dataclass(frozen=True)
@@ -77,6 +98,10 @@ class Copies:
             groups[rows[kept]] = groups[unique_rows[unique_of[kept]]]
         found = cls(training, originals, weights, groups, repeated)
         return found if found.distinct().can_leave_out else plain
+
+    def shared_weights(self) -> SharedWeights | None:
+        given = self.training.weights
+        return None if np.array_equal(given, self.weights) else SharedWeights(self.originals, given)
 
     def grouped(self) -> Training:
         """Every row as it is, but with each copy in its original's group."""

@@ -66,6 +66,12 @@ class Costs:
         at = np.searchsorted(self.cells, cells)
         return np.where(self.cells[at] == cells, self.values[at], 1.0)
 
+    def among(self, classes: np.ndarray) -> "Costs":
+        """The costs for a mask of the classes."""
+        true, predicted = np.divmod(self.cells, self.classes)
+        kept, moved, size = classes[true] & classes[predicted], classes.cumsum() - 1, classes.sum()
+        return Costs(int(size), (moved[true] * size + moved[predicted])[kept], self.values[kept])
+
     def max(self) -> float:
         return float(self.values.max(initial=len(self.cells) < self.classes**2))
 

@@ -125,7 +125,6 @@ class Model(Generic[P]):
         squares = weights @ (1 + (2 * np.abs(targets).max()) ** 2 * (weights > 0))
         require(finite(squares, len(weights) / weights.max()), "row weights and targets")
         require(not training.classes or (targets % 1 == 0).all(), "classes")
-        require(len(weights) == 1 or np.ptp(training.groups), "groups")
         thread_count(self.search_options.n_jobs)
 
         schema.decode(training.extremes())

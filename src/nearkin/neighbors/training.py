@@ -74,6 +74,13 @@ class Training:
             self.cells[rows], self.targets[rows], self.weights[rows], groups, self.classes
         )
 
+    def only(self, kept: np.ndarray) -> "Training":
+        """As `take` for a mask, in linear time."""
+        groups, used = self.groups[kept], np.zeros(len(kept), bool)
+        used[groups] = True
+        rows = self.cells.compress(kept, axis=0), self.targets[kept], self.weights[kept]
+        return Training(*rows, used.cumsum()[groups] - 1, self.classes)
+
     def with_columns(self, columns: np.ndarray | list[int]) -> "Training":
         return replace(self, cells=np.ascontiguousarray(self.cells[:, columns]))
 

@@ -8,11 +8,13 @@ from nearkin.auto.calendar import Calendar
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.curves import Curves, Knots
 from nearkin.auto.kriging import LinearView, View
+from nearkin.auto.levels import FittedCodes
 from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
 from nearkin.auto.trees import BoostedTrees, CrossFittedTrees
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.conformal import ConformalScores, Distribution
+from nearkin.neighbors.copies import SharedWeights
 from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.decision import Decision
 from nearkin.neighbors.index import SearchOptions
@@ -107,8 +109,13 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
             "calendars",
             "trees",
             "forecast",
+            "copies",
+            "levels",
+            "added_rows",
         ),
     ),
+    "shared_weights": (SharedWeights, _keys("originals", "given")),
+    "fitted_codes": (FittedCodes, _keys("cell", "codes")),
     "view": (View, _keys("curves", "smooth", "k", "signal", "typical_distance")),
     "linear_view": (LinearView, _keys("curves", "smooth", "k", "signal", "typical_distance")),
     "blend": (Blend, _keys("shares", "distance_shares", "calibration", "duplicate_share")),

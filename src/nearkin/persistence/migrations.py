@@ -88,6 +88,9 @@ def _predictor_from_version_1(old: State) -> State | None:
         "calendars": [],
         "trees": None,
         "forecast": None,
+        "copies": None,
+        "levels": [],
+        "added_rows": 0,
     }
 
 

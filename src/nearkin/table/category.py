@@ -1,9 +1,10 @@
 """Categories, as the positions of their levels."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -43,9 +44,7 @@ class CategoryColumn(InputColumn):
         codes, found = _factorize(values)
         unseen = (self._tidied(level) for level in found if self._code(level) == UNSEEN)
         new = {level_text(level): level for level in unseen}
-        # Sorted, so that the order of the rows leaves no trace.
-        added = sorted(new.values(), key=lambda level: (isinstance(level, str), level))
-        column = replace(self, levels=self.levels + added)
+        column = replace(self, levels=self.levels + _sorted(new.values())) if new else self
         own = column._recode(codes, found)
         return column, [own, *column._further_cells(values, own)]
 
@@ -54,6 +53,14 @@ class CategoryColumn(InputColumn):
         gaps = np.isnan(own)
         gaps[gaps] = [not (isinstance(v, str) and v.strip()) for v in values[gaps].tolist()]
         return gaps
+
+    def with_levels(self, kept: np.ndarray) -> Self:
+        """The column with only this mask of its levels."""
+        return replace(self, levels=list(compress(self.levels, kept.tolist())))
+
+    def unfitted(self) -> Self:
+        """The column as inference would give it for its levels, before it has learned."""
+        return replace(self, levels=_sorted(self.levels))
 
     def _own_cells(self, values: pd.Series) -> np.ndarray:
         return self._recode(*_factorize(values))
@@ -113,6 +120,11 @@ class OrderedColumn(CategoryColumn):
 def level_text(level: Any) -> str:
     """A level's identity: 1, 1.0 and "1" are one level, as a file cannot tell them apart."""
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _sorted(levels: Iterable[Any]) -> list[Any]:
+    """So that the order of the rows leaves no trace."""
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 
 def _factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -77,6 +78,15 @@ class TextColumn(CategoryColumn):
         projection = fit_lsa(ngrams)
         spreads = _spreads(_directions(projection(ngrams)))
         return replace(self, projection=projection, spreads=spreads).learn(values)
+
+    def with_levels(self, kept: np.ndarray) -> Self:
+        if scores := self.scores:
+            out_of_fold = scores.out_of_fold[kept[: len(scores.out_of_fold)]]
+            scores = replace(scores, out_of_fold=out_of_fold)
+        return replace(self, levels=list(compress(self.levels, kept.tolist())), scores=scores)
+
+    def unfitted(self) -> Self:
+        return replace(super().unfitted(), projection=None, spreads=np.empty(0), scores=None)
 
     def _further_cells(self, values: pd.Series, own: np.ndarray) -> list[np.ndarray]:
         if not (projection := self.projection):

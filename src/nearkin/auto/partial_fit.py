@@ -1,0 +1,116 @@
+"""Adds rows to an Auto model, or removes them, and keeps what it learned.
+
+The result depends on the fit and on which rows the model has, and not on the steps that led there.
+"""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin.auto.calibrate import MIN_PRIOR
+from nearkin.auto.curves import Curves
+from nearkin.auto.levels import FittedCodes
+from nearkin.auto.predictor import Blend, KrigingEnsemble
+from nearkin.neighbors.conformal import ConformalScores
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.updates import Addition, Removal, Update
+from nearkin.table.category import UNSEEN, CategoryColumn, level_text
+
+AutoModel = Model[KrigingEnsemble]
+
+
+def append_rows(model: AutoModel, addition: Addition) -> AutoModel:
+    ensemble, schema, cells = model.predictor, addition.schema, addition.batch.cells
+    for column, at in zip(schema.columns, schema.own.tolist(), strict=True):
+        known = model.schema.level_counts[at]
+        if isinstance(column, CategoryColumn) and (new := column.levels[known:]):
+            codes = np.r_[_codes(model, at), list(map(_later_code, new))]
+            ensemble = _with_codes(ensemble, at, codes)
+    if trees := ensemble.trees:
+        # No fold saw these rows, so they get a query's coordinates.
+        new_rows = trees(ensemble.as_fitted(cells), model.search_options.n_jobs)
+        trees = replace(trees, out_of_fold=np.concatenate([trees.out_of_fold, new_rows]))
+    ensemble = replace(ensemble, trees=trees, added_rows=ensemble.added_rows + len(cells))
+    return _finished(model, addition, ensemble)
+
+
+def remove_rows(model: AutoModel, removal: Removal) -> AutoModel:
+    ensemble, kept = model.predictor, removal.kept
+    for at, levels in removal.kept_levels.items():
+        codes = _codes(model, at)
+        ensemble = _with_codes(_forgetting(ensemble, at, codes[~levels]), at, codes[levels])
+    trees, copies = ensemble.trees, ensemble.copies
+    if copies:
+        copies, weights = copies.only(kept, model.training.weights)
+        removal = replace(removal, training=replace(removal.training, weights=weights))
+    ensemble = replace(
+        ensemble,
+        trees=trees and replace(trees, out_of_fold=trees.out_of_fold[kept]),
+        copies=copies,
+        isolation=ensemble.isolation if removal.training.classes > 1 else None,
+        added_rows=int(np.count_nonzero(kept[len(kept) - ensemble.added_rows :])),
+    )
+    return _finished(model, removal, ensemble)
+
+
+def _finished(model: AutoModel, update: Update, ensemble: KrigingEnsemble) -> AutoModel:
+    """Bring up to date what describes the rows themselves: their classes and their extremes."""
+    training, forecast, conformal = update.training, ensemble.forecast, model.conformal
+    if forecast:
+        latest = np.fmax.reduce(training.cells[training.voters, forecast.time])
+        forecast = replace(
+            forecast,
+            latest=forecast.latest if np.isnan(latest) else float(latest),
+            blend=_updated_blend(forecast.blend, model, update),
+        )
+    if conformal and not training.classes:
+        conformal = _with_sign(conformal, bool(training.target_range()[0] >= 0))
+    blend = _updated_blend(ensemble.blend, model, update)
+    ensemble = replace(ensemble, blend=blend, forecast=forecast)
+    return update.applied_to(model, predictor=ensemble, conformal=conformal)
+
+
+def _updated_blend(blend: Blend, model: AutoModel, update: Update) -> Blend:
+    calibration, old, new = blend.calibration, model.decision, update.decision
+    if not (old and new):
+        calibration = replace(calibration, bounds=update.training.target_range())
+    elif len(old.classes) != len(new.classes):
+        known = dict(zip(old.classes.tolist(), calibration.prior, strict=True))
+        prior = np.array([known.get(label, MIN_PRIOR) for label in new.classes.tolist()])
+        calibration = replace(calibration, prior=prior / prior.sum())
+    return replace(blend, calibration=calibration)
+
+
+def _with_sign(scores: ConformalScores, never_negative: bool) -> ConformalScores:
+    later = scores.later and _with_sign(scores.later, never_negative)
+    return replace(scores, never_negative=never_negative, later=later)
+
+
+def _codes(model: AutoModel, cell: int) -> np.ndarray:
+    changed = (column.codes for column in model.predictor.levels if column.cell == cell)
+    return next(changed, np.arange(model.schema.level_counts[cell], dtype=np.float64))
+
+
+def _with_codes(ensemble: KrigingEnsemble, cell: int, codes: np.ndarray) -> KrigingEnsemble:
+    others = [column for column in ensemble.levels if column.cell != cell]
+    return replace(ensemble, levels=[*others, FittedCodes(cell, codes)])
+
+
+def _later_code(level: str | int | float) -> float:
+    """It comes from the level's text, so that it does not matter when the level arrived."""
+    return UNSEEN - (1 + zlib.crc32(level_text(level).encode(errors="replace"))) * 2.0**-52
+
+
+def _forgetting(ensemble: KrigingEnsemble, cell: int, codes: np.ndarray) -> KrigingEnsemble:
+    """Without what was learned of these levels, as a level's effect tells of its rows' targets."""
+    lines = (codes[codes >= 0] - UNSEEN).astype(np.int64)
+
+    def blanked(curves: Curves) -> Curves:
+        return curves.with_first_line_at(cell, lines)
+
+    views = [replace(view, curves=blanked(view.curves)) for view in ensemble.views]
+    if trees := ensemble.trees:
+        folds = [replace(fold, binning=blanked(fold.binning)) for fold in trees.folds]
+        trees = replace(trees, folds=folds)
+    return replace(ensemble, views=views, trees=trees)
