@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
 from itertools import chain, count
 
 from nearkin.utils.errors import InputError
@@ -63,13 +64,14 @@ def group(spellings: Iterable[str], key: Callable[[str], str]) -> dict[str, list
 def speller(known: Iterable[str], key: Callable[[str], str] = fold_code) -> Callable[[str], str]:
     """A function that respells text as the one known spelling it matches, if there is just one."""
     exact = set(known)
-    groups = group(exact, key)
+    return partial(_respell, exact, group(exact, key), key)  # a closure could not be pickled
 
-    def respell(text: str) -> str:
-        matches = [] if text in exact else groups.get(key(text), [])
-        return matches[0] if len(matches) == 1 else text
 
-    return respell
+def _respell(
+    exact: set[str], groups: dict[str, list[str]], key: Callable[[str], str], text: str
+) -> str:
+    matches = [] if text in exact else groups.get(key(text), [])
+    return matches[0] if len(matches) == 1 else text
 
 
 def find_name(name: str, names: Sequence[str], source: str) -> str:
