@@ -113,7 +113,7 @@ class TestEveryEstimator:
         table = pd.DataFrame(mixed[0])
         table["day"] = table.day.dt.tz_localize("Asia/Tokyo")
         lines = kind().fit(table, mixed[1]).explain(table[:2]).query("row >= 0")
-        shown = lines.iloc[:, 5:].rename(columns={"weight_": "weight"}).reset_index(drop=True)
+        shown = lines.iloc[:, 6:].rename(columns={"weight_": "weight"}).reset_index(drop=True)
         expected = table.iloc[lines.row].reset_index(drop=True)
         pd.testing.assert_frame_equal(shown.convert_dtypes(), expected.convert_dtypes())
 

@@ -90,7 +90,7 @@ def steps(rng, first, total, stay=()):
 @pytest.mark.parametrize("kind", EVERY)
 def test_any_order_of_steps_equals_one_step(kind, seed, fitted, tmp_path):
     model, y = copy.copy(fitted[kind]), target(kind)
-    # A level that leaves the model is forgotten. Were it to return later, the order would matter.
+    # A level that leaves the model is forgotten, so the order would matter were it to return.
     returning = [
         X[name].isin(X[name][FITTED:]) & ~X[name].duplicated() for name in ("shop", "note")
     ]

@@ -151,7 +151,7 @@ def test_impossible_values_are_refused(kind, tmp_path, rng):
         try:
             check_answers(model)
         except InputError as error:  # a column may now have another name or kind than the queries'
-            assert "olumn" in str(error), (key, option)
+            assert "olumn" in str(error) or key == "groups", (key, option)  # or one group is left
 
 
 @pytest.mark.parametrize(
