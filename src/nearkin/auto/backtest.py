@@ -118,4 +118,5 @@ def _independent_rows(residuals: np.ndarray) -> float:
     """How many independent errors would have so steady a mean, by the method of batch means."""
     blocks = np.array_split(residuals, min(BLOCKS, len(residuals)))
     between = np.mean([np.sum(block.mean(axis=0) ** 2) for block in blocks]) + 1e-30
-    return min(len(blocks) * np.mean(np.sum(residuals**2, axis=1)) / between, len(residuals))
+    count = len(blocks) * np.mean(np.sum(residuals**2, axis=1)) / between
+    return float(np.clip(count, len(blocks), len(residuals)))  # errors that are all 0 count none

@@ -50,4 +50,4 @@ def beats_chance(sample: LooSample, outputs: np.ndarray) -> bool:
     # Where a few rows carry the signal, their own spread overstates what chance could do.
     covariance = targets.T * importance @ targets / len(targets)
     by_chance = importance**2 @ (predicted @ covariance * predicted).sum(axis=1)
-    return bool(agreement.sum() > CHANCE * np.sqrt(min(by_chance, agreement @ agreement)))
+    return bool(agreement.sum() > CHANCE * np.sqrt(np.clip(by_chance, 0, agreement @ agreement)))
