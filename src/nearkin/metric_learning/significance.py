@@ -9,6 +9,7 @@ from nearkin.metric_learning.sample import LooSample
 FOLDS = 3
 # On random targets, learning gains up to about 0.6 of these units a feature.
 GAIN_PER_FEATURE = 1.0
+MAX_RARITY = 4.0  # the most that a rare class multiplies that by
 GAIN_BY_CHANCE = 8.0
 # Standard errors. Rows predict each other, so chance reaches further than a normal curve says.
 CHANCE = 3.5
@@ -18,7 +19,17 @@ MIN_ERROR = 0.2  # with more features than rows, even a perfect fit can be made 
 def may_be_chance(sample: LooSample, outputs: np.ndarray, features: int) -> bool:
     """Whether so many learned weights could have made these left-out outputs from noise."""
     gain = -len(sample.rows) * np.log(max(sample.error(outputs), MIN_ERROR))
-    return bool(gain < GAIN_PER_FEATURE * features + min(GAIN_BY_CHANCE, len(sample.rows) / 2))
+    learned = GAIN_PER_FEATURE * features * _rarity(sample)
+    return bool(gain < learned + min(GAIN_BY_CHANCE, len(sample.rows) / 2))
+
+
+def _rarity(sample: LooSample) -> float:
+    """Weights can gather a rare class's few rows, and gain about the root of its kurtosis more."""
+    squares = (sample.targets(sample.rows) ** 2).sum(axis=1)
+    if not sample.training.classes or not squares.any():
+        return 1.0
+    mean, mean_square = sample.importance @ np.c_[squares, squares**2] / len(squares)
+    return float(np.clip(np.sqrt(mean_square / 2) / mean, 1, MAX_RARITY))
 
 
 def held_out_outputs(
