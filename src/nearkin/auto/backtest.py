@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nearkin.auto.calendar import without_strays
 from nearkin.auto.calibrate import calibrate, uncalibrated
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.candidates import ANCHOR, TREES_AND_COLUMNS, Candidates, fit_candidates
@@ -26,6 +27,7 @@ MAX_EARLIER_ROWS, EARLIER_QUERIES = 50_000, 700
 TREE_FOLDS = 2  # a forecast errs mostly as the world changes, and not for want of rows
 BLOCKS = 10  # of time, among which errors count as independent
 CALIBRATION_ROWS = 50  # with so many independent errors, the backtest's calibration counts half
+MIN_SHARED_GROUPS = 4  # fewer leave too little on each side
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Backtest:
     earlier: Training
     later: LooSample  # its queries are later rows, in order of time
     trending: np.ndarray
+    latest: float  # a query after this moment is a forecast
 
     @classmethod
     def of(cls, whole: LooSample, time: int, seasonal: np.ndarray) -> "Backtest | None":
@@ -42,17 +45,18 @@ class Backtest:
         if not len(known) or known[0] == known[-1]:
             return None
         start = max(known[int((1 - LATER_SHARE) * len(known))], known[known > known[0]][0])
-        earlier = training.take(np.flatnonzero((moments < start) & (training.weights > 0)))
+        before, after = _apart_by_group(training, moments < start, moments >= start)
+        earlier = training.take(np.flatnonzero(before))
         if not earlier.can_leave_out:
             return None
         kept, shares = earlier.sample(MAX_EARLIER_ROWS, whole.seed)
         earlier = replace(earlier.take(kept), weights=shares * len(kept))
-        latest = replace(training, weights=training.weights * (moments >= start))
+        latest = replace(training, weights=training.weights * after)
         rows, importance = latest.sample(QUERY_ROWS, whole.seed)
         order = np.argsort(moments[rows], kind="stable")
         later = replace(whole, rows=rows[order], importance=importance[order] * len(rows))
         trending = np.union1d(_trending(earlier.cells, later.query_cells, time), [time, *seasonal])
-        return cls(earlier, later, trending)
+        return cls(earlier, later, trending, float(without_strays(known)[-1]))
 
     def timeless(self, anchor: FittedView) -> FittedView:
         view = replace(anchor.view, curves=anchor.view.curves.without(self.trending))
@@ -94,6 +98,18 @@ class Backtest:
         return replace(blend, calibration=calibration), replace(
             scores, factors=np.array([1 + margin])
         )
+
+
+def _apart_by_group(
+    training: Training, before: np.ndarray, after: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The voters of each period, where a group that is in both stays in only one."""
+    groups, voting = training.groups, training.weights > 0
+    before, after = before & voting, after & voting
+    shared = np.intersect1d(groups[before], groups[after])
+    if len(shared) < MIN_SHARED_GROUPS:
+        return before, after
+    return before & ~np.isin(groups, shared[::2]), after & ~np.isin(groups, shared[1::2])
 
 
 def _trending(earlier: np.ndarray, later: np.ndarray, time: int) -> np.ndarray:

@@ -13,7 +13,10 @@ from nearkin.utils.validation import Int64Array, require, within
 DAY = 86_400
 HOUR, WEEKDAY, DAY_OF_MONTH, MONTH, DAY_OF_YEAR = range(5)
 PERIODS = np.array([1, 7, 30.44, 365.25, 365.25]) * DAY  # of each part, in seconds
-MIN_PERIODS = 0.75  # over less, a part only repeats the date itself, or misleads when it wraps
+# The periods that training must span. Over less than one, a slow part stands in for the trend, and
+# a forecast falls back to the first rows' level. With a quarter more, a backtest meets the repeat.
+MIN_PERIODS = np.array([0.75, 0.75, 1.25, 1.25, 1.25])
+STRAY_SHARE = 0.01  # of the dates at each end, at most, are mistyped or placeholders
 ZONED_RANGE = -9 * 10**9, 9 * 10**9  # the moments whose clock time pandas can look up
 
 
@@ -39,12 +42,21 @@ def calendars_of(schema: Schema, training: Training) -> list[Calendar]:
     for column, cell in zip(schema.columns, schema.own.tolist(), strict=True):
         if isinstance(column, DateColumn) and not column.empty:
             seconds = np.unique(training.cells[training.voters, cell])
+            if not len(seconds := seconds[~np.isnan(seconds)]):
+                continue
             parts = calendar_parts(seconds, column.zone)
             varies = np.fmin.reduce(parts) < np.fmax.reduce(parts)
-            repeats = np.fmax.reduce(seconds) - seconds[0] >= MIN_PERIODS * PERIODS
+            repeats = np.ptp(without_strays(seconds)) >= MIN_PERIODS * PERIODS
             if len(used := np.flatnonzero(varies & repeats)):
                 calendars.append(Calendar(cell, column.zone, used))
     return calendars
+
+
+def without_strays(ascending: np.ndarray) -> np.ndarray:
+    """The moments, but for a few that lie further from the rest than the rest span."""
+    tail = int(STRAY_SHARE * len(ascending)) + (len(ascending) >= 20)
+    low, high = ascending[tail], ascending[-1 - tail]
+    return ascending[np.maximum(low - ascending, ascending - high) <= (high - low or np.inf)]
 
 
 def with_calendars(cells: np.ndarray, calendars: list[Calendar]) -> np.ndarray:

@@ -76,8 +76,7 @@ def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int |
     trees = candidates.trees if any(TREES_ALONE <= at < TIMELESS for at in used) else None
     forecast = None
     if backtest and time is not None:
-        latest = float(np.fmax.reduce(training.voting_cells[:, time]))
-        forecast = Forecast(time, latest, backtest.trending, blends[1])
+        forecast = Forecast(time, backtest.latest, backtest.trending, blends[1])
     ensemble = KrigingEnsemble(
         [fits[at].view for at in used],
         blends[0],
