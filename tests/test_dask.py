@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin.dask
-from nearkin import InputError, KNNClassifier, KNNRegressor, NeighborIndex
+from nearkin import AutoKNNClassifier, InputError, KNNClassifier, KNNRegressor, NeighborIndex
 from nearkin.dask import ShardedIndex, ShardedModel, predict
 
 
@@ -42,6 +42,23 @@ def test_predictions_of_frames_and_arrays(mixed, proba):
     model.fit(X, labels[::-1])
     assert lazy.shape == expected.shape
     assert_array_equal(lazy.compute(), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Column .* is empty in all")
+@pytest.mark.parametrize("spelled", [False, True])
+def test_predictions_from_text_and_dates(rng, spelled):
+    words = rng.choice(["good", "bad", "late", "parcel", "the", "came", "very", "box"], (400, 6))
+    dates = pd.Series(pd.date_range("2021-03-01", periods=400, freq="17h", tz="Europe/Paris"))
+    labels = (words == "good").any(axis=1) != (dates.dt.day_of_week >= 5)
+    frame = pd.DataFrame({"note": list(map(" ".join, words)), "date": dates})
+    if spelled:
+        frame["date"] = dates.dt.strftime("%d/%m/%Y %H:%M")
+    # One partition has no text, one has no dates, and one has only days that could be months.
+    frame.loc[200:209, "note"], frame.loc[350:359, "date"] = None, None
+    model = AutoKNNClassifier().fit(frame[:300], labels[:300])
+    assert model.column_kinds_ == {"note": "text", "date": "date"}
+    lazy = dd.from_pandas(frame).repartition(divisions=[0, 10, 200, 210, 350, 360, 399])
+    assert_allclose(predict(model, lazy, True).compute(), model.predict_proba(frame), atol=1e-6)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "cosine"])
