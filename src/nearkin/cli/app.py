@@ -129,6 +129,7 @@ def fit(
     target: flags.Target,
     output: Annotated[str | None, Parameter(alias="-o", metavar="MODEL")] = None,
     time: Annotated[str | None, Parameter(metavar="COL")] = None,
+    id: flags.IdColumn = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
     goal: flags.GoalFlags = flags.NO_GOAL,
@@ -149,7 +150,7 @@ def fit(
     from nearkin.cli.training_job import TrainingJob
 
     path = model_path(data, output)
-    job = TrainingJob.read(data, target, reading, goal, method, classic, jobs, time)
+    job = TrainingJob.read(data, target, reading, goal, method, classic, jobs, time, id)
     fit_model(job, path, json)
 
 
@@ -193,6 +194,7 @@ def evaluate(
     test: Annotated[str | None, flags.FILE, Parameter(metavar="DATA")] = None,
     folds: Annotated[int | None, Parameter(metavar="N")] = None,
     time: Annotated[str | None, Parameter(metavar="COL")] = None,
+    id: flags.IdColumn = None,
     report: Annotated[str | None, Parameter(metavar="PAGE.html")] = None,
     predictions: Annotated[str | None, flags.FILE, Parameter(metavar="OUT")] = None,
     json: flags.Json = False,
@@ -222,7 +224,7 @@ def evaluate(
 
     check_request(data, test, folds, report, predictions)
     job = TrainingJob.read(
-        data, target, reading, goal, method, classic, jobs, time, splits_by_time=True
+        data, target, reading, goal, method, classic, jobs, time, id, splits_by_time=True
     )
     evaluate_job(job, test, folds, report, predictions, json)
 
@@ -253,6 +255,40 @@ def explain(
     from nearkin.cli.explain import explain_row
 
     explain_row(model, data, spelling.options, row, top, columns, json)
+
+
+@app.command(sort_key=4.5)
+def update(
+    model: flags.ModelFile,
+    /,
+    *,
+    add: Annotated[str | None, flags.FILE, Parameter(metavar="DATA")] = None,
+    remove: Annotated[str | None, flags.FILE, Parameter(metavar="IDS")] = None,
+    refit: bool = False,
+    target: Annotated[str | None, Parameter(alias="-t", metavar="COL")] = None,
+    output: Annotated[str | None, Parameter(alias="-o", metavar="MODEL")] = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    spelling: flags.SpellingFlags = flags.NO_SPELLING,
+) -> None:
+    """Add rows to a model, or remove them.
+
+    Parameters
+    ----------
+    add
+        A table of new rows, with the target and any id column.
+    remove
+        A file with one id a line. Without an id column, ids count the rows from 1.
+    refit
+        Then learn everything anew from the rows that the model holds.
+    target
+        The target's column in DATA, if the model was saved from Python.
+    output
+        The new model file. By default MODEL is replaced.
+    """
+    from nearkin.cli.update import Request, update_model
+
+    update_model(model, Request(add, remove, refit, target), spelling.options, output, jobs, json)
 
 
 @app.command(sort_key=5)

@@ -32,7 +32,7 @@ def fit_model(job: TrainingJob, path: str, as_json: bool) -> None:
     with terminal.working("Fitting"), as_private_as_inputs(job.data):
         estimator = job.config.fit(job.examples)
         estimator.model_ = job.with_provenance(estimator.model_)
-        estimator.save(path)
+        estimator.set_params(id_column=job.id_column).save(path)
     if as_json:
         terminal.show_json({"model": path} | model_json(estimator.model_))
         return

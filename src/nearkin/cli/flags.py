@@ -30,6 +30,9 @@ Data = Annotated[
 ]
 ModelFile = Annotated[str, Parameter(help="A model that `nearkin fit` saved.")]
 Target = Annotated[str, Parameter(alias="-t", metavar="COL", help="The column to predict.")]
+IdColumn = Annotated[
+    str | None, Parameter(metavar="COL", help="The column that names each row. It is no feature.")
+]
 TableOutput = Annotated[
     str | None,
     FILE,

@@ -25,28 +25,35 @@ from nearkin.utils.threads import thread_count
 OUTPUT_CELLS = 2_000_000  # probabilities held at a time
 
 
+def require_model(path: str) -> None:
+    if not Path(path).exists():
+        raise InputError(f"{path} does not exist. Make a model with: nearkin fit")
+
+
 def open_model(path: str, data: str, jobs: int | None = None) -> Model:
     if is_archive(data):
         raise InputError(f"{data} is a model. Name the model first, and then the table.")
-    if not Path(path).exists():
-        raise InputError(f"{path} does not exist. Make a model with: nearkin fit")
+    require_model(path)
     thread_count(jobs)
     model = SavedModel.read(path).model
     # The threads are those of this run, and not of the fit.
     return replace(model, search_options=replace(model.search_options, n_jobs=jobs))
 
 
-def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
+def expected_by(model: Model) -> Expected:
     columns = model.schema.columns
-    expected = Expected(
+    return Expected(
         {column.name: column.kind for column in columns},
         {c.name: list(map(level_text, c.levels)) for c in columns if isinstance(c, CategoryColumn)},
         _conventions(model),
         model.provenance.target,
         by_position=not model.schema.named,
     )
+
+
+def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     rows = min(50_000, OUTPUT_CELLS // model.training.n_outputs)
-    for chunk in read_chunks(data, options, expected=expected, rows=rows):
+    for chunk in read_chunks(data, options, expected=expected_by(model), rows=rows):
         terminal.note(*chunk.notes)
         yield chunk
 

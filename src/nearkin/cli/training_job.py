@@ -7,9 +7,11 @@ import pandas as pd
 
 from nearkin.cli import flags, parameters, terminal
 from nearkin.cli.estimator_config import EstimatorConfig
+from nearkin.cli.ids import column_ids
 from nearkin.evaluation import leakage as leaks
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.files.tables import Expected, ReadOptions, Table, read_table
+from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import MAX_NUMBERED_CLASSES, are_whole, holds_classes
 from nearkin.parsing.labels import fold_name, quoted
@@ -29,6 +31,8 @@ class TrainingJob:
     target: str
     group: str | None
     time: str | None
+    id_column: str | None
+    ids: np.ndarray  # each example's id: by default, its row's number from 1
     rows: np.ndarray  # each example's position in the table
     examples: Examples
     config: EstimatorConfig
@@ -44,6 +48,7 @@ class TrainingJob:
         classic: flags.ClassicFlags,
         jobs: int | None,
         time: str | None = None,
+        id_column: str | None = None,
         splits_by_time: bool = False,
     ) -> "TrainingJob":
         EstimatorConfig.check(method, classic)
@@ -57,15 +62,20 @@ class TrainingJob:
         ignored = {fold_name(part) for text in options.ignore for part in (text, *text.split(","))}
         ignored_time = time if time and fold_name(time) in ignored else None
         numeric = [target] if classify is False else []
-        table = read_table(data, options, keep=[target, goal.group, time], numeric=numeric)
+        unread = replace(options, ignore=[*options.ignore, id_column]) if id_column else options
+        table = read_table(data, unread, keep=[target, goal.group, time], numeric=numeric)
         terminal.note(*table.notes)
 
         target = table.column(target).name
-        group, time = (name and table.column(name).name for name in (goal.group, time))
+        named = goal.group, time, id_column
+        group, time, id_column = (name and table.column(name).name for name in named)
+        if target == id_column:
+            raise InputError(f"{quoted(target)} is the target, so it cannot name the rows too.")
         if target in (group, time):
             raise InputError(f"{quoted(target)} is the target, so it cannot split the rows too.")
-        features = require_features(table, target, group, ignored_time)
+        features = require_features(table, target, group, ignored_time, id_column)
         rows = known_rows(table, target, time if splits_by_time else None)
+        ids = column_ids(table, id_column, rows) if id_column else rows + 1
         if time:
             _check_time(table, time)
         values = target_values(table, table.frame[target].iloc[rows])
@@ -89,7 +99,19 @@ class TrainingJob:
         config = EstimatorConfig.of(
             method, classic, class_weight, examples, time, jobs, table.texts()
         )
-        return cls(data, table, options, target, group, time, rows, examples, config)
+        return cls(
+            data,
+            table,
+            options,
+            target,
+            group,
+            time,
+            id_column or None,
+            ids,
+            rows,
+            examples,
+            config,
+        )
 
     @property
     def task(self) -> str:
@@ -98,10 +120,12 @@ class TrainingJob:
     def with_provenance(self, model: Model) -> Model:
         """The model with what it needs to know of its training file."""
         columns = [_with_spelling(column, self.table) for column in model.schema.columns]
-        schema = replace(model.schema, columns=columns)
+        schema = replace(model.schema, columns=columns, id_column=self.id_column)
+        model = model.with_ids(RowIds(self.ids, len(self.table) + 1, None if self.id_column else 1))
         return replace(model, schema=schema, prebuilt=model.built_indexes).with_provenance(
             source=self.table.source,
             target=self.target,
+            target_kind=self.table.column(self.target).kind,
             conventions=self.table.conventions,
             left_out=np.setdiff1d(np.arange(len(self.table)), self.rows, True).tolist(),
         )

@@ -250,7 +250,7 @@ class SupervisedEstimator(TableEstimator):
         problem = self._validate(X, y, sample_weight, groups, classes)
         ids = RowIds.of(X, problem.schema, len(problem.training.cells))
         model, tuning = self._learn(problem)
-        return self._set_model(model.with_ids(*ids), tuning)
+        return self._set_model(model.with_ids(ids), tuning)
 
     def _partial_fit(
         self,
@@ -268,7 +268,7 @@ class SupervisedEstimator(TableEstimator):
             batch = schema, cells, flat_target(y), sample_weight, classes
             if not len(cells):
                 return self
-            ids = RowIds(model.ids, model.next_id).extended(X, schema, len(cells))
+            ids = model.row_ids.extended(X, schema, len(cells))
             addition = Addition.of(model, self._task(), *batch, ids)
             return self._set_model(self._with_rows(model, addition))
 
@@ -277,7 +277,7 @@ class SupervisedEstimator(TableEstimator):
         old = self._model
         model, tuning = self._learn(stored_problem(old, self._task(), self._given_weights(old)))
         model.provenance = old.provenance
-        return self._set_model(model.with_ids(old.ids, old.next_id), tuning)
+        return self._set_model(model.with_ids(old.row_ids), tuning)
 
     def _given_weights(self, model: Model) -> np.ndarray:
         return model.training.weights

@@ -21,20 +21,24 @@ MAX_COUNTED = 10**15  # numbering by arrival never reaches a larger id, so need 
 class RowIds(NamedTuple):
     values: np.ndarray
     next_id: int  # for the next row that arrives without one
+    first_id: int | None  # what the ids count from, if all are by order of arrival
 
     @classmethod
     def of(cls, table: TableLike, schema: Schema, rows: int) -> "RowIds":
-        return cls(np.empty(0, np.int64), 0).extended(table, schema, rows)
+        return cls(np.empty(0, np.int64), 0, 0).extended(table, schema, rows)
 
     def extended(self, table: TableLike, schema: Schema, rows: int) -> "RowIds":
         """These ids, then those of the table's rows."""
         if schema.id_column is not None:
-            return RowIds(joined(self.values, self._from_column(table, schema)), self.next_id)
+            return RowIds(joined(self.values, self._from_column(table, schema)), self.next_id, None)
         new = self._from_index(table.index) if isinstance(table, pd.DataFrame) else None
-        if new is None:
-            new = np.arange(self.next_id, self.next_id + rows)
+        by_arrival, first_id = np.arange(self.next_id, self.next_id + rows), None
+        if new is None or (
+            new.dtype.kind == "i" and np.array_equal(new, by_arrival) and len(self.values)
+        ):
+            new, first_id = by_arrival, self.first_id
         next_id = max(self.next_id + rows, _largest_number(new) + 1)
-        return RowIds(joined(self.values, new), next_id)
+        return RowIds(joined(self.values, new), next_id, first_id)
 
     def _from_column(self, table: TableLike, schema: Schema) -> np.ndarray:
         source, name = TableAdapter(table), schema.id_column

@@ -14,6 +14,7 @@ from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.decision import Decision
 from nearkin.neighbors.explain import explanation
+from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.provenance import Provenance
@@ -89,6 +90,7 @@ class Model(Generic[P]):
     # One for each training row. If none are given, they are the rows' positions.
     ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     next_id: int = 0  # for the next row that arrives without one
+    first_id: int | None = 0  # what the ids count from, if all are by order of arrival
     prebuilt: InitVar[list[EmbeddedIndex] | None] = None  # the indexes, if a fit has them already
 
     def __post_init__(self, prebuilt: list[EmbeddedIndex] | None) -> None:
@@ -97,8 +99,18 @@ class Model(Generic[P]):
             self.next_id = len(self.training.cells)
             self.ids = np.arange(self.next_id)
 
-    def with_ids(self, ids: np.ndarray, next_id: int) -> Self:
-        return replace(self, ids=ids, next_id=next_id, prebuilt=self.built_indexes)
+    @property
+    def row_ids(self) -> RowIds:
+        return RowIds(self.ids, self.next_id, self.first_id)
+
+    def with_ids(self, ids: RowIds) -> Self:
+        return replace(
+            self,
+            ids=ids.values,
+            prebuilt=self.built_indexes,
+            next_id=ids.next_id,
+            first_id=ids.first_id,
+        )
 
     def with_provenance(self, **changes: Any) -> Self:
         provenance = replace(self.provenance, **changes)
@@ -109,6 +121,7 @@ class Model(Generic[P]):
         training = self.training
         training.check_values()
         require(self.ids.shape == training.targets.shape and 0 <= self.next_id < 2**62, "ids")
+        require(self.first_id is None or self.ids.dtype == np.int64, "ids")
         require(training.cells.shape[1] == self.schema.width, "columns")
         require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
         for j in np.flatnonzero(self.schema.is_category):

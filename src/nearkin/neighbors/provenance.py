@@ -18,6 +18,7 @@ class Selection:
 class Provenance:
     source: str | None = None  # the training file
     target: str | None = None
+    target_kind: str | None = None  # how its column was read
     conventions: Conventions = field(default_factory=lambda: Conventions())
     left_out: list[int] = field(default_factory=list)  # its rows that had no target
     selection: Selection | None = None

@@ -33,7 +33,7 @@ class Update:
 
     def applied_to(self, model: Model, **changes: Any) -> Model:
         parts = {"schema": self.schema, "training": self.training, "decision": self.decision}
-        return replace(model, **parts, ids=self.ids.values, next_id=self.ids.next_id, **changes)
+        return replace(model, **parts, **changes).with_ids(self.ids)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Removal(Update):
             cost = decision.cost and decision.cost.among(classes)
             sizes = training.class_sizes()
             decision = replace(decision, classes=decision.classes[classes], sizes=sizes, cost=cost)
-        ids = RowIds(model.ids[kept], model.next_id)
+        ids = model.row_ids._replace(values=model.ids[kept])
         return cls(replace(schema, columns=columns), training, decision, ids, kept, kept_levels)
 
     def applied_to(self, model: Model, **changes: Any) -> Model:

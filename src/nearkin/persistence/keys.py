@@ -50,6 +50,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
             "provenance",
             "ids",
             "next_id",
+            "first_id",
             search="search_options",
         ),
     ),
@@ -90,7 +91,10 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         ),
     ),
     "distribution": (Distribution, _keys("values", "below")),
-    "provenance": (Provenance, _keys("source", "target", "conventions", "left_out", "selection")),
+    "provenance": (
+        Provenance,
+        _keys("source", "target", "target_kind", "conventions", "left_out", "selection"),
+    ),
     "selection": (Selection, _keys("order", "scores", "selected")),
     # The classic method
     "classic": (ClassicPredictor, _keys("scaling", "metric", "p", "vote")),

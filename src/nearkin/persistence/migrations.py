@@ -50,13 +50,14 @@ def _from_version_1(state: State) -> State:
         "type": "model",
         "ids": np.delete(np.arange(count), about["left_out"]) + first,
         "next_id": count + first,
+        "first_id": first,
         "schema": _tagged("schema", model["schema"] | {"columns": columns} | no_id_column),
         "training": _tagged("training", model["training"]),
         "predictor": _predictor_from_version_1(model["predictor"]),
         "decision": _tagged("decision", decision),
         "search": _tagged("search", model["engine"]),
         "conformal": _tagged("conformal", conformal, reach="mean_distance", misses="residuals"),
-        "provenance": _tagged("provenance", about),
+        "provenance": _tagged("provenance", about | {"target_kind": None}),
     }
     return state | {"model": model, "tuning": _tagged("tuning", state["tuning"])}
 
