@@ -1,68 +1,92 @@
 """What each part of the Auto estimators contributes: the scores with that part taken out.
 
-NEARKIN_DATA=... uv run python benchmarks/parts.py
+NEARKIN_DATA=... uv run --group bench python benchmarks/parts.py [small] [field]
 """
 
+import sys
 import warnings
 from dataclasses import replace
 from unittest.mock import patch
 
+import field
+import field_rivals
 import numpy as np
 import rivals
-from tables import load_tables
+from tables import load_field_tables, load_tables
 
-from nearkin.auto import fit as auto
-from nearkin.auto import views
+from nearkin.auto import binning, candidates, fit, views
 from nearkin.auto.calibrate import uncalibrated
-from nearkin.auto.features import VIEW_SPECS
+from nearkin.metric_learning.sample import LooSample
 
 
 def only_start(sample, points, queries, start, *_, **__):
     return start
 
 
-def geometric_vote(view, points, queries, ranked, masses, signals=None):
+def geometric_vote(view, points, queries, ranked, precisions, signals):
     """In place of kriging: q ** rank, with a steeper q where the signal would be higher."""
-    ratios = np.interp(
-        [view.signal] if signals is None else signals, views.SIGNALS, [1, 0.95, 0.85, 0.7, 0.5]
-    )
-    return np.repeat(ratios[:, None, None] ** np.arange(view.k), len(masses), axis=1)
+    ratios = np.interp(signals, views.SIGNALS, [1, 0.95, 0.85, 0.7, 0.5])
+    weights = ratios[:, None, None] ** np.arange(view.k) * (precisions > 0)
+    return weights / weights.sum(axis=2, keepdims=True)
 
 
-PARTS = {
-    "nothing": patch.object(auto, "VIEW_SPECS", VIEW_SPECS),
-    "learned feature weights": patch.object(views, "learn_weights", only_start),
-    "kriging": patch.object(views.View, "weights", geometric_vote),
-    "the additive model's features": patch.object(
-        auto,
-        "VIEW_SPECS",
-        [
-            spec._replace(axes=False, columns="tamed", informed=False) if at else spec
-            for at, spec in enumerate(VIEW_SPECS)
-        ],
+def equal_shares(sample, outputs, *_):
+    return dict.fromkeys(outputs, 1 / len(outputs))
+
+
+PLAIN_SPECS = [spec._replace(axes=False, columns="z_rank") for spec in candidates.VIEW_SPECS]
+BOTH = {
+    "Nothing": patch.object(candidates, "VIEW_SPECS", candidates.VIEW_SPECS),
+    "Boosted trees": patch.object(candidates, "fit_trees", lambda *_: None),
+}
+SMALL = BOTH | {
+    "Kriging, with a tuned geometric vote instead": patch.object(
+        views.View, "_solve", geometric_vote
     ),
-    "calibration": patch.object(
-        auto, "calibrate", lambda sample, *_: replace(uncalibrated(sample), shrink=0.002)
+    "Learned feature weights": patch.object(views, "learn_weights", only_start),
+    "The additive model": patch.object(candidates, "VIEW_SPECS", PLAIN_SPECS),
+    "Calibration": patch.object(
+        fit, "calibrate", lambda sample, *_: replace(uncalibrated(sample), shrink=0.002)
     ),
-    "all views but the second": patch.object(auto, "VIEW_SPECS", VIEW_SPECS[1:2]),
+}
+FIELD = BOTH | {
+    "Calendar parts": patch.object(fit, "calendars_of", lambda *_: []),
+    "Text scores": patch.object(fit, "with_text_scores", lambda problem, *_: problem),
+    "The backtest": patch.object(fit.Backtest, "of", lambda *_: None),
+    "Stacking, with equal shares instead": patch.object(fit, "stack", equal_shares),
+    "The log scale for skewed targets": patch.object(LooSample, "is_skewed", False),
+    "The summed effects of large categories": patch.object(binning, "JOINT_LEVELS", np.inf),
 }
 
 
-def main() -> None:
-    warnings.filterwarnings("ignore", "The least populated class")
+def on_small_tables() -> None:
     tables = load_tables()
     forest = [rivals.score(rivals.forest, table) for table in tables]
-    print("| Without | Error | Brier score |\n|---|---|---|")
-    for name, removal in PARTS.items():
+    print("| Without | Error | Brier score |\n|---|--:|--:|")
+    for name, removal in SMALL.items():
         with removal:
-            pairs = [
-                (rivals.score(rivals.auto, t), theirs)
-                for t, theirs in zip(tables, forest, strict=True)
-            ]
+            pairs = list(zip([rivals.score(rivals.auto, t) for t in tables], forest, strict=True))
         error = rivals.geometric_mean(rivals.relative(a["error"], b["error"]) for a, b in pairs)
         brier = rivals.geometric_mean(a["brier"] / b["brier"] for a, b in pairs if "brier" in a)
         print(f"| {name} | {error:.3f} | {brier:.3f} |", flush=True)
 
 
+def on_field_tables() -> None:
+    def relative_loss(table) -> float:
+        model = rivals.auto(table).fit(table.features, table.target)
+        best = min(result["loss"] for result in field.kept_results(table).values())
+        return table.loss(field_rivals.outputs(model, table, table.test_features)) / best
+
+    tables = load_field_tables()
+    print("| Without | Loss | On the worst table |\n|---|--:|--:|")
+    for name, removal in FIELD.items():
+        with removal:
+            losses = list(map(relative_loss, tables))
+        print(f"| {name} | {rivals.geometric_mean(losses):.3f} | {max(losses):.2f} |", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    warnings.filterwarnings("ignore", "The least populated class")
+    for name, run in ("field", on_field_tables), ("small", on_small_tables):
+        if name in sys.argv[1:] or not sys.argv[1:]:
+            run()
