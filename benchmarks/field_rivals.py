@@ -15,7 +15,7 @@ from sklearn.preprocessing import TargetEncoder
 from tables import FieldTable
 
 DATE_PARTS = "month", "day", "dayofweek", "dayofyear", "hour"
-MANY_TEXTS, MANY_LEVELS = 2000, 40
+MANY_TEXTS, MANY_LEVELS = 100, 40
 
 
 def outputs(model, table: FieldTable, features: pd.DataFrame) -> np.ndarray:
@@ -45,7 +45,11 @@ def catboost(table: FieldTable) -> np.ndarray:
 
     (frame, texts, categories), rows = _all_rows(table), len(table.target)
     for name in texts:
-        column = frame.pop(name)
+        column = frame[name]
+        if column.nunique() < len(column) / 2:  # texts that repeat are levels too
+            categories.append(name)
+        else:
+            del frame[name]
         frame = frame.join(StringEncoder(random_state=0).fit(column[:rows]).transform(column))
     kind = CatBoostClassifier if table.classify else CatBoostRegressor
     model = kind(
