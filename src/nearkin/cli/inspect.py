@@ -8,6 +8,7 @@ import numpy as np
 from nearkin.cli import terminal
 from nearkin.files.options import WHITESPACE
 from nearkin.files.tables import Column, ReadOptions, Table, read_table
+from nearkin.parsing.dates import from_utc
 from nearkin.parsing.labels import listed, quoted
 from nearkin.persistence.archive import is_archive, read_archive
 from nearkin.report.text import cell_text, counted, figure, percent
@@ -41,9 +42,7 @@ def _labels(table: Table, column: Column) -> list[str]:
 
 
 def _extremes(table: Table, column: Column) -> tuple[object, object]:
-    values = table.frame[column.name].dropna()
-    if column.zone:
-        values = values.dt.tz_localize("UTC").dt.tz_convert(column.zone)
+    values = from_utc(table.frame[column.name].dropna(), column.zone)
     low, high = values.min(), values.max()
     return (str(low), str(high)) if column.kind == "time" else (low, high)
 

@@ -335,9 +335,7 @@ class _ColumnReader:
         values, column.date_format = dates.parse(texts, bool(day_first), middle, declared)
         file.settled[self.name, "middle_year"] = middle or dates.middle_year(values)
         if "%y" in column.date_format and not np.isnat(values).any():
-            first, last = (
-                moment.astype("datetime64[Y]") for moment in (values.min(), values.max())
-            )
+            first, last = np.array([values.min(), values.max()]).astype("datetime64[Y]")
             self._note(f"The years in column {quoted(self.name)} are read as {first} to {last}.")
         if np.isnat(values).any():
             raise self._refusal(cells, np.isnat(values), "date")
@@ -368,9 +366,7 @@ class _ColumnReader:
             slips := labels.usual_spellings(dict(zip(cells.texts, cells.counts(), strict=True)))
         ):
             cells.respell([slips.get(text, text) for text in cells.texts])
-            shown = [f"{quoted(slip)} as {quoted(usual)}" for slip, usual in slips.items()]
-            rest = f" and {len(shown) - 3:,} more" if len(shown) > 3 else ""
-            self._note(f"In column {quoted(self.name)}, read {', '.join(shown[:3])}{rest}.")
+            self._note(f"In column {quoted(self.name)}, read {labels.respellings(slips)}.")
         if (order := self.origin.orders.get(self.name)) and not self.expected:
             return cells.categorical().set_categories(list(dict.fromkeys(order)), ordered=True)
         return cells.categorical()

@@ -125,9 +125,8 @@ class Parser:
         named = [(at, cell) for at, cell in enumerate(self.layout.header or []) if is_word(cell)]
         if named and not any(frame[at].dtype.kind in "iufM" for at, _ in named):
             at, name = named[-1]
-            if at in self.iso_lengths or fold_name(name) in map(
-                fold_name, map(str, frame[at].unique())
-            ):
+            cells = (fold_name(str(cell)) for cell in frame[at].unique())
+            if at in self.iso_lengths or fold_name(name) in cells:
                 return False
         gaps = _gaps(frame[width - 1])
         if not gaps.any():

@@ -87,9 +87,7 @@ class OutputColumn:
             if column.kind == "date":
                 values = table.frame[column.name].reset_index(drop=True)
                 values = values if self.fills is None else values.fillna(self.fills)
-                if column.zone:  # a cell without an offset shows the local clock
-                    values = values.dt.tz_localize("UTC").dt.tz_convert(column.zone)
-                    values = values.dt.tz_localize(None)
+                values = dates.from_utc(values, column.zone).dt.tz_localize(None)
                 cells = list(map(dates.if_exact, cells, objects(values)))
             elif column.kind == "number":
                 cells = [numbers.if_exact(cell, decimal, not one_type) for cell in cells]
@@ -139,17 +137,10 @@ def _plain_value(cell: str, decimal: str, kind: str) -> Any:
     return cell
 
 
-@dataclass
-class Part:
-    """One chunk of the output."""
-
-    table: Table | None
-    columns: list[OutputColumn]
-
-
 class Output(ABC):
     @abstractmethod
-    def write(self, part: Part) -> None: ...
+    def write(self, columns: list[OutputColumn]) -> None:
+        """Add a chunk, in which the input's own columns come first."""
 
     @abstractmethod
     def close(self, complete: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nearkin.files.outputs import Output, OutputColumn, Part
+from nearkin.files.outputs import Output, OutputColumn
 from nearkin.files.rows import Origin, Rows, cell_text, objects
 from nearkin.parsing import dates, numbers
 from nearkin.parsing.labels import distinct_names, quoted, tidy
@@ -109,15 +109,15 @@ class ParquetOutput(Output):
         self.spool = tempfile.TemporaryFile()  # noqa: SIM115 (until `close`)
         self.types: dict[int, list[Any]] = {}  # by column, those that hold every chunk so far
 
-    def write(self, part: Part) -> None:
-        rows = part.table.rows if part.table else None
-        self.names = [column.name for column in part.columns]
+    def write(self, columns: list[OutputColumn]) -> None:
+        rows = columns[0].table.rows if columns[0].table else None
+        self.names = [column.name for column in columns]
         self.own = rows.table.schema if isinstance(rows, ArrowRows) else pa.schema([])
         choices = [
             [_filled(rows.table.column(at), column)]
             if isinstance(rows, ArrowRows) and at < len(self.own)
             else _choices(column)
-            for at, column in enumerate(part.columns)
+            for at, column in enumerate(columns)
         ]
         for at, arrays in enumerate(choices):
             if at < len(self.own) or arrays[0].type != pa.null():

@@ -139,9 +139,7 @@ class Table:
         """
         column, series = self.column(name), pd.Series(values)
         if column.kind == "date":
-            moments = pd.DatetimeIndex(pd.to_datetime(series).to_numpy())
-            if column.zone:
-                moments = moments.tz_localize("UTC").tz_convert(column.zone)
+            moments = dates.from_utc(pd.to_datetime(series), column.zone)
             return dates.spell(moments, column.date_format)
         if column.kind == "time":
             return times.spell(objects(series), self.cells[name].str.strip().unique())

@@ -6,7 +6,7 @@ from typing import IO
 
 from nearkin.files.delimited import TextRows
 from nearkin.files.options import WHITESPACE
-from nearkin.files.outputs import Output, OutputColumn, Part
+from nearkin.files.outputs import Output, OutputColumn
 from nearkin.files.rows import Origin
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import FORMULA_START, quoted
@@ -26,23 +26,23 @@ class TextOutput(Output):
         if form.encoding not in ("utf-8", "ascii"):
             self.text = io.TextIOWrapper(stream, form.encoding, newline="", write_through=True)
 
-    def write(self, part: Part) -> None:
-        rows = part.table.rows if part.table else None
-        own = [column for column in part.columns if column.table]
-        added = part.columns[len(own) :]
+    def write(self, columns: list[OutputColumn]) -> None:
+        rows = columns[0].table.rows if columns[0].table else None
+        own = [column for column in columns if column.table]
+        added = columns[len(own) :]
         from_text = rows is not None and rows.origin.format == "text"
         lines = rows.verbatim(self.separator) if from_text and isinstance(rows, TextRows) else None
         if not self.started and (added or (rows and rows.origin.header is not None)):
-            names = [self._fields(c, [c.name], not (from_text and c.table)) for c in part.columns]
+            names = [self._fields(c, [c.name], not (from_text and c.table)) for c in columns]
             if lines and self.rewritten and self.rewritten.top:
                 names[: len(own)] = [[self.rewritten.top.encode()]]
             self._put(self._lines(names))
         self.started = True
         if lines:
-            columns = [self._with_fills(lines, own)]
+            cells = [self._with_fills(lines, own)]
         else:
-            columns = [self._fields(column, column.text(), not from_text) for column in own]
-        lines = self._lines(columns + [self._fields(c, c.text(), True) for c in added])
+            cells = [self._fields(column, column.text(), not from_text) for column in own]
+        lines = self._lines(cells + [self._fields(c, c.text(), True) for c in added])
         if self.rewritten and isinstance(rows, TextRows):
             for row, line, count in reversed(rows.empty_rows):
                 lines[row:row] = [self.newline.join([line] * count)]

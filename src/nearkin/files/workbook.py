@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from nearkin.files.layout import Dialect
-from nearkin.files.outputs import Output, Part
+from nearkin.files.outputs import Output, OutputColumn
 from nearkin.files.rows import Origin, cell_text
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import fold, listed, quoted
@@ -141,20 +141,20 @@ class WorkbookOutput(Output):
         self.sheet = self.book.add_worksheet()
         self.style = cache(lambda code: self.book.add_format({"num_format": code}))
 
-    def write(self, part: Part) -> None:
-        columns = [column.typed() for column in part.columns]
-        if self.row + len(columns[0]) + (not self.row) > MAX_ROWS or len(columns) > MAX_COLUMNS:
+    def write(self, columns: list[OutputColumn]) -> None:
+        cells = [column.typed() for column in columns]
+        if self.row + len(cells[0]) + (not self.row) > MAX_ROWS or len(columns) > MAX_COLUMNS:
             raise InputError(
                 f"A sheet holds at most {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns. "
                 "Write to .csv or .parquet instead."
             )
-        for position, column in enumerate([] if self.row else part.columns):
+        for position, column in enumerate([] if self.row else columns):
             self._put_text((0, position), column.name, column.name)
-        self.row, text = max(self.row, 1), cache(lambda position: part.columns[position].text())
-        for at, row in enumerate(zip(*columns, strict=True)):
+        self.row, text = max(self.row, 1), cache(lambda position: columns[position].text())
+        for at, row in enumerate(zip(*cells, strict=True)):
             for position, cell in enumerate(row):
                 if cell is not None and not self._put_value(place := (self.row, position), cell):
-                    self._put_text(place, text(position)[at], part.columns[position].name)
+                    self._put_text(place, text(position)[at], columns[position].name)
             self.row += 1
 
     def _put_value(self, place: tuple[int, int], cell: Any) -> bool:

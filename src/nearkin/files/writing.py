@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from nearkin.files.outputs import Output, OutputColumn, Part
+from nearkin.files.outputs import Output, OutputColumn
 from nearkin.files.rows import Origin
 from nearkin.files.source import STDIN, examine
 from nearkin.files.table import Table
@@ -73,17 +73,14 @@ class TableWriter:
         if table and origin:
             # Few programs read Parquet with a blank name or one name twice.
             is_renamed = origin.format != "Parquet" and self._format == "Parquet"
-            for at, name in enumerate(
-                origin.names if is_renamed else origin.header or origin.names
-            ):
-                columns.append(
-                    OutputColumn(name, table, at, _fills(table, origin.names[at], filled))
-                )
+            shown = origin.names if is_renamed else origin.header or origin.names
+            for at, name in enumerate(origin.names):
+                columns.append(OutputColumn(shown[at], table, at, _fills(table, name, filled)))
             if table.rows.weights is not None and not self.notes:
                 self.notes.append(f"The row weights of {origin.source} are not written.")
         columns += [OutputColumn(self.added_names[name], added=new[name]) for name in new]
         try:
-            self._output.write(Part(table, columns))
+            self._output.write(columns)
         except UnicodeEncodeError as error:
             raise InputError(
                 f"The output's encoding, {error.encoding}, has no {error.object[error.start]!r}. "
@@ -108,12 +105,8 @@ class TableWriter:
             return ParquetOutput(stream)
         if wanted == "workbook":
             return WorkbookOutput(stream)
-        return TextOutput(
-            stream,
-            "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ",",
-            rewritten,
-            self.notes,
-        )
+        separator = "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ","
+        return TextOutput(stream, separator, rewritten, self.notes)
 
     def _name_added(self, origin: Origin | None, added: list[str]) -> None:
         taken = set(map(fold_name, origin.names if origin else ()))

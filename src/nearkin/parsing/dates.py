@@ -158,6 +158,11 @@ def localize(clock: pd.DatetimeIndex, zone: str | None) -> pd.DatetimeIndex:
     return clock.tz_localize(zone or "UTC", ambiguous=first, nonexistent=timedelta(hours=1))
 
 
+def from_utc(values: pd.Series, zone: str | None) -> pd.Series:
+    """Dates that are in UTC, though they show no zone, in this zone if there is one."""
+    return values.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else values
+
+
 def in_zone(cells: Sequence[str], parsed: Dates, zone: str | None) -> pd.DatetimeIndex:
     """What `parse` gave for these cells, where those without an offset show the zone's clock."""
     moments = pd.DatetimeIndex(parsed).tz_localize("UTC").tz_convert(zone or "UTC")

@@ -4,9 +4,9 @@ import difflib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, islice
 
 from nearkin.utils.errors import InputError
 
@@ -147,6 +147,13 @@ def share_like(word: str, labels: Sequence[str]) -> float:
     if are_capitals and max(map(len, codes)) <= 5 and len(codes) > 1:
         return max(share, 0.5)
     return share if share > 0.5 else 0
+
+
+def respellings(changes: Mapping[str, str | None]) -> str:
+    """For a message: a few of the labels that were read as others, or with None as missing."""
+    firsts = islice(changes.items(), 3)
+    shown = (f"{quoted(old)} as {quoted(new) if new else 'missing'}" for old, new in firsts)
+    return ", ".join(shown) + (f" and {len(changes) - 3:,} more" if len(changes) > 3 else "")
 
 
 def quoted(text: str, longest: int = 60) -> str:

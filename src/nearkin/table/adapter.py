@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_datetime64_dtype
 
-from nearkin.parsing import ZONES
+from nearkin.parsing import ZONES, dates
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
 
@@ -37,9 +37,7 @@ class TableAdapter:
     def column(self, position: int) -> pd.Series:
         """The same values get the same dtype, whichever library holds them."""
         if isinstance(self.table, pd.DataFrame):
-            values = numpy_backed(self.table.iloc[:, position])
-            zone = self.zone(position)
-            return values.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else values
+            return dates.from_utc(numpy_backed(self.table.iloc[:, position]), self.zone(position))
         if isinstance(self.table, np.ndarray):
             values = self.table[:, position]
             if values.dtype.kind == "U":  # one text column turns an array's numbers into text too
@@ -180,4 +178,4 @@ def _as_pandas(series: Any) -> pd.Series:
         return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), gaps))
     column = pd.Series(series.to_numpy(), copy=False)
     zone = getattr(series.dtype, "time_zone", None)
-    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column
+    return dates.from_utc(column, zone)

@@ -147,16 +147,13 @@ def _warn_of_respelled(column: CategoryColumn, values: pd.Series) -> None:
     """Name the values that are no level of their own, as their difference may be meant."""
     typed = values.value_counts().index
     typed = typed[typed.str.strip() != ""]
-    codes, usual, changes = column.encode(pd.Series(typed))[0], dict[float, str](), []
-    for text, code in zip(typed, codes.tolist(), strict=True):
-        if code != code:
-            changes.append(f"{quoted(text)} as missing")
-        elif usual.setdefault(code, text) != text:
-            changes.append(f"{quoted(text)} as {quoted(usual[code])}")
+    usual, changes = dict[float, str](), dict[str, str | None]()
+    for text, code in zip(typed, column.encode(pd.Series(typed))[0].tolist(), strict=True):
+        if code != code or usual.setdefault(code, text) != text:
+            changes[text] = usual.get(code)
     if changes:
-        rest = f" and {len(changes) - 3:,} more" if len(changes) > 3 else ""
         warn(
-            f"In column {column.name!r}, read {', '.join(changes[:3])}{rest}. To keep each "
+            f"In column {column.name!r}, read {labels.respellings(changes)}. To keep each "
             "spelling as a label of its own, name the column in `categorical`."
         )
 
