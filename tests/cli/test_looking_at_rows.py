@@ -112,7 +112,8 @@ def test_demo_runs_the_main_job_beside_the_users_files():
     Path("nearkin-demo").mkdir()
     Path("nearkin-demo/report.html").write_text("mine")
     shown = nearkin("demo").out
-    assert all(part in shown for part in ("Mean cost", "Prediction for row 1", "nearkin-demo-2"))
+    assert all(part in shown for part in ("Mean cost", "Prediction for row 1", "Remainder"))
+    assert "nearkin-demo-2" in shown
     assert pd.read_csv("nearkin-demo-2/predictions.csv")["prediction"].count() == 5
     assert "<svg" in Path("nearkin-demo-2/report.html").read_text(encoding="utf-8")
     assert "in use" in refusal("demo -o nearkin-demo")

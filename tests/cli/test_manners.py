@@ -170,7 +170,7 @@ def test_no_flag_rounds_a_fraction():
     ]
     assert {"--n-neighbors", "--folds", "--seed", "--jobs", "--skip-lines"} < {f for _, f in flags}
     for command, flag in flags:
-        files = "m.nkn t.csv" if command in ("predict", "explain") else "t.csv"
+        files = "m.nkn t.csv" if command in ("predict", "explain", "compare") else "t.csv"
         target = "-t y" if command in ("fit", "evaluate", "select") else ""
         assert f"{flag}: '2.5' is not a whole" in refusal(f"{command} {files} {target} {flag} 2.5")
 

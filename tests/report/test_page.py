@@ -1,19 +1,15 @@
 """The report, as a real browser lays it out."""
 
 import html
-import json
-import os
 import re
-import shutil
 import string
-import subprocess
 
 import numpy as np
 import pandas as pd
 import pytest
+from browser import look_at, needs_browser
 from commands import loans, nearkin
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 MARKUP = ["</svg><img src=x>", "$a^$ & =1+1"]
 
 # The page allows no script of its own, so another page holds it in a frame and measures it.
@@ -33,7 +29,7 @@ PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
     cutOff: all('svg text').filter(sticksOut).map(text => text.textContent),
     foreign: all('script, img, link, iframe, a').length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    mistakes: all('#mistakes tr.query').length,
+    mistakes: all('#mistakes .comparables').length,
   })"></iframe>"""
 
 
@@ -79,26 +75,12 @@ def write_report(folder, table, flags):
     return nearkin("evaluate --json", data, "-t", table.columns[-1], "--report", page, *flags).json
 
 
-def look_at(folder):
-    (folder / "probe.html").write_text(PROBE)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom "
-    flags += "--disable-background-networking --disable-component-update "
-    flags += "--allow-file-access-from-files"
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags += " --no-sandbox"  # it does not start as root otherwise
-    profile, probe = f"--user-data-dir={folder / 'profile'}", (folder / "probe.html").as_uri()
-    shown = subprocess.run(
-        [CHROMIUM, *flags.split(), profile, probe], capture_output=True, check=True, timeout=120
-    )
-    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", shown.stdout.decode())[1]))
-
-
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
+@needs_browser
 @pytest.mark.parametrize("case", CASES)
 def test_the_page_in_a_browser(tmp_path, case):
     table, flags, classes = CASES[case]
     result = write_report(tmp_path, table, flags)
-    page = look_at(tmp_path)
+    page = look_at(tmp_path, PROBE)
 
     plots = page["plots"]
     own = {"confusion"} if classes else {"residuals", "selection"}
@@ -127,7 +109,7 @@ def test_the_page_is_offline_and_leads_with_the_worst_mistake(tmp_path):
     table.loc[3, "margin"], table.loc[76, "margin"] = None, 999.5
     write_report(tmp_path, table, ["-k", "5"])
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert re.search(r"<h3><b>Row (\d+)</b> is <b>(.*?)</b>", page).groups() == ("77", "999.5")
+    assert re.search(r"<h3><b>Row (\d+)</b> is <b>(.*?)0*</b>", page).groups() == ("77", "999.5")
     assert all(link.startswith(("#", "data:")) for link in re.findall('(?:href|src)="(.*?)"', page))
 
 
@@ -135,8 +117,8 @@ def test_the_page_is_offline_and_leads_with_the_worst_mistake(tmp_path):
 def test_texts_are_shortened_and_get_no_axis(tmp_path, columns):
     write_report(tmp_path, texts_and_times()[columns], ["-k", "5", "--folds", "2"])
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    shown = re.findall('<td class="text">(?:<mark>)?([^<]*)', page)
-    assert [len(html.unescape(text)) for text in shown] == [160] * 25
+    shown = re.findall('<td class="(?:subject )?text">([^<]*)', page)
+    assert [len(html.unescape(text)) for text in shown] == [100] * 25
     assert all(html.unescape(text).startswith(MARKUP[0]) for text in shown)
     assert page.count(">note</text>") == 1  # its importance
     assert ('id="true-and-predicted"' in page) == (">06:00</text>" in page) == ("at" in columns)

@@ -109,7 +109,7 @@ def demo(
     output: Annotated[str | None, Parameter(alias="-o", metavar="FOLDER")] = None,
     json: flags.Json = False,
 ) -> None:
-    """Evaluate, fit, predict and explain on a real table.
+    """Evaluate, fit, predict, explain and compare on a real table.
 
     Parameters
     ----------
@@ -164,6 +164,7 @@ def predict(
     proba: bool = False,
     interval: Annotated[float | None, Parameter(metavar="SHARE")] = None,
     novelty: bool = False,
+    reasons: Annotated[int | None, Parameter(metavar="N")] = None,
     json: flags.Json = False,
     jobs: flags.Jobs = None,
     spelling: flags.SpellingFlags = flags.NO_SPELLING,
@@ -178,10 +179,12 @@ def predict(
         Add bounds that hold this share of true values, such as 0.9.
     novelty
         Add the share of training rows whose neighbours are closer than this row's.
+    reasons
+        Add the N columns that moved each prediction most from the typical row's, and how far.
     """
     from nearkin.cli.predict import Extras, predict_file
 
-    extras = Extras(proba, interval, novelty)
+    extras = Extras(proba, interval, novelty, reasons)
     predict_file(model, data, spelling.options, extras, output, jobs, json)
 
 
@@ -236,8 +239,9 @@ def explain(
     /,
     *,
     row: Annotated[int | None, Parameter(metavar="N")] = None,
+    id: flags.RowId = None,
     top: Annotated[int, Parameter(metavar="N")] = 5,
-    columns: Annotated[int, Parameter(metavar="N")] = 20,
+    columns: flags.ShownColumns = None,
     json: flags.Json = False,
     spelling: flags.SpellingFlags = flags.NO_SPELLING,
 ) -> None:
@@ -250,11 +254,51 @@ def explain(
     top
         Show this many training rows (5).
     columns
-        Show this many of the most important columns (20).
+        Show this many of the most important columns (20), or those of these names.
     """
     from nearkin.cli.explain import explain_row
+    from nearkin.cli.queries import RowChoice
 
-    explain_row(model, data, spelling.options, row, top, columns, json)
+    explain_row(model, data, spelling.options, RowChoice(row, id), top, columns or [], json)
+
+
+@app.command(sort_key=3.5)
+def compare(
+    model: flags.ModelFile,
+    data: flags.Data,
+    /,
+    *,
+    n_neighbors: Annotated[int, Parameter(alias="-k", metavar="K")] = 5,
+    row: Annotated[int | None, Parameter(metavar="N")] = None,
+    id: flags.RowId = None,
+    output: Annotated[str | None, flags.FILE, Parameter(alias="-o", metavar="OUT")] = None,
+    label: Annotated[str | None, Parameter(metavar="CLASS", allow_leading_hyphen=True)] = None,
+    columns: flags.ShownColumns = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    spelling: flags.SpellingFlags = flags.NO_SPELLING,
+) -> None:
+    """Show similar training rows, adjusted column by column.
+
+    Parameters
+    ----------
+    n_neighbors
+        How many comparables (5).
+    row
+        Only this row of DATA, counting from 1 below the header.
+    output
+        An .html page of up to 200 rows, an .xlsx workbook of up to 1,000, or any number in a .csv,
+        .tsv, .csv.gz or .parquet file. By default one row is shown as a grid, and several as CSV.
+    label
+        The class whose probability is explained. By default it is the predicted one.
+    columns
+        List this many of the most adjusted columns (15), or those of these names.
+    """
+    from nearkin.cli.compare import Request, compare_file
+    from nearkin.cli.queries import RowChoice
+
+    request = Request(RowChoice(row, id), n_neighbors, label, columns or [], output, json)
+    compare_file(model, data, spelling.options, request, jobs)
 
 
 @app.command(sort_key=4.5)

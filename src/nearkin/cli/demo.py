@@ -29,11 +29,13 @@ def tour(run: Callable[[list[str]], object], output: str | None, as_json: bool) 
 
     terminal.show("Is a breast tumour malignant? 30 measurements of cell nuclei, from Wisconsin")
     terminal.show("(Wolberg, Street and Mangasarian). A missed cancer costs 5, a false alarm 1.")
+    first = [model, new, "--row", "1"]
     steps = {
         "How good will it be on new patients?": ["evaluate", *goal, "--report", report],
         "Fit a model on all the rows.": ["fit", *goal, "-o", model],
         "Predict five new patients.": ["predict", model, new, "--proba", "-o", predictions],
-        "Why does it say that?": ["explain", model, new, "--row", "1", "--columns", "3"],
+        "Which patients is that based on?": ["explain", *first, "--columns", "3"],
+        "How does this one differ from them?": ["compare", *first, "-k", "3", "--columns", "4"],
     }
     for number, (title, command) in enumerate(steps.items(), 1):
         terminal.show()

@@ -20,6 +20,7 @@ from nearkin.evaluation.metrics import confusion, recall
 from nearkin.files.source import STDIN
 from nearkin.neighbors.model import Model
 from nearkin.parsing.labels import quoted
+from nearkin.report.cases import RowNames
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
 from nearkin.report.protocols import Split, Splitter
@@ -76,7 +77,8 @@ def evaluate_job(
         return model
 
     evaluator = Evaluator(fit, terminal.note, partial(_check_k, job), terminal.working)
-    findings = Findings(positions + 1, len(split.folds)) if report else None
+    names, unit = RowNames(positions + 1, True), job.table.column(job.target).unit
+    findings = Findings(names, job.target, unit, len(split.folds)) if report else None
     with as_private_as_inputs(job.data, test), ExitStack() as stack:
         if predictions:  # opened first, so that a bad place is refused before the work
             results = Results(predictions, False, "predictions", job.data)

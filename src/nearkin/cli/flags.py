@@ -47,6 +47,15 @@ Jobs = Annotated[
     int | None, Parameter(alias="--n-jobs", metavar="N", help="Threads. Every core by default.")
 ]
 Columns = Annotated[list[str], Parameter(metavar="COL")]
+ShownColumns = Annotated[list[str] | None, Parameter(metavar="N|COL,COL")]
+RowId = Annotated[
+    str | None,
+    Parameter(
+        metavar="VALUE",
+        allow_leading_hyphen=True,
+        help="The row of DATA that has this value in the model's id column.",
+    ),
+]
 Words = Annotated[list[str], Parameter(allow_leading_hyphen=True)]
 
 

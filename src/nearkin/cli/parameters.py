@@ -1,7 +1,7 @@
 """From the text of flags to the estimators' parameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict
 from typing import Any
 
@@ -68,6 +68,10 @@ def class_weights(texts: list[str], classes: np.ndarray) -> str | dict[Any, floa
     find = _class_finder(classes)
     pairs = (_weighted(text, "--class-weight takes balanced or CLASS=WEIGHT") for text in texts)
     return {_known(name, find, classes, "--class-weight"): weight for name, weight in pairs} or None
+
+
+def find_class(text: str, classes: np.ndarray, flag: str) -> Hashable:
+    return _known(text, _class_finder(classes), classes, flag)
 
 
 def _feature_weights(texts: list[str], features: list[str]) -> str | dict[str, float]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.cli import terminal
+from nearkin.cli.parameters import at_least
 from nearkin.cli.results import Results
 from nearkin.cli.saved import note_unseen, open_model, read_for
 from nearkin.files.tables import ReadOptions
@@ -21,8 +22,10 @@ class Extras:
     proba: bool
     interval: float | None
     novelty: bool
+    reasons: int | None
 
     def check(self, model: Model) -> None:
+        at_least(1, self.reasons, "--reasons")
         if self.proba and not model.decision:
             raise InputError(
                 "--proba is for classes, and this is a regression. Try --interval 0.9."
@@ -46,7 +49,18 @@ class Extras:
             columns["lower"], columns["upper"] = model.interval(raw, self.interval).T
         if self.novelty:
             columns["novelty"] = model.novelty(raw)
-        return columns
+        return columns | (_reasons(model, cells, self.reasons) if self.reasons else {})
+
+
+def _reasons(model: Model, cells: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    """The columns that moved each prediction most, and how far. One that did not is no reason."""
+    effects = model.explain_columns(cells).to_numpy()[:, 1:]
+    names, columns = np.array(model.schema.names, object), dict[str, np.ndarray]()
+    for rank, chosen in enumerate(np.argsort(-np.abs(effects), kind="stable").T[:count], 1):
+        effect = effects[np.arange(len(effects)), chosen]
+        columns[f"reason_{rank}"] = np.where(effect != 0, names[chosen], np.array(None))
+        columns[f"effect_{rank}"] = effect
+    return columns
 
 
 def predict_file(
@@ -67,7 +81,7 @@ def predict_file(
         for chunk in read_for(model, data, replace(options, jobs=jobs)):
             cells = model.schema.encode(chunk.frame)
             unusable.add(cells)
-            note_unseen(model, chunk, cells, said)
+            note_unseen(model, chunk.frame, cells, said)
             results.write(chunk, extras.columns(model, cells))
             advance(len(chunk))
     terminal.note(*unusable.messages())

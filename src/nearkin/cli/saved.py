@@ -15,6 +15,7 @@ from nearkin.parsing.conventions import Conventions
 from nearkin.parsing.labels import listed, quoted
 from nearkin.persistence.archive import is_archive
 from nearkin.persistence.models import SavedModel
+from nearkin.report.cases import RowNames
 from nearkin.table.category import UNSEEN, CategoryColumn, level_text
 from nearkin.table.date import DateColumn
 from nearkin.table.number import NumberColumn
@@ -85,7 +86,7 @@ def note_unusable(model: Model, rows: pd.DataFrame) -> None:
     terminal.note(*unusable.messages())
 
 
-def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -> None:
+def note_unseen(model: Model, frame: pd.DataFrame, cells: np.ndarray, said: set[str]) -> None:
     """Name the labels that training never saw, once for each column that is not in `said`."""
     for column, at in zip(model.schema.columns, model.schema.own, strict=True):
         name = column.name
@@ -95,7 +96,7 @@ def note_unseen(model: Model, table: Table, cells: np.ndarray, said: set[str]) -
             and (unseen := cells[:, at] == UNSEEN).any()
         ):
             said.add(name)
-            labels = listed(table.frame[name][unseen].unique().tolist(), 3)
+            labels = listed(frame[name][unseen].unique().tolist(), 3)
             terminal.note(f"Column {quoted(name)} has labels that training never saw: {labels}.")
 
 
@@ -103,3 +104,10 @@ def training_rows(model: Model) -> np.ndarray:
     """Each training row's number in its file, which may have had rows without a target."""
     left_out = model.provenance.left_out
     return np.delete(np.arange(len(model.training.cells) + len(left_out)), left_out) + 1
+
+
+def row_names(model: Model) -> RowNames:
+    """The training rows' own ids, or else their numbers from 1."""
+    are_positions = model.provenance.source or np.array_equal(model.ids, np.arange(len(model.ids)))
+    are_numbers = model.schema.id_column is None and bool(are_positions)
+    return RowNames(training_rows(model) if are_numbers else model.ids, are_numbers)

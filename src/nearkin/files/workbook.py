@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from decimal import Decimal
 from functools import cache
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -20,6 +20,10 @@ from nearkin.files.rows import Origin, cell_text
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import fold, listed, quoted
 from nearkin.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from xlsxwriter.format import Format
+    from xlsxwriter.worksheet import Worksheet
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ElementTree.ParseError, KeyError
@@ -177,10 +181,7 @@ class WorkbookOutput(Output):
                 f"Row {place[0]} has {len(text):,} characters in column {quoted(name)}, and a "
                 f"sheet's cell holds {MAX_CELL_LENGTH:,}. Write to .csv or .parquet instead."
             )
-        if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter takes this for markup
-            self.sheet.write_rich_string(*place, text[:1], text[1:2], text[2:])
-        elif text:
-            self.sheet.write_string(*place, text)  # never a formula or a link
+        write_text(self.sheet, place, text)
 
     def close(self, complete: bool) -> None:
         with self.scratch:
@@ -189,6 +190,16 @@ class WorkbookOutput(Output):
                 self.stream.write(self.packed.getbuffer())
             else:
                 self.sheet._opt_close()
+
+
+def write_text(
+    sheet: "Worksheet", place: tuple[int, int], text: str, style: "Format | None" = None
+) -> None:
+    """Write text as it is: never as a formula, a link or markup."""
+    if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter takes this for markup
+        sheet.write_rich_string(*place, text[:1], text[1:2], text[2:], *filter(None, [style]))
+    elif text:
+        sheet.write_string(*place, text, style)
 
 
 def _is_sheet_number(cell: Any) -> bool:

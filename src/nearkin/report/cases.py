@@ -2,20 +2,38 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from nearkin.neighbors.ids import id_text
 from nearkin.neighbors.model import Model
-from nearkin.report.text import cell_text, counted, figure, percent
+from nearkin.parsing.labels import quoted
+from nearkin.report.text import cell_text, counted, figure, percent, printable
 
 NOVEL = 0.99  # of training rows have closer neighbours
 DIFFERENT = 0.5  # standard deviations
+MAX_CAUSES, MIN_CAUSE_SHARE = 3, 0.15  # of the columns that are named for a row's novelty
+
+
+class RowNames(NamedTuple):
+    """What to call each row: its id, or its number in a file."""
+
+    values: np.ndarray
+    are_numbers: bool
+
+    def take(self, rows: np.ndarray) -> "RowNames":
+        return self._replace(values=self.values[rows])
+
+    def text(self, row: int) -> str:
+        return "Row " * self.are_numbers + printable(id_text(self.values[row]))
 
 
 @dataclass(frozen=True)
 class Neighbor:
     row: int
+    id: Hashable
     weight: float
     distance: float
     target: Hashable
@@ -29,17 +47,20 @@ class Case:
     probabilities: dict[Hashable, float] | None  # likeliest first
     interval: list[float] | None  # holds 90% of a regression's true values
     novelty: float | None
+    novelty_columns: dict[str, float]  # what makes a novel row so, with shares of its distance
     values: dict[str, object]  # the query's, most important first
     neighbors: list[Neighbor]
     other_rows: int
     other_weight: float
-    adjustment: (
-        float | dict[Hashable, float] | None
-    )  # added to the weighted sum, by class for classes
+    other_positive_weight: float
+    other_negative_weight: float
+    adjustment: float | dict[Hashable, float] | None  # added to the weighted sum, by class
 
     @classmethod
-    def of(cls, model: Model, query: pd.DataFrame, row_numbers: np.ndarray, top: int) -> "Case":
-        """Explain a frame of one row. `row_numbers` are what to call the training rows."""
+    def of(
+        cls, model: Model, query: pd.DataFrame, row_numbers: np.ndarray, ids: np.ndarray, top: int
+    ) -> "Case":
+        """Explain a frame of one row. `row_numbers` and `ids` are those of the training rows."""
         cells = model.schema.encode(query)
         raw = model.predict_raw(cells)
         lines = model.explain(cells)
@@ -53,9 +74,10 @@ class Case:
         values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))[names]
         differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
         neighbors = [
-            Neighbor(row_numbers[[row]].tolist()[0], weight, distance, target, own, _named(unlike))
-            for (row, weight, distance, target), own, unlike in zip(
+            Neighbor(int(row_numbers[row]), row_id, weight, distance, target, own, _named(unlike))
+            for (row, weight, distance, target), row_id, own, unlike in zip(
                 shown[["row", "weight", "distance", "target"]].itertuples(index=False),
+                pd.Series(ids[rows]).tolist(),
                 values.to_dict("records"),
                 differs[names].to_dict("records"),
                 strict=True,
@@ -68,15 +90,19 @@ class Case:
             probabilities = dict(sorted(shares, key=lambda pair: -pair[1]))
         elif measurable:
             interval = model.interval(raw, 0.9)[0].tolist()
+        novelty = float(model.novelty(raw)[0]) if measurable else None
         return cls(
             prediction=model.decide(raw).tolist()[0],
             probabilities=probabilities,
             interval=interval,
-            novelty=float(model.novelty(raw)[0]) if measurable else None,
+            novelty=novelty,
+            novelty_columns=novelty_causes(model, cells)[0] if (novelty or 0) >= NOVEL else {},
             values=query[names].to_dict("records")[0],
             neighbors=neighbors,
             other_rows=len(others),
             other_weight=float(others["weight"].sum()),
+            other_positive_weight=float(others["weight"].clip(lower=0).sum()),
+            other_negative_weight=float(others["weight"].clip(upper=0).sum()),
             adjustment=_adjustment(lines[~is_row], model),
         )
 
@@ -103,7 +129,11 @@ class Case:
         sentences = []
         if self.other_rows:
             rows = counted(self.other_rows, "more row")
-            sentences.append(f"Not shown: {rows}, of weight {percent(self.other_weight)} in all.")
+            positive, negative = self.other_positive_weight, self.other_negative_weight
+            weights = f"weight {percent(positive)} in all"
+            if negative:
+                weights = f"positive weight {percent(positive)} and negative {percent(negative)}"
+            sentences.append(f"Not shown: {rows}, of {weights}.")
         if isinstance(self.adjustment, dict):
             largest = sorted(self.adjustment.items(), key=lambda pair: -abs(pair[1]))[:3]
             shifts = [f"{cell_text(c)}: {shift:+.1%}" for c, shift in largest if abs(shift) >= 5e-4]
@@ -111,9 +141,26 @@ class Case:
                 sentences.append(f"Adjustment after the vote: {', '.join(shifts)}.")
         elif self.adjustment:
             sentences.append(f"Adjustment after the vote: {figure(self.adjustment)}.")
-        if any(neighbor.weight < 0 for neighbor in self.neighbors):
+        if self.other_negative_weight or any(neighbor.weight < 0 for neighbor in self.neighbors):
             sentences.append("A negative weight corrects for how the rows differ from this one.")
         return sentences
+
+
+def novelty_causes(model: Model, cells: np.ndarray) -> list[dict[str, float]]:
+    """For each query, the columns that make up most of its distance from its neighbours."""
+    causes = []
+    for _, shares in model.explain_novelty(cells).iterrows() if len(cells) else ():
+        largest = shares.nlargest(MAX_CAUSES)
+        causes.append(largest[largest >= min(MIN_CAUSE_SHARE, largest.iloc[0])].to_dict())
+    return causes
+
+
+def novelty_sentence(causes: dict[str, float]) -> str:
+    names = ", ".join(map(quoted, causes))
+    return printable(
+        f"This row is unlike any training row, above all in {names} "
+        f"({sum(causes.values()):.0%} of its distance from them). Trust the prediction less."
+    )
 
 
 def _named(flags: dict[str, bool]) -> list[str]:

@@ -17,6 +17,8 @@ from nearkin.evaluation.cross_validate import Examples
 from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import class_weights, one_per_row, target_classes, target_values
+from nearkin.parsing.numbers import NO_UNIT
+from nearkin.report.cases import RowNames
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
 from nearkin.report.protocols import Splitter
@@ -85,7 +87,8 @@ def evaluate(
     job = _Job.of(estimator, X, y, groups, time)
     splitter, notes = job.splitter, job.leak_notes()
     split = splitter.into_folds(int(folds))
-    findings = Findings(job.row_names.to_numpy(), len(split.folds))
+    names = RowNames(job.row_names.to_numpy(), isinstance(job.row_names, pd.RangeIndex))
+    findings = Findings(names, job.target, NO_UNIT, len(split.folds))
     evaluator = Evaluator(job.fit, notes.append)
     outcome = evaluator.run(split, splitter if time is None else None, findings)
     return Evaluation(job, outcome, findings, notes)
@@ -263,6 +266,7 @@ def _as_frame(X: TableLike) -> pd.DataFrame:
     frame = pd.DataFrame({n: source.column(j).reset_index(drop=True) for j, n in enumerate(names)})
     if source.names is None:  # an array's booleans are numbers
         frame = frame.astype(dict.fromkeys(frame.select_dtypes(bool), float))
+    frame.attrs = X.attrs if isinstance(X, pd.DataFrame) else {}  # how a file's columns were read
     return frame
 
 
@@ -273,8 +277,8 @@ def _typed(
 
     As in a file, the whole table decides a column's kind, so that every fold reads it alike.
     """
-    forced = ([name for name in names if name in frame] for names in (categorical, text))
-    schema, cells = Schema.fit(frame, *forced)
+    categorical, text = ([name for name in names if name in frame] for names in (categorical, text))
+    schema, cells = Schema.fit(frame, categorical, text)
     features = {}
     for column, at in zip(schema.columns, schema.own, strict=True):
         values = frame[column.name]
@@ -283,7 +287,9 @@ def _typed(
             values = pd.Series(column.decode(cells[:, at]))
         if column.kind != "ignored":
             features[column.name] = values
-    return pd.DataFrame(features), {column.name: column.kind for column in schema.columns}
+    typed = pd.DataFrame(features)
+    typed.attrs = frame.attrs
+    return typed, {column.name: column.kind for column in schema.columns}
 
 
 def _examples(

@@ -10,23 +10,26 @@ import pandas as pd
 from nearkin.evaluation.cross_validate import HeldOut
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.provenance import Selection
-from nearkin.report.cases import Case
+from nearkin.parsing.numbers import Unit
+from nearkin.report.cases import RowNames
+from nearkin.report.grid import Comparer, Grid
 
-MISTAKES, NEIGHBORS = 5, 4
+MISTAKES, COMPARABLES, COLUMNS = 5, 4, 5
 SHUFFLED_QUERIES = 40_000  # over all folds and columns
 MAX_SHUFFLED_COLUMNS = 200
 
 
 class Mistake(NamedTuple):
     severity: tuple[float, float]  # what it cost, and how confident it was
-    row: int
     true: Hashable
-    case: Case
+    grid: Grid
 
 
 @dataclass
 class Findings:
-    row_numbers: np.ndarray  # what to call each example
+    names: RowNames  # of the examples
+    target: str
+    unit: Unit  # of the target
     folds: int
     mistakes: list[Mistake] = field(default_factory=list)
     selections: list[Selection] = field(default_factory=list)
@@ -50,18 +53,22 @@ class Findings:
 
     def _add_mistakes(self, model: Model, train: np.ndarray, held: HeldOut) -> None:
         losses, squared = held.losses, held.squared_errors
-        for at in np.lexsort((-squared, -losses))[:MISTAKES]:
-            severity, row = (losses[at], squared[at]), held.rows[at]
-            is_full = len(self.mistakes) == MISTAKES
-            if not losses[at] or (is_full and severity <= self.mistakes[-1].severity):
-                return
-            query = held.examples.features.iloc[[row]]
-            case = Case.of(model, query, self.row_numbers[train], NEIGHBORS)
-            mistake = Mistake(severity, self.row_numbers[row], held.examples.target[row], case)
-            self.mistakes = sorted(
-                [*self.mistakes, mistake], key=lambda m: m.severity, reverse=True
-            )
-            del self.mistakes[MISTAKES:]
+        worst = [at for at in np.lexsort((-squared, -losses))[:MISTAKES] if losses[at] > 0]
+        severities = [(losses[at], squared[at]) for at in worst]
+        # Only those that are among the worst so far are explained. They come first.
+        earlier = [mistake.severity for mistake in self.mistakes]
+        count = sum(i + sum(e >= s for e in earlier) < MISTAKES for i, s in enumerate(severities))
+        if not count:
+            return
+        rows = held.rows[worst[:count]]
+        queries = held.examples.features.iloc[rows]
+        cells, subjects = model.schema.encode(queries), list(map(self.names.text, rows))
+        names = self.names.take(train)
+        comparer = Comparer(model, names, self.target, self.unit, COMPARABLES, COLUMNS)
+        grids = comparer.grids(cells, queries, subjects, model.compare(cells, COMPARABLES))
+        self.mistakes += map(Mistake, severities, held.examples.target[rows], grids)
+        self.mistakes.sort(key=lambda mistake: mistake.severity, reverse=True)
+        del self.mistakes[MISTAKES:]
 
     def _add_importances(self, model: Model, held: HeldOut) -> None:
         weights = model.importances()

@@ -56,8 +56,6 @@ def render_report(
         check_titles=CHECK_TITLES,
         panels=[*panels, *_scatter_panels(held, findings)],
         mistakes=findings.mistakes,
-        strongest=findings.importances.index.tolist(),
-        text_columns=findings.text_columns,
     )
 
 
