@@ -43,10 +43,14 @@ class View:
         require(0 <= self.signal < 1e9 and 1e-30 < self.typical_distance < 1e30, "view")
 
     def index(
-        self, training: Training, uniques: UniqueRows, search_options: SearchOptions
+        self,
+        training: Training,
+        uniques: UniqueRows,
+        search_options: SearchOptions,
+        points: np.ndarray | None = None,
     ) -> EmbeddedIndex:
         metric = "euclidean" if self.smooth else "manhattan"
-        return EmbeddedIndex(training, self.curves, metric, None, search_options, uniques)
+        return EmbeddedIndex(training, self.curves, metric, None, search_options, uniques, points)
 
     def predict(
         self, index: EmbeddedIndex, cells: np.ndarray, mean_weight: float, duplicate_share: float

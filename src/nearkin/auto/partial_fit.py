@@ -32,7 +32,8 @@ def append_rows(model: AutoModel, addition: Addition) -> AutoModel:
         new_rows = trees(ensemble.as_fitted(cells), model.search_options.n_jobs)
         trees = replace(trees, out_of_fold=np.concatenate([trees.out_of_fold, new_rows]))
     ensemble = replace(ensemble, trees=trees, added_rows=ensemble.added_rows + len(cells))
-    return _finished(model, addition, ensemble)
+    sources = np.r_[: len(model.ids), [-1] * len(cells)]
+    return _finished(model, addition, ensemble, sources)
 
 
 def remove_rows(model: AutoModel, removal: Removal) -> AutoModel:
@@ -51,11 +52,16 @@ def remove_rows(model: AutoModel, removal: Removal) -> AutoModel:
         isolation=ensemble.isolation if removal.training.classes > 1 else None,
         added_rows=int(np.count_nonzero(kept[len(kept) - ensemble.added_rows :])),
     )
-    return _finished(model, removal, ensemble)
+    return _finished(model, removal, ensemble, np.flatnonzero(kept))
 
 
-def _finished(model: AutoModel, update: Update, ensemble: KrigingEnsemble) -> AutoModel:
-    """Bring up to date what describes the rows themselves: their classes and their extremes."""
+def _finished(
+    model: AutoModel, update: Update, ensemble: KrigingEnsemble, sources: np.ndarray
+) -> AutoModel:
+    """Bring up to date what describes the rows themselves: classes, extremes and indexes.
+
+    `sources` has each row's old position, or -1.
+    """
     training, forecast, conformal = update.training, ensemble.forecast, model.conformal
     if forecast:
         latest = np.fmax.reduce(training.cells[training.voters, forecast.time])
@@ -68,7 +74,10 @@ def _finished(model: AutoModel, update: Update, ensemble: KrigingEnsemble) -> Au
         conformal = _with_sign(conformal, bool(training.target_range()[0] >= 0))
     blend = _updated_blend(ensemble.blend, model, update)
     ensemble = replace(ensemble, blend=blend, forecast=forecast)
-    return update.applied_to(model, predictor=ensemble, conformal=conformal)
+    if indexes := model.built_indexes:
+        old_uniques = np.r_[indexes[0].uniques.numbers(len(model.ids)), -1][sources]
+        indexes = ensemble.updated_indexes(training, indexes, old_uniques)
+    return update.applied_to(model, predictor=ensemble, conformal=conformal, prebuilt=indexes)
 
 
 def _updated_blend(blend: Blend, model: AutoModel, update: Update) -> Blend:

@@ -136,12 +136,29 @@ class KrigingEnsemble:
         return ""
 
     def indexes(self, training: Training, search_options: SearchOptions) -> list[EmbeddedIndex]:
+        training, uniques = self._as_searched(training)
+        return [view.index(training, uniques, search_options) for view in self._searched]
+
+    def updated_indexes(
+        self, training: Training, old: list[EmbeddedIndex], old_uniques: np.ndarray
+    ) -> list[EmbeddedIndex]:
+        """As `indexes`, but a row keeps its points. It was one of `old_uniques`, or -1 if new."""
+        training, uniques = self._as_searched(training)
+        sources, options = old_uniques[uniques.examples], old[0].search_options
+        new = np.flatnonzero(sources < 0)
+        cells, indexes = training.cells[uniques.examples[new]], []
+        for view, index in zip(self._searched, old, strict=False):
+            points = index.searcher.points.take(sources, axis=0)
+            points[new] = view.curves(cells, options.n_jobs)
+            indexes.append(view.index(training, uniques, options, points))
+        return indexes
+
+    def _as_searched(self, training: Training) -> tuple[Training, UniqueRows]:
         cells = self.as_fitted(training.cells)
         if self.trees:
             cells = np.hstack([cells, self.trees.out_of_fold])
         training = replace(training, cells=cells)
-        uniques = UniqueRows.collapse(training, np.arange(cells.shape[1]))
-        return [view.index(training, uniques, search_options) for view in self._searched]
+        return training, UniqueRows.collapse(training, np.arange(cells.shape[1]))
 
     def as_fitted(self, cells: np.ndarray) -> np.ndarray:
         """The cells as the trees see them, and the views before the trees' coordinates."""

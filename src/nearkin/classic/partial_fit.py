@@ -35,7 +35,9 @@ def remove_rows(model: Model[ClassicPredictor], removal: Removal) -> Model[Class
     if predictor.vote.k > voters:
         warn(f"So few rows are left that k falls from {predictor.vote.k} to {voters}.")
         predictor = replace(predictor, vote=replace(predictor.vote, k=int(voters)))
-    return removal.applied_to(model, predictor=predictor, conformal=None)
+    built = model.built_indexes
+    prebuilt = built and [built[0].only(removal.training, removal.kept)]
+    return removal.applied_to(model, predictor=predictor, conformal=None, prebuilt=prebuilt)
 
 
 def _varies_a_constant_column(scaling: Scaling, cells: np.ndarray, training: Training) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
 from nearkin.neighbors.group_exclusion import map_left_out
 from nearkin.neighbors.ranking import RankedNeighbors, Result, map_neighbors
@@ -47,15 +48,18 @@ class EmbeddedIndex:
         p: float | None,
         search_options: SearchOptions,
         uniques: UniqueRows | None = None,
+        points: np.ndarray | None = None,  # those of the unique rows, if they are known
     ) -> None:
         self.embed, self.metric, self.p, self.search_options = embed, metric, p, search_options
         self.uniques = uniques or UniqueRows.collapse(training, np.unique(embed.sources))
-        self.searcher = self._index(self.uniques.cells(training))
+        if points is None:
+            points = embed(self.uniques.cells(training), search_options.n_jobs)
+        self.searcher = self._index(points)
         self._collapsed = len(self.uniques)
         self._training = training
         self._by_row: Searcher | None = None
         self._rare_levels: RareLevels | None = None
-        self._saving = np.inf  # that of the last `RareLevels` built, here or before an append
+        self._saving = np.inf  # that of the last `RareLevels` built, here or before an update
 
     @classmethod
     def classic(
@@ -86,20 +90,30 @@ class EmbeddedIndex:
     def training(self) -> Training:
         return self._training
 
+    def only(self, training: Training, kept: np.ndarray) -> "EmbeddedIndex":
+        """The index of `training`, which is this mask of its rows, without comparing them again."""
+        numbers = self.uniques.numbers(len(kept))[kept]
+        uniques = UniqueRows.of(training, pd.factorize(numbers[numbers >= 0])[0])
+        how = self.embed, self.metric, self.p, self.search_options
+        index = EmbeddedIndex(training, *how, uniques)
+        index._saving = self._saving
+        return index
+
     def nearest_rows(self, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Exactly k rows for each query, by distance and then by row."""
         training, voters = self._training, len(self.uniques.members)
         if self._by_row is None:
             distinct = len(self.uniques) == voters
-            self._by_row = self.searcher if distinct else self._index(training.voting_cells)
+            cells_by_row, n_jobs = training.voting_cells, self.search_options.n_jobs
+            self._by_row = (
+                self.searcher if distinct else self._index(self.embed(cells_by_row, n_jobs))
+            )
         distances, found = self._by_row.query(self.embed(cells), k)
         return distances, found if voters == len(training.cells) else training.voters[found]
 
-    def _index(self, cells: np.ndarray) -> Searcher:
+    def _index(self, points: np.ndarray) -> Searcher:
         algorithm, n_jobs = self.search_options.algorithm, self.search_options.n_jobs
-        return Searcher(
-            self.embed(cells, n_jobs), self.metric, self.p, self.embed.mismatch, algorithm, n_jobs
-        )
+        return Searcher(points, self.metric, self.p, self.embed.mismatch, algorithm, n_jobs)
 
     def map_neighbors(
         self, visit: Callable[[RankedNeighbors], Result], cells: np.ndarray, k: int
@@ -155,7 +169,7 @@ class EmbeddedIndex:
         return map_neighbors(visit, finder, uniques, points, k, None, self.search_options.n_jobs)
 
     def _merging(self, queries: int) -> RareLevels | None:
-        """The rare levels, if merging them pays. After an append, it must pay in this one call."""
+        """The rare levels, if merging them pays. After an update, it must pay in this one call."""
         if self.searcher.mismatch is None or self._rare_levels:
             return self._rare_levels
         if max(queries, 1) * self._saving >= len(self.uniques):

@@ -91,6 +91,12 @@ class UniqueRows:
             most_classes=max(self.most_classes, later.most_classes),
         )
 
+    def numbers(self, rows: int) -> np.ndarray:
+        """The unique row of each of the training rows, or -1 if it has no vote."""
+        numbers, sizes = np.full(rows, -1), self.spans["last"] - self.spans["first"]
+        numbers[self.member_rows] = np.arange(len(self)).repeat(sizes)
+        return numbers
+
     def __len__(self) -> int:
         return len(self.spans)
 
