@@ -46,6 +46,14 @@ def fit_auto(
         return _fit(problem, seed, search_options, column)
 
 
+def fit_encoded(problem: Problem, seed: int, search_options: SearchOptions) -> Model:
+    """For rows of a fitted model, whose texts have their scores. It makes no forecasts."""
+    if not problem.training.can_leave_out:
+        return _fit_lone_row(problem, search_options)
+    with single_threaded_blas():
+        return _fit(problem, seed, search_options, None)
+
+
 def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int | None) -> Model:
     schema, training = problem.schema, problem.training
     calendars = calendars_of(schema, training)

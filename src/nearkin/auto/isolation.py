@@ -11,7 +11,7 @@ import numpy as np
 from nearkin.auto.kriging import View
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.prediction import Contributions, RawPrediction
-from nearkin.neighbors.ranking import RankedNeighbors, map_neighbors, nearest_uniques
+from nearkin.neighbors.ranking import RankedNeighbors, nearest_uniques
 from nearkin.neighbors.unique_rows import UniqueRows
 
 # The next class's distance over a reference: where isolation begins, and where it is full.
@@ -25,7 +25,9 @@ class Isolated(NamedTuple):
     shares: np.ndarray  # of the prediction that the class takes; 0 for most queries
 
 
-def isolated(view: View, index: EmbeddedIndex, cells: np.ndarray) -> Isolated:
+def isolated(
+    view: View, index: EmbeddedIndex, cells: np.ndarray, left_out: np.ndarray | None = None
+) -> Isolated:
     """A class is small if it has fewer unique rows than the view has neighbours."""
     uniques, n_jobs = index.uniques, index.search_options.n_jobs
     sizes = np.bincount(uniques.totals["output"], minlength=uniques.n_outputs)
@@ -44,8 +46,7 @@ def isolated(view: View, index: EmbeddedIndex, cells: np.ndarray) -> Isolated:
         found.classes[ranked.queries] = classes
         found.shares[ranked.queries] = trust * np.interp(ratio, ISOLATION, (0, 1))
 
-    queries = view.curves(cells, n_jobs)
-    map_neighbors(visit, index.searcher, uniques, queries, view.k, None, n_jobs, pooled=False)
+    view.search(visit, index, view.curves(cells, n_jobs), left_out)
     return found
 
 

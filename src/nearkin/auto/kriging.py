@@ -13,6 +13,7 @@ from scipy import sparse
 from nearkin.auto.curves import Curves
 from nearkin.kernels.learn.kriging import KrigingScratch, krige
 from nearkin.neighbors.column_distances import batches, norm_shares
+from nearkin.neighbors.group_exclusion import map_left_out
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.ranking import (
@@ -53,14 +54,19 @@ class View:
         return EmbeddedIndex(training, self.curves, metric, None, search_options, uniques, points)
 
     def predict(
-        self, index: EmbeddedIndex, cells: np.ndarray, mean_weight: float, duplicate_share: float
+        self,
+        index: EmbeddedIndex,
+        cells: np.ndarray,
+        mean_weight: float,
+        duplicate_share: float,
+        left_out: np.ndarray | None = None,
     ) -> RawPrediction:
-        """Distances are in units of the typical one."""
+        """Distances are in units of the typical one. `left_out` gives each query a group."""
 
         def visit(ranked: RankedNeighbors, weights: np.ndarray) -> tuple[np.ndarray, RawPrediction]:
             return ranked.queries, self.tally(ranked, weights, index.uniques)
 
-        parts = self._map(visit, index, cells, mean_weight, duplicate_share)
+        parts = self._map(visit, index, cells, mean_weight, duplicate_share, left_out)
         return RawPrediction.assemble(parts, len(cells), index.uniques.n_outputs)
 
     def contributions(
@@ -151,6 +157,7 @@ class View:
         cells: np.ndarray,
         mean_weight: float,
         duplicate_share: float,
+        left_out: np.ndarray | None = None,
     ) -> list[Result]:
         """The results of `visit` on blocks of queries: their neighbours, and the rank weights."""
         searcher, n_jobs = index.searcher, index.search_options.n_jobs
@@ -164,9 +171,20 @@ class View:
             weights = self.weights(searcher.points, queries, ranked, precisions, [self.signal])
             return visit(ranked, weights[0])
 
-        return map_neighbors(
-            weigh, searcher, index.uniques, queries, self.k, None, n_jobs, pooled=False
-        )
+        return self.search(weigh, index, queries, left_out)
+
+    def search(
+        self,
+        visit: Callable[[RankedNeighbors], Result],
+        index: EmbeddedIndex,
+        queries: np.ndarray,
+        left_out: np.ndarray | None,
+    ) -> list[Result]:
+        """Visit the k nearest unique rows of these points."""
+        asked = visit, index.searcher, index.uniques, queries, self.k
+        if left_out is None:
+            return map_neighbors(*asked, None, index.search_options.n_jobs, pooled=False)
+        return map_left_out(*asked, left_out, pooled=False)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
-SIMILAR_ROWS = 32  # at least so many are offered as comparables
+SIMILAR_ROWS = 48  # at least so many are offered as comparables
 OVERSHOOT_DISTANCE = 4  # a column's width outside its range counts as this many typical distances
 
 
@@ -171,12 +171,21 @@ class KrigingEnsemble:
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray | None = None
     ) -> RawPrediction:
         if left_out is not None:
-            raise InputError("Only the classic estimators predict their own rows. Pass a table.")
+            raise InputError("An Auto model's own rows are predicted by its estimator.")
         parts = [
             (queries, self._predict(indexes, own, blend))
             for queries, own, blend in self._by_blend(indexes, cells)
         ]
         return RawPrediction.assemble(parts, len(cells), indexes[0].uniques.n_outputs)
+
+    def predict_rows(
+        self, indexes: list[EmbeddedIndex], training: Training, rows: np.ndarray
+    ) -> RawPrediction:
+        """Predict training rows, each with no neighbour from its own group."""
+        cells = self.as_fitted(training.cells[rows])
+        if self.trees:
+            cells = np.hstack([cells, self.trees.out_of_fold[rows]])
+        return self._predict(indexes, cells, self.blend, training.groups[rows])
 
     def contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
@@ -248,15 +257,20 @@ class KrigingEnsemble:
                 yield np.flatnonzero(which), cells[which], blend
 
     def _predict(
-        self, indexes: list[EmbeddedIndex], cells: np.ndarray, blend: Blend
+        self,
+        indexes: list[EmbeddedIndex],
+        cells: np.ndarray,
+        blend: Blend,
+        left_out: np.ndarray | None = None,
     ) -> RawPrediction:
-        trust = self.mean_weight, blend.duplicate_share
-        raws = {at: self.views[at].predict(indexes[at], cells, *trust) for at in blend.used}
-        apart = self._isolated(indexes, cells)
-        return self._combined(raws, apart, cells, blend)
+        asked = cells, self.mean_weight, blend.duplicate_share, left_out
+        raws = {at: self.views[at].predict(indexes[at], *asked) for at in blend.used}
+        return self._combined(raws, self._isolated(indexes, cells, left_out), cells, blend)
 
-    def _isolated(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> Isolated | None:
-        return isolated(self.isolation, indexes[-1], cells) if self.isolation else None
+    def _isolated(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray | None = None
+    ) -> Isolated | None:
+        return isolated(self.isolation, indexes[-1], cells, left_out) if self.isolation else None
 
     def _combined(
         self,

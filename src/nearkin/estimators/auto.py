@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from nearkin.auto.fit import fit_auto
+from nearkin.auto.leave_out import predict_left_out, predict_with_own_metric
 from nearkin.auto.partial_fit import append_rows, remove_rows
 from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import checked_search_options
 from nearkin.neighbors.updates import Addition, Removal
@@ -64,6 +66,18 @@ class AutoEstimator(SupervisedEstimator):
     def _given_weights(self, model: Model) -> np.ndarray:
         weights, copies = model.training.weights, model.predictor.copies
         return np.r_[copies.given, weights[len(copies.given) :]] if copies else weights
+
+    def _predict_raw(self, model: Model, X: TableLike | None) -> RawPrediction:
+        if X is None:
+            return predict_left_out(model, self._given_weights(model))
+        return super()._predict_raw(model, X)
+
+    def _distances(self, model: Model, X: TableLike | None) -> RawPrediction:
+        return predict_with_own_metric(model) if X is None else self._predict_raw(model, X)
+
+    def _predict(self, X: TableLike | None) -> np.ndarray:
+        model = self._model
+        return model.decide(self._predict_raw(model, X))
 
     def _seed(self) -> int:
         state = self.random_state

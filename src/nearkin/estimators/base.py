@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.ids import RowIds, rows_of
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem, Task, row_weights
 from nearkin.neighbors.updates import Addition, Removal, stored_problem
 from nearkin.persistence.models import SavedModel
@@ -158,13 +159,13 @@ class SupervisedEstimator(TableEstimator):
         model = self._model
         return model.explain_novelty(self._cells(model, X))
 
-    def novelty(self, X: TableLike) -> np.ndarray:
+    def novelty(self, X: TableLike | None) -> np.ndarray:
         """Measure how unlike the training rows each query is.
 
         Parameters
         ----------
-        X : table of shape (n_queries, n_features)
-            The queries.
+        X : table of shape (n_queries, n_features), or None
+            The queries. None is the training rows, each left out with its group.
 
         Returns
         -------
@@ -172,7 +173,7 @@ class SupervisedEstimator(TableEstimator):
             The share of training rows whose neighbours are closer than the query's own.
         """
         model = self._model
-        return model.novelty(model.predict_raw(self._cells(model, X)))
+        return model.novelty(self._distances(model, X))
 
     def remove(self, ids: Hashable | Iterable[Hashable]) -> Self:
         """Delete training rows, with their ids and any level, text or class that only they had.
@@ -315,6 +316,13 @@ class SupervisedEstimator(TableEstimator):
     def _cells_or_none(self, model: Model, X: TableLike | None) -> np.ndarray | None:
         return None if X is None else self._cells(model, X)
 
+    def _predict_raw(self, model: Model, X: TableLike | None) -> RawPrediction:
+        return model.predict_raw(self._cells_or_none(model, X))
+
+    def _distances(self, model: Model, X: TableLike | None) -> RawPrediction:
+        """A prediction of which only the distances are wanted."""
+        return self._predict_raw(model, X)
+
     def _predict(self, X: TableLike | None) -> np.ndarray:
         model = self._model
         return model.predict(self._cells_or_none(model, X))
@@ -376,8 +384,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         Parameters
         ----------
         X : table of shape (n_queries, n_features), or None
-            The rows to predict. A classic estimator takes None for its training rows, each
-            left out of its own vote.
+            The rows to predict. None is the training rows, each left out with its group, which
+            can take an Auto estimator as long as five fits.
 
         Returns
         -------
@@ -392,8 +400,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         Parameters
         ----------
         X : table of shape (n_queries, n_features), or None
-            The rows to predict. A classic estimator takes None for its training rows, each
-            left out of its own vote.
+            The rows to predict. None is the training rows, each left out with its group, which
+            can take an Auto estimator as long as five fits.
 
         Returns
         -------
@@ -401,7 +409,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             The columns are in the order of `classes_`, and each row sums to 1.
         """
         model = self._model
-        return model.predict_raw(self._cells_or_none(model, X)).outputs
+        return self._predict_raw(model, X).outputs
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
@@ -456,8 +464,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         Parameters
         ----------
         X : table of shape (n_queries, n_features), or None
-            The rows to predict. A classic estimator takes None for its training rows, each
-            left out of its own vote.
+            The rows to predict. None is the training rows, each left out with its group, which
+            can take an Auto estimator as long as five fits.
 
         Returns
         -------
@@ -472,8 +480,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         Parameters
         ----------
         X : table of shape (n_queries, n_features), or None
-            The rows to predict. A classic estimator takes None for its training rows, each
-            left out of its own vote.
+            The rows to predict. None is the training rows, each left out with its group, which
+            can take an Auto estimator as long as five fits.
         coverage : float, default=0.9
             The share of true values that the intervals should hold, between 0 and 1.
 
@@ -483,7 +491,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             The lower and the upper bound for each row.
         """
         model = self._model
-        return model.interval(model.predict_raw(self._cells_or_none(model, X)), coverage)
+        return model.interval(self._predict_raw(model, X), coverage)
 
     def _task(self) -> Task:
         return Task(classify=False)

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from nearkin.neighbors.model import Model
 
 BATCH_CELLS = 1 << 20
-DISTANCE_SHARE = 0.1  # a learned metric changes with the seed, so it has little say among like rows
+CANDIDATE_CELLS = 200  # about what a query's possible comparables take
+DISTANCE_SHARE = 0.05  # a learned metric changes with the seed, so it has little say
 
 
 class Explainer:
@@ -67,14 +68,14 @@ class Explainer:
         model, names = self._model, self._model.schema.names
         check_result_size(len(cells), len(names) + 1)
         predictions, labels = self._predictions(cells, label)
-        table, importances = np.empty((len(cells), len(names) + 1)), model.importances()
+        table = np.empty((len(cells), len(names) + 1))
         for queries, effects in self._batches(labels, len(cells), 1):
             parts = effects.parts(model.predictor.with_derived(cells[queries])[0])
             typical = effects.intercepts[ALL_ROWS]
             parts, base = effects.in_target_units(typical, parts), effects.link.inverse(typical)
             # What the effects miss goes to the columns that moved most, or else that matter most.
             rest = (predictions[queries] - base - parts.sum(axis=1))[:, None]
-            claims = np.abs(parts) + np.abs(rest) * importances
+            claims = np.abs(parts) + np.abs(rest) * self._importances
             table[queries, 0] = base
             table[queries, 1:] = parts + rest * shares_of(claims)
         base_name = "base"
@@ -105,7 +106,7 @@ class Explainer:
         self, labels: np.ndarray | None, count: int, rows_each: int
     ) -> Iterator[tuple[np.ndarray, Effects]]:
         """The positions of a few queries at a time, with the effects that explain them."""
-        step = max(1, BATCH_CELLS // (rows_each * self._model.schema.width))
+        step = max(1, BATCH_CELLS // (rows_each * self._model.schema.width + CANDIDATE_CELLS))
         for label in [None] if labels is None else np.unique(labels).tolist():
             queries = np.arange(count) if labels is None else np.flatnonzero(labels == label)
             for start in range(0, len(queries), step):
@@ -140,13 +141,17 @@ class Explainer:
         model, own = self._model, self._model.schema.own
         theirs = model.training.cells[rows]
         queries, others = (
-            model.predictor.with_derived(part)[0] for part in (cells, np.concatenate(theirs))
+            model.predictor.with_derived(part)[0] for part in (cells, theirs.reshape(rows.size, -1))
         )
         scores, changes = effects.changes(queries, others, self._folds[rows])
         # Equal texts may have coordinates that differ in the last bit.
         ours, theirs = cells[:, None, own], theirs[..., own]
         changes[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
         return effects.in_target_units(scores, changes) + 0.0  # never -0.0
+
+    @cached_property
+    def _importances(self) -> np.ndarray:
+        return self._model.importances()
 
     @cached_property
     def _folds(self) -> np.ndarray:

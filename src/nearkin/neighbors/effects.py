@@ -76,12 +76,12 @@ class Pair(NamedTuple):
     products: np.ndarray  # (folds + 1, the first's leading features, the second's)
 
     def __call__(self, first: np.ndarray, second: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """Its effect, from the two terms' features for some rows."""
+        """Its effect, from the two terms' features for rows in the order of their folds."""
         _, height, width = self.products.shape
         effects = np.empty(len(folds))
-        for fold in np.unique(folds):
-            rows = folds == fold
-            left = first[rows, :height] @ self.products[fold]
+        starts = np.flatnonzero(np.r_[True, folds[1:] != folds[:-1]])
+        for rows in map(slice, starts, [*starts[1:], None]):
+            left = first[rows, :height] @ self.products[folds[rows.start]]
             effects[rows] = np.einsum("ij,ij->i", left, second[rows, :width])
         return effects
 
@@ -109,11 +109,12 @@ class Effects:
     ) -> tuple[np.ndarray, np.ndarray]:
         """From each of a query's rows to the query, by the fit without that row's fold.
 
-        `rows` is (queries, k, cells). Returns the rows' scores, and the change in them that is
-        due to each column, as (queries, k, columns).
+        `folds` is (queries, k), and `rows` has the cells for each of those in turn. Returns the
+        rows' scores, and the change in them that is due to each column, as (queries, k, columns).
         """
-        shape, folds = folds.shape, folds.ravel()
-        rows, query_of = rows.reshape(len(folds), -1), np.arange(len(folds)) // shape[1]
+        order = np.argsort(folds, axis=None, kind="stable")
+        places = np.argsort(order).reshape(folds.shape)
+        query_of, rows, folds = order // folds.shape[1], rows[order], folds.ravel()[order]
         scores, changes = self.intercepts[folds], np.zeros((self.n_columns, len(folds)))
         paired, features = {at for pair in self.pairs for at in pair[:2]}, {}
         for at, (axis, table, own_features, _) in enumerate(self.terms):
@@ -128,7 +129,7 @@ class Effects:
             scores += pair(a0, b0, folds)
             changes[self.terms[pair.first].axis.column] += pair(a1 - a0, b0 + b1, folds) / 2
             changes[self.terms[pair.second].axis.column] += pair(a0 + a1, b1 - b0, folds) / 2
-        return scores.reshape(shape), changes.T.reshape(*shape, -1)
+        return scores[places], changes.T[places]
 
     def parts(self, cells: np.ndarray) -> np.ndarray:
         """What each column adds to the typical score, as (rows, columns)."""

@@ -24,7 +24,7 @@ PAIRED_CELLS, CANDIDATE_PAIRS, MAX_PRODUCTS = 100, 16, 250
 PAIR_WIDTHS = 1, 4, 7, 12  # how many of each cell's features an interaction may use
 PAIR_EVIDENCE = 3.5  # standard deviations beyond chance
 ROUNDS = 5
-HYPERPRIOR = 0.05  # in coefficients; pulls the variance of each group toward zero
+HYPERPRIOR = 0.5  # in coefficients; pulls the variance of each group toward zero
 LOG_SHIFT = 0.05  # of the mean; keeps targets near zero from looking far apart
 TAIL_SHARE = 0.01
 LEVEL_PENALTIES = (np.inf, *4.0 ** np.arange(3, -2, -1))  # the first of equals adds nothing
@@ -58,9 +58,7 @@ class _Sample:
 
 def row_folds(training: Training) -> np.ndarray:
     """Each row's fold, which its group and its duplicates share."""
-    folds = np.zeros(len(training.cells), np.int64)
-    folds[training.voters] = training.fold_keys(0) % np.uint64(FOLDS)
-    return folds
+    return (training.fold_keys(0) % np.uint64(FOLDS)).astype(np.int64)
 
 
 def fit_effects(

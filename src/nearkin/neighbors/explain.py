@@ -47,7 +47,8 @@ def explanation(
     cells = training.cells[frame["row"]]
     cells[frame["row"] == ADJUSTMENT] = np.nan
     return pd.DataFrame(
-        frame | dict(zip(value_columns(schema), schema.decode(cells).values(), strict=True))
+        frame | dict(zip(value_columns(schema), schema.decode(cells).values(), strict=True)),
+        copy=False,
     )
 
 

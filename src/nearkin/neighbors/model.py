@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from nearkin.neighbors.column_distances import shares_of
+from nearkin.neighbors.column_distances import batches, shares_of
 from nearkin.neighbors.compare import Explainer
 from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.copies import Copies
@@ -213,9 +213,11 @@ class Model(Generic[P]):
         return self._explainer.explain_columns(cells, label)
 
     def explain_novelty(self, cells: np.ndarray) -> pd.DataFrame:
-        parts = self.predictor.column_distances(self.indexes, cells)
-        by_column = np.add.reduceat(parts, self.schema.own, axis=1)
-        return pd.DataFrame(shares_of(by_column), columns=self.schema.names)
+        shares = np.empty((len(cells), len(self.schema.columns)))
+        for batch in batches(len(cells), 50):  # a query has about so many neighbours
+            parts = self.predictor.column_distances(self.indexes, cells[batch])
+            shares[batch] = shares_of(np.add.reduceat(parts, self.schema.own, axis=1))
+        return pd.DataFrame(shares, columns=self.schema.names)
 
     @cached_property
     def _explainer(self) -> Explainer:
