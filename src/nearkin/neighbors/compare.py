@@ -125,8 +125,8 @@ class Explainer:
         gaps = shares_of(distances)
         if rows.shape[1] > k:
             distinct, of = np.unique(rows, return_inverse=True)
-            ends = (predictor.with_derived(part)[0] for part in (cells, training.cells[distinct]))
-            gaps = DISTANCE_SHARE * gaps + shares_of(effects.dissimilarities(*ends, of))
+            ours, theirs = (predictor.with_derived(c)[0] for c in (cells, training.cells[distinct]))
+            gaps = DISTANCE_SHARE * gaps + shares_of(effects.dissimilarities(ours, theirs, of))
         nearest = np.argsort(gaps, axis=1, kind="stable")[:, :k]
         rows, distances, gaps = (np.take_along_axis(a, nearest, 1) for a in (rows, distances, gaps))
         weights = shares_of(training.weights[rows]) / (shares_of(gaps) + 1 / k) ** 2

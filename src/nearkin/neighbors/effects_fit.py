@@ -219,7 +219,7 @@ def _interactions(features: list[np.ndarray], residuals: np.ndarray) -> list[tup
             score, scatter = moved.sum(axis=0), moved.T @ moved
             statistic = score @ np.linalg.solve(_ridged(scatter), score)
             if (evidence := _normal_deviate(statistic, len(score))) > best_evidence:
-                best, best_evidence, width = (products, score), evidence, tried
+                best, best_evidence, width = (products, score), float(evidence), tried
             elif tried > PAIR_WIDTHS[0]:
                 break
         if best:
