@@ -1,5 +1,6 @@
 """`fit --id` and `nearkin update`."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,7 @@ def test_default_ids_count_from_1_and_are_never_reused():
     nearkin("update t.nkn --remove ids.txt")
     assert "numbered 5." in nearkin("update t.nkn --add more.csv").out
     assert load("t.nkn").ids_.tolist() == [3, 5]
+    assert nearkin("explain t.nkn more.csv --json").json["neighbors"][0]["id"] == 5
     assert load("t.nkn").model_.training.targets.tolist() == [30.5, 90.5]
 
 
@@ -86,6 +88,8 @@ def test_a_model_from_python_counts_from_1_too():
     assert "--target" in refusal("update m.nkn --add more.csv")
     assert "numbered 4." in nearkin("update m.nkn --remove ids.txt --add more.csv -t y").out
     assert load("m.nkn").model_.training.targets.tolist() == [20, 30, 90]
+    Path("query.csv").write_text("x0\n8\n")
+    assert nearkin("explain m.nkn query.csv --json").json["neighbors"][0]["id"] == 4
 
 
 def test_a_row_can_be_replaced():
@@ -142,6 +146,18 @@ def test_another_update_that_lands_meanwhile_is_not_overwritten(monkeypatch):
     monkeypatch.setattr(SupervisedEstimator, "_refit", lambda _: other.save("m.nkn"))
     assert "changed meanwhile" in refusal("update m.nkn --refit")
     assert "0001" not in load("m.nkn").ids_
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"), [("", "K-"), ("--test more.csv", "T-"), ("--test new.csv", "Row ")]
+)
+def test_a_report_names_its_worst_mistakes_by_id(flags, name):
+    TABLE[:200].assign(key="K-" + TABLE["key"]).to_csv("old.csv", index=False)
+    TABLE[200:].assign(key="T-" + TABLE["key"]).to_csv("more.csv", index=False)
+    nearkin(f"evaluate old.csv -t risk --id key -k 1 --report r.html {flags}")
+    page = Path("r.html").read_text("utf-8")
+    assert re.search(rf"{name}\d", page)
+    assert re.search(r"K-\d", page)
 
 
 def test_an_ignored_identifier_is_not_stored():

@@ -264,6 +264,34 @@ def test_predictions_follow_the_range_of_the_targets(fitted):
     assert model.partial_fit(X[FITTED:], VALUES[FITTED:] - 900).predict(X[FITTED:]).min() < -50
 
 
+def test_novelty_and_forecasts_follow_the_rows_that_are_held(fitted):
+    model = copy.copy(fitted[AutoKNNRegressor])
+    far = X[FITTED:].assign(a=X["a"] + 50, day=X["day"] + pd.Timedelta(days=1000))
+
+    def are_forecasts():
+        return model.model_.predict_raw(model.model_.schema.encode(far)).later
+
+    assert are_forecasts().all()
+    assert model.novelty(far).min() > 0.99
+    model.partial_fit(far, VALUES[FITTED:])
+    assert not are_forecasts().any()
+    assert np.median(model.novelty(far)) < 0.9
+    model.remove(far.index)
+    assert are_forecasts().all()
+    assert model.novelty(far).min() > 0.99
+
+
+@pytest.mark.parametrize("kind", EVERY)
+def test_explanations_stay_exact_after_updates(kind, fitted):
+    model = copy.copy(fitted[kind]).partial_fit(X[FITTED:], target(kind)[FITTED:])
+    grid = model.remove(X.index[:100]).compare(QUERIES)
+    assert set(grid["id"]) <= set(X.index[100:])
+    assert_array_equal(grid["id"], model.ids_[grid["row"]])
+    means = (grid["weight"] * grid["adjusted"]).groupby(grid["query"]).transform("sum")
+    assert_allclose(means + grid["remainder"], grid["prediction"])
+    assert_allclose(model.explain_novelty(QUERIES).sum(axis=1), 1)
+
+
 @pytest.mark.parametrize("kind", EVERY)
 def test_a_failed_update_changes_nothing(kind, fitted):
     model = copy.copy(fitted[kind])

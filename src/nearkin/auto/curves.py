@@ -49,9 +49,18 @@ class Knots:
     def extended(self, columns: Sequence[np.ndarray]) -> "Knots":
         return Knots.of([*np.split(self.positions, self.starts[1:-1]), *columns])
 
-    def overshoots(self, cells: np.ndarray) -> np.ndarray:
-        """How far each cell lies outside its column's knots, in widths of that column."""
+    def overshoots(self, cells: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
+        """How far each cell lies outside its column's knots, in widths of that column.
+
+        `reached` widens the first columns, to the lowest and the highest cell of further rows.
+        """
         low, high = self.positions[self.starts[:-1]], self.positions[self.starts[1:] - 1]
+        if reached is not None:
+            first = slice(reached.shape[1])
+            low[first], high[first] = (
+                np.fmin(low[first], reached[0]),
+                np.fmax(high[first], reached[1]),
+            )
         cells, widths = cells[:, : len(self)], np.where(high > low, high - low, np.inf)
         with np.errstate(over="ignore"):
             return np.maximum(low - cells, cells - high) / widths

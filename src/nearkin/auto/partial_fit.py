@@ -73,7 +73,12 @@ def _finished(
     if conformal and not training.classes:
         conformal = _with_sign(conformal, bool(training.target_range()[0] >= 0))
     blend = _updated_blend(ensemble.blend, model, update)
-    ensemble = replace(ensemble, blend=blend, forecast=forecast)
+    first = len(training.cells) - ensemble.added_rows
+    added = ensemble.as_fitted(training.cells[first:][training.weights[first:] > 0])
+    reached = (
+        np.array([np.fmin.reduce(added), np.fmax.reduce(added)], float) if len(added) else None
+    )
+    ensemble = replace(ensemble, blend=blend, forecast=forecast, added_range=reached)
     if indexes := model.built_indexes:
         old_uniques = np.r_[indexes[0].uniques.numbers(len(model.ids)), -1][sources]
         indexes = ensemble.updated_indexes(training, indexes, old_uniques)

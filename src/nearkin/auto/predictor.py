@@ -99,6 +99,7 @@ class KrigingEnsemble:
     copies: SharedWeights | None = None
     levels: list[FittedCodes] = field(default_factory=list)  # where they changed since the fit
     added_rows: int = 0  # how many of the last training rows came after the fit
+    added_range: Float64Array | None = None  # (2, cells): their lowest and highest, or NaN
 
     method = "auto"
 
@@ -114,6 +115,7 @@ class KrigingEnsemble:
             require(model.schema.level_counts[column.cell] == len(column.codes), "levels")
         require(all(0 <= calendar.cell < width for calendar in self.calendars), "calendar")
         width += sum(len(calendar.parts) for calendar in self.calendars)
+        require(self.added_range is None or self.added_range.shape == (2, width), "added rows")
         widths = {width}
         if trees := self.trees:
             require(len(trees.out_of_fold) == len(training.cells), "trees")
@@ -291,7 +293,7 @@ class KrigingEnsemble:
 
     def _overshoots(self, cells: np.ndarray, blend: Blend) -> np.ndarray:
         """How far each cell lies outside its range, in typical distances."""
-        overshoots = np.fmax(self.views[0].curves.knots.overshoots(cells), 0)
+        overshoots = np.fmax(self.views[0].curves.knots.overshoots(cells, self.added_range), 0)
         if self.forecast and blend is not self.blend:
             overshoots[:, self.forecast.trending] = 0
         return OVERSHOOT_DISTANCE * overshoots

@@ -10,6 +10,7 @@ import pandas as pd
 
 from nearkin.cli import terminal
 from nearkin.cli.held_out_file import against_file
+from nearkin.cli.ids import typed_ids
 from nearkin.cli.parameters import at_least
 from nearkin.cli.results import Results, as_private_as_inputs, check_output, is_same_file
 from nearkin.cli.saved import note_unusable
@@ -18,8 +19,9 @@ from nearkin.cli.training_job import TrainingJob
 from nearkin.evaluation.cross_validate import Examples, HeldOut
 from nearkin.evaluation.metrics import confusion, recall
 from nearkin.files.source import STDIN
+from nearkin.files.tables import Table
 from nearkin.neighbors.model import Model
-from nearkin.parsing.labels import quoted
+from nearkin.parsing.labels import fold_name, quoted
 from nearkin.report.cases import RowNames
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
@@ -77,7 +79,7 @@ def evaluate_job(
         return model
 
     evaluator = Evaluator(fit, terminal.note, partial(_check_k, job), terminal.working)
-    names, unit = RowNames(positions + 1, True), job.table.column(job.target).unit
+    names, unit = _row_names(job, table, positions), job.table.column(job.target).unit
     findings = Findings(names, job.target, unit, len(split.folds)) if report else None
     with as_private_as_inputs(job.data, test), ExitStack() as stack:
         if predictions:  # opened first, so that a bad place is refused before the work
@@ -100,6 +102,19 @@ def evaluate_job(
         terminal.show()
     for name, path in files.items():
         terminal.show(f"{name.title()}: {path}")
+
+
+def _row_names(job: TrainingJob, tested: Table, positions: np.ndarray) -> RowNames:
+    """The examples' ids. Those of a test file need not be unique, nor be there at all."""
+    if job.id_column is None:
+        return RowNames(positions + 1, True)
+    rows = positions[len(job.ids) :]
+    names = np.array([f"Row {row + 1}" for row in rows], object)
+    for name in tested.frame:
+        if fold_name(name) == fold_name(job.id_column):
+            typed = typed_ids(tested, name)[rows]
+            names = np.where(typed == "", names, typed)
+    return RowNames(np.concatenate([job.ids.astype(object), names]), False)
 
 
 def _predictions(outcome: Outcome, positions: np.ndarray, rows: int) -> dict[str, pd.Series]:

@@ -15,10 +15,14 @@ from nearkin.utils.errors import InputError
 PLAIN_INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")  # which keeps its spelling as a number
 
 
+def typed_ids(table: Table, name: str) -> np.ndarray:
+    cells = table.rows.text([table.frame.columns.get_loc(name)])[0]
+    return np.array([cell.strip() for cell in cells.tolist()], object)
+
+
 def column_ids(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
     """These rows' cells as typed, or as integers if that changes no spelling."""
-    cells = table.rows.text([table.frame.columns.get_loc(name)])[0]
-    texts = pd.Series([cell.strip() for cell in cells.to_numpy(object)[rows]], rows, object)
+    texts = pd.Series(typed_ids(table, name)[rows], rows, object)
     gaps, repeats = texts.isin(["", *table.conventions["missing"]]), texts.duplicated()
     if gaps.any():
         raise InputError(f"Row {gaps.idxmax() + 1} of {table.source} has no id in {quoted(name)}.")

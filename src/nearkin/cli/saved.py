@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.cli import terminal
+from nearkin.cli.ids import shown_ids
 from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
 from nearkin.neighbors.model import Model
 from nearkin.parsing import dates
@@ -108,6 +109,4 @@ def training_rows(model: Model) -> np.ndarray:
 
 def row_names(model: Model) -> RowNames:
     """The training rows' own ids, or else their numbers from 1."""
-    are_positions = model.provenance.source or np.array_equal(model.ids, np.arange(len(model.ids)))
-    are_numbers = model.schema.id_column is None and bool(are_positions)
-    return RowNames(training_rows(model) if are_numbers else model.ids, are_numbers)
+    return RowNames(shown_ids(model), model.first_id is not None)

@@ -10,7 +10,7 @@ import nearkin
 from nearkin.cli import terminal
 from nearkin.cli.ids import column_ids, read_ids, shown_ids
 from nearkin.cli.results import as_private_as_inputs, check_output
-from nearkin.cli.saved import expected_by, note_unusable, require_model
+from nearkin.cli.saved import expected_by, note_unseen, require_model
 from nearkin.cli.training_job import known_rows, target_array
 from nearkin.estimators.base import SupervisedEstimator
 from nearkin.files.source import STDIN
@@ -122,7 +122,7 @@ def _read(model: Model, data: str, target: str | None, options: ReadOptions) -> 
 
     rows = known_rows(table, target)
     features = table.frame[schema.names].iloc[rows].reset_index(drop=True)
-    note_unusable(model, features)
+    note_unseen(model, features, schema.encode(features), set())
     ids = model.ids[:0]
     if id_column is not None:
         ids = column_ids(table, id_column, rows)

@@ -116,6 +116,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
             "copies",
             "levels",
             "added_rows",
+            "added_range",
         ),
     ),
     "shared_weights": (SharedWeights, _keys("originals", "given")),

@@ -92,6 +92,7 @@ def _predictor_from_version_1(old: State) -> State | None:
         "copies": None,
         "levels": [],
         "added_rows": 0,
+        "added_range": None,
     }
 
 
