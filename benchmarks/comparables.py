@@ -41,11 +41,11 @@ def known_effects(estimator: type, rows: int, noise: float) -> float:
     return r2_score(truth.ravel(), grid.filter(like="adjust_").to_numpy().ravel())
 
 
-def split(path: str) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
+def split(path: str) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame, pd.Series]:
     X = pd.read_csv(data_folder() / path, keep_default_na=False, na_values=[""])
     X = X.sample(frac=1, random_state=0).reset_index(drop=True)
     y, cut = X.pop("target"), int(0.8 * len(X))
-    return X[:cut], y[:cut], X[cut:]
+    return X[:cut], y[:cut], X[cut:], y[cut:]
 
 
 def grid_figures(grid: pd.DataFrame) -> dict[str, float]:
@@ -91,7 +91,7 @@ def main() -> None:
     print(pd.DataFrame(fits).round(3).to_string())
     figures = {}
     for name, path in TABLES.items():
-        X, y, queries = split(path)
+        X, y, queries, prices = split(path)
         many = pd.concat([queries, X]).sample(
             TIMED_QUERIES, replace=len(X) < TIMED_QUERIES, random_state=0
         )
@@ -99,6 +99,10 @@ def main() -> None:
             estimator = kind(n_jobs=1).fit(X, y)
             grid = estimator.compare(queries)
             own = figures[name, kind.__name__] = grid_figures(grid)
+            own["remainder of 20"] = grid_figures(estimator.compare(queries, 20))["remainder"]
+            own["the query's own price"] = (
+                100 * (prices / estimator.predict(queries) - 1).abs().median()
+            )
             if kind is AutoKNNRegressor:
                 other = kind(n_jobs=1, random_state=1).fit(X, y).compare(queries)
                 own["shared by two seeds"] = len(grid.merge(other, on=["query", "row"])) / len(

@@ -11,8 +11,8 @@ import pandas as pd
 
 from nearkin.neighbors.column_distances import shares_of
 from nearkin.neighbors.decision import class_position
-from nearkin.neighbors.effects import ALL_ROWS, Effects
-from nearkin.neighbors.effects_fit import fit_effects, row_folds
+from nearkin.neighbors.effects.fit import fit_effects, row_folds
+from nearkin.neighbors.effects.model import ALL_ROWS, Effects
 from nearkin.utils.blas import single_threaded_blas
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size

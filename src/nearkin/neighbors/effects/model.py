@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from nearkin.table.category import UNSEEN
 
 ALL_ROWS = -1  # in place of a fold: the fit that left no row out
-MIN_PROBABILITY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,7 @@ class Link:
     offset: float = 0.0  # in units
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        if self.kind == "logit":
-            return logit(np.clip(values, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
+        """For a regression's targets."""
         values = values / self.unit + self.offset
         return np.log(values) if self.kind == "log" else values
 
@@ -67,7 +65,7 @@ class Term(NamedTuple):
     axis: Axis
     table: np.ndarray  # (lines, folds + 1): the effect, which is 0 on average
     features: np.ndarray  # (lines, features) for interactions, each 0 on average
-    spread: float = 0.0  # the standard deviation of its effect, with its part in interactions
+    spread: float  # the standard deviation of its effect, with its part in interactions
 
 
 class Pair(NamedTuple):
