@@ -15,7 +15,7 @@ import rivals
 from tables import load_field_tables, load_tables
 
 from nearkin.auto import binning, candidates, fit, views
-from nearkin.auto.calibrate import uncalibrated
+from nearkin.auto.calibration_fit import uncalibrated
 from nearkin.metric_learning.sample import LooSample
 
 
@@ -31,7 +31,7 @@ def geometric_vote(view, points, queries, ranked, precisions, signals):
 
 
 def equal_shares(sample, outputs, *_):
-    return dict.fromkeys(outputs, 1 / len(outputs))
+    return np.isin(np.arange(candidates.VIEW_COUNT), list(outputs)) / len(outputs)
 
 
 PLAIN_SPECS = [spec._replace(axes=False, columns="z_rank") for spec in candidates.VIEW_SPECS]

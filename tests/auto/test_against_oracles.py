@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from nearkin.auto import ridge
 from nearkin.auto.additive import fit_additive
 from nearkin.auto.basis import column_bases
-from nearkin.auto.calibrate import SHARPENING_PENALTY, SHARPENINGS, SHRINKS, calibrate
+from nearkin.auto.calibration_fit import SHARPENING_PENALTY, SHARPENINGS, SHRINKS, calibrate
 from nearkin.auto.curves import CurveBlock, Curves, Knots
 from nearkin.kernels.learn.nca import NEIGHBOURS, AdamState, NcaBatch, descend
 from nearkin.metric_learning.sample import LooSample

@@ -144,18 +144,18 @@ def test_the_linear_view_is_a_local_ridge_regression(rng):
 
 def test_stacking_follows_much_evidence_and_drops_a_useless_view(rng):
     values = rng.normal(size=2000)
-    sample, belief = sample_of(values[:, None], values), SharePrior(2, 1, anchor=0)
+    sample, share_prior = sample_of(values[:, None], values), SharePrior(2, 1, anchor=0)
     truth = values[sample.rows, None]
     first, second = rng.normal(0, 0.1, (2, 2000, 1))
     # Independent errors of variances 1 and 2 are best mixed 2 to 1. The third adds nothing new.
     outputs = {0: truth + first, 1: truth + 2**0.5 * second, 2: truth + 1.5 * first}
-    shares = stack(sample, outputs, belief)
-    assert_array_equal(list(shares), [0, 1])
-    assert_allclose(list(shares.values()), [2 / 3, 1 / 3], atol=0.04)
+    shares = stack(sample, outputs, share_prior)
+    assert_array_equal(np.flatnonzero(shares), [0, 1])
+    assert_allclose(shares[:2], [2 / 3, 1 / 3], atol=0.04)
     # With no evidence, shares are those of the prior, which are the errors to the power -2.
     prior = np.array([1, 2, 2.25]) ** -2
-    shares = stack(sample, outputs, belief, independence=1e-9)
-    assert_allclose(list(shares.values()), prior / prior.sum(), atol=0.04)
+    shares = stack(sample, outputs, share_prior, independence=1e-9)
+    assert_allclose(shares[:3], prior / prior.sum(), atol=0.04)
 
 
 def test_a_poor_anchor_keeps_a_share_that_costs_little(rng):
@@ -165,3 +165,20 @@ def test_a_poor_anchor_keeps_a_share_that_costs_little(rng):
     outputs = {0: rng.normal(truth, 0.5), 1: rng.normal(truth, 0.1)}
     shares = stack(sample, outputs, SharePrior(2, 1, anchor=0))
     assert 0 < shares[0] < 0.01 and np.isclose(shares[0] + shares[1], 1)
+
+
+@pytest.mark.parametrize("other_days", [(1, 3000), (-3000, 0), (-30_000, -7000)])
+def test_the_order_date_tells_the_present_and_not_a_due_signup_or_birth_date(other_days, rng):
+    ordered = pd.Series(pd.date_range("2020-01-01", periods=500))
+    other = ordered + pd.to_timedelta(rng.integers(*other_days, 500), unit="D")
+    frame = pd.DataFrame({"other": other, "ordered": ordered})
+    assert AutoKNNRegressor().fit(frame, np.arange(500)).model_.predictor.forecast.time == 1
+
+
+def test_one_very_light_row_leaves_the_intervals_alone(rng):
+    rows, weights = rng.normal(size=(1500, 2)), np.r_[1e-12, np.ones(499)]
+    values = rng.normal(rows[:, 0])
+    model = AutoKNNRegressor().fit(rows[:500], values[:500], weights)
+    low, high = model.predict_interval(rows[500:]).T
+    assert 0.85 < np.mean((low <= values[500:]) & (values[500:] <= high)) < 0.95
+    assert 0.4 < model.novelty(rows[500:]).mean() < 0.6

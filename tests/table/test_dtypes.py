@@ -58,7 +58,7 @@ KINDS = [
 
 
 def tables(values, arrow_type, dtype):
-    """The plain frame and its twins, with a gap beside the first value."""
+    """The plain frame and its variants, with a gap beside the first value."""
     values, x = [values[0], None, *values[1:]], [0.0, 0, 5, 9]
     table = pa.table({"x": x, "c": pa.array(values, arrow_type)})
     plain = pd.DataFrame({"x": x, "c": pd.Series(values, dtype=dtype)})
@@ -78,17 +78,17 @@ def column(table):
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: str(kind[1]))
 class TestEveryDtype:
     def test_the_schema_and_cells_are_the_same(self, kind, categorical):
-        twins = tables(*kind)
-        expected, cells = Schema.fit(twins[0], categorical)
+        variants = tables(*kind)
+        expected, cells = Schema.fit(variants[0], categorical)
         assert len(np.unique(cells[[0, 2, 3], 1])) == len(set(kind[0])) or not categorical
-        for table in twins[1:]:
+        for table in variants[1:]:
             schema, own = Schema.fit(table, categorical)
             assert schema == expected or (kind[0] is DAYS and categorical)  # shown with midnight
-            for same in own, expected.encode(table), schema.encode(twins[0]):
+            for same in own, expected.encode(table), schema.encode(variants[0]):
                 assert_array_equal(same, cells)
 
     def test_imputation_changes_only_the_gap(self, kind, categorical):
-        for known, table in itertools.product(twins := tables(*kind), twins):
+        for known, table in itertools.product(variants := tables(*kind), variants):
             dtype, values = column(table)
             imputer = KNNImputer(1, categorical=categorical).fit(known)
             new_dtype, new = column(imputer.transform(table))
@@ -138,9 +138,9 @@ def test_labels_keep_every_digit(labels):
 @pytest.mark.parametrize("values", [[[1], [2, 3]], [{"a": 1}, {"a": 2}]])
 def test_nested_cells_are_refused_by_name(values, categorical):
     table = pa.table({"c": values})
-    for twin in table, table.to_pandas(types_mapper=pd.ArrowDtype), pl.from_arrow(table):
+    for variant in table, table.to_pandas(types_mapper=pd.ArrowDtype), pl.from_arrow(table):
         with pytest.raises(TypeError, match="Column 'c' holds a"):
-            Schema.fit(twin, categorical)
+            Schema.fit(variant, categorical)
 
 
 def test_a_value_that_python_cannot_hold_is_refused_by_name():

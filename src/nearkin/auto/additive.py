@@ -18,13 +18,13 @@ MAX_SPLINES = 8
 MAX_AXES = 8
 SPLINE_PRIOR = 0.5
 LONE_EVIDENCE, JOINT_EVIDENCE = 9.0, 6.0  # squared z-scores that noise seldom reaches
-LEVEL_PENALTIES = (np.inf, *2.0 ** np.arange(7, -3, -1))  # the first of equals adds nothing
+LEVEL_PENALTIES = (np.inf, *2.0 ** np.arange(7, -3, -1))  # inf is first, so that a tie adds none
 
 
 @dataclass(frozen=True)
 class AdditiveModel:
     tables: list[np.ndarray]  # for each column, its term: (knots + 1, axes)
-    # (queries, columns, axes): how each term changes when the query's group is left out of the fit
+    # (queries, columns, axes): each term, less the same term fitted without the query's group
     loo_correction: np.ndarray
     spreads: np.ndarray  # of each curve
     spread: float  # of their sum

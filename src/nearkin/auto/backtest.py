@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.auto.calendar import without_strays
-from nearkin.auto.calibrate import calibrate, uncalibrated
 from nearkin.auto.calibration import Calibration
-from nearkin.auto.candidates import ANCHOR, TREES_AND_COLUMNS, Candidates, fit_candidates
-from nearkin.auto.predictor import Blend
+from nearkin.auto.calibration_fit import calibrate, uncalibrated
+from nearkin.auto.candidates import ANCHOR, TIMELESS, Candidates, fit_candidates
+from nearkin.auto.predictor import Blend, Forecast
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.views import FittedView
 from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
@@ -19,7 +19,6 @@ from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.training import Training
 
-TIMELESS = TREES_AND_COLUMNS + 1  # the number of the anchor without the cells that trend
 # One period says little about the next, and trees carry over into it best.
 SHARE_PRIOR = SharePrior(power=3, tree_factor=5, anchor=TIMELESS)
 LATER_SHARE = 0.2
@@ -34,6 +33,7 @@ MIN_SHARED_GROUPS = 4  # fewer leave too little on each side
 class Backtest:
     earlier: Training
     later: LooSample  # its queries are later rows, in order of time
+    time_cell: int
     trending: np.ndarray
     latest: float  # a query after this moment is a forecast
 
@@ -56,15 +56,16 @@ class Backtest:
         order = np.argsort(moments[rows], kind="stable")
         later = replace(whole, rows=rows[order], importance=importance[order] * len(rows))
         trending = np.union1d(_trending(earlier.cells, later.query_cells, time), [time, *seasonal])
-        return cls(earlier, later, trending, float(without_strays(known)[-1]))
+        return cls(earlier, later, time, trending, float(without_strays(known)[-1]))
 
     def timeless(self, anchor: FittedView) -> FittedView:
+        """The anchor view, in which the trending cells count for nothing."""
         view = replace(anchor.view, curves=anchor.view.curves.without(self.trending))
         return replace(anchor, view=view, index=None)
 
     def run(
         self, training: Training, level_counts: np.ndarray, full: Candidates, usual: Calibration
-    ) -> tuple[Blend, ConformalScores]:
+    ) -> tuple[Forecast, ConformalScores]:
         """The blend and the conformal scores for later queries. `full` was fitted on all rows."""
         later = self.later
         samples = LooSample.of(self.earlier, later.seed, later.n_jobs, EARLIER_QUERIES)
@@ -73,17 +74,15 @@ class Backtest:
         fits[TIMELESS] = self.timeless(fits[ANCHOR])
         raws = replace(early, fits=fits).predict(later.query_cells)
 
-        shares = np.zeros(TIMELESS + 1)
         best = min((raw.outputs for raw in raws.values()), key=later.error)
         independent = _independent_rows(later.residuals(best))
         held_out = {at: raw.outputs for at, raw in raws.items()}
-        found = stack(later, held_out, SHARE_PRIOR, independent / len(best))
-        shares[list(found)] = list(found.values())
+        shares = stack(later, held_out, SHARE_PRIOR, independent / len(best))
         blend = Blend(shares, np.eye(len(shares))[TIMELESS], uncalibrated(later))
         raw = blend.mean(raws)
         outputs = blend.calibration.clipped(raw.outputs)
         calibration = usual.toward(
-            calibrate(later, outputs, full.uncertain),
+            calibrate(later, outputs, full.may_be_chance),
             independent / (independent + CALIBRATION_ROWS),
         )
         # Novelty must be measured under the very metric that queries will meet.
@@ -95,9 +94,9 @@ class Backtest:
         scores = ConformalScores.of(raw, training, later.rows, later.importance)
         # The size of errors is known only to about this much, and drift seldom makes them smaller.
         margin = 1 / np.sqrt(2 * independent)
-        return replace(blend, calibration=calibration), replace(
-            scores, factors=np.array([1 + margin])
-        )
+        blend = replace(blend, calibration=calibration)
+        forecast = Forecast(self.time_cell, self.latest, self.trending, blend)
+        return forecast, replace(scores, factors=np.array([1 + margin]))
 
 
 def _apart_by_group(

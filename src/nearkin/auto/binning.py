@@ -1,7 +1,7 @@
 """The features that trees split on: numbers in quantile bins, and target-encoded categories.
 
 Target encoding follows Micci-Barreca (2001). The rows that the trees learn from are encoded out of
-fold, or the trees would read each row's own target in the mean of its level.
+fold, or the trees would read each row's own target in the mean of a small level.
 """
 
 from dataclasses import dataclass

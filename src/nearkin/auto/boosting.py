@@ -34,7 +34,7 @@ RATE, NOISE = 0.13, 15.0
 MAX_PENALTY = 12.0  # in rows; a small table has less
 ROW_SHARE, MIN_SAMPLED_ROWS = 0.4, 1000
 FEATURE_SHARE, MAX_SAMPLED_FEATURES = 0.6, 32
-HOPE_STAGES = 4  # the fit is given up if so many more stages like the last would not be enough
+LOOKAHEAD_STAGES = 4  # the fit is given up if so many more like the last would not be enough
 IMPORTANCE_ROWS = 256
 
 
@@ -126,9 +126,9 @@ def _boost(
     while len(errors) < MAX_STAGES:
         run_chunks(work, len(boosters), boosters[0].stage_nanoseconds, sample.n_jobs)
         errors.append(relative_error(sum(booster.held_out_error() for booster in boosters)))
-        earlier = [1.0, *errors[:-1]]
         stalled = min(errors[-PATIENCE:]) > (1 - MIN_GAIN) * min(errors[:-PATIENCE], default=np.inf)
-        if stalled or min(errors) * min(errors[-1] / earlier[-1], 1) ** HOPE_STAGES >= max_error:
+        last_ratio = min(errors[-1] / [1.0, *errors][-2], 1)
+        if stalled or min(errors) * last_ratio**LOOKAHEAD_STAGES >= max_error:
             break
     return errors
 

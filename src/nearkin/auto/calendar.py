@@ -64,6 +64,11 @@ def with_calendars(cells: np.ndarray, calendars: list[Calendar]) -> np.ndarray:
     return np.hstack([cells, *(calendar(cells) for calendar in calendars)]) if calendars else cells
 
 
+def source_cells(width: int, calendars: list[Calendar]) -> np.ndarray:
+    """For each cell of `with_calendars`, the cell that it comes from."""
+    return np.array([*range(width), *(c.cell for c in calendars for _ in c.parts)])
+
+
 def calendar_parts(seconds: np.ndarray, zone: str | None) -> np.ndarray:
     """(rows, 5), by the clock in that zone. Those of a missing date are missing."""
     gaps = np.isnan(seconds)

@@ -9,7 +9,7 @@ import numpy as np
 from nearkin.auto.additive import fit_additive
 from nearkin.auto.basis import column_bases
 from nearkin.auto.boosting import TreeFit, fit_trees
-from nearkin.auto.calibrate import uncalibrated
+from nearkin.auto.calibration_fit import uncalibrated
 from nearkin.auto.curves import Knots
 from nearkin.auto.features import TREE_SPEC, VIEW_SPECS, Axes, ViewFeatures
 from nearkin.auto.trees import CrossFittedTrees
@@ -20,9 +20,12 @@ from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.utils.threads import run_chunks
 
-# Views are numbered: those of VIEW_SPECS, then those that use the trees' coordinates.
-ANCHOR, SMOOTH, EFFECTS, ROUGH, TREES_ALONE, TREES_AND_COLUMNS = range(6)
-FIRST_VIEWS = [ANCHOR, SMOOTH]  # these show what the trees have to match
+# Views are numbered: those of VIEW_SPECS, then the two that use the trees' coordinates, then one
+# that only forecasts use. The anchor is always kept, and measures distances.
+ANCHOR, RANK_EUCLIDEAN, ADDITIVE_TERMS, RANK_MANHATTAN = range(len(VIEW_SPECS))
+VIEW_COUNT = len(VIEW_SPECS) + 3
+TREES_ALONE, TREES_AND_COLUMNS, TIMELESS = range(len(VIEW_SPECS), VIEW_COUNT)
+FIRST_VIEWS = [ANCHOR, RANK_EUCLIDEAN]  # these show what the trees have to match
 VIEW_NANOSECONDS = 1e7
 TREE_FOLDS = 4
 LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
@@ -38,7 +41,7 @@ class Candidates:
     fits: dict[int, FittedView]
     sample: LooSample  # of the whole table, with the cells that the views see
     trees: CrossFittedTrees | None = None
-    uncertain: bool = False  # whether leave-one-out could have made its gain from noise
+    may_be_chance: bool = False  # whether leave-one-out could have made its gain from noise
 
     def predict(self, cells: np.ndarray) -> dict[int, RawPrediction]:
         sample, options = self.sample, SearchOptions(n_jobs=self.sample.n_jobs)
@@ -58,7 +61,7 @@ def fit_candidates(
     timed: bool,
     tree_folds: int = TREE_FOLDS,
 ) -> Candidates:
-    """Each view's `raw` predictions are honest ones.
+    """Fit the views, each with held-out predictions in its `raw`.
 
     A `timed` table keeps trees that lose at leave-one-out, as they may yet win at forecasting.
     """
@@ -71,12 +74,12 @@ def fit_candidates(
     max_error = 1.0 if timed or uncertain else min(useless, 1.0)
     trees = fit_trees(whole, level_counts, columns, tree_folds, max_error)
     if not trees:
-        wanted = [EFFECTS, ROUGH]
+        wanted = [ADDITIVE_TERMS, RANK_MANHATTAN]
     else:
         fitter.add_trees(trees)
         wanted = [TREES_ALONE] if uncertain else [TREES_AND_COLUMNS, TREES_ALONE]
         if len(whole.uniques) <= SMALL_ROWS or trees.error > GOOD_TREES * error:
-            wanted.insert(-1, EFFECTS)
+            wanted.insert(-1, ADDITIVE_TERMS)
     fits |= fitter.fit(wanted)
 
     plain = {at: fit for at, fit in fits.items() if at < TREES_ALONE}
@@ -111,8 +114,9 @@ class _ViewFitter:
 
     def add_trees(self, trees: TreeFit) -> None:
         sample, whole, knots, _ = self.inputs
-        samples = (part.with_cells(trees.trees.out_of_fold) for part in (sample, whole))
-        self.tree_inputs = _Inputs(*samples, *Axes.of_trees(knots, trees, sample))
+        knots, axes = Axes.of_trees(knots, trees, sample)
+        cells = trees.trees.out_of_fold
+        self.tree_inputs = _Inputs(sample.with_cells(cells), whole.with_cells(cells), knots, axes)
 
     def fit(self, views: list[int]) -> dict[int, FittedView]:
         fits = {}

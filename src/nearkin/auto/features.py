@@ -50,9 +50,10 @@ class Axes(NamedTuple):
 
     @classmethod
     def of_trees(cls, knots: Knots, fit: TreeFit, sample: LooSample) -> tuple[Knots, "Axes"]:
-        """With the knots of the cells that follow the others, and hold the trees' coordinates."""
+        """The knots with a further column for each of the trees' outputs, and axes along those."""
         coordinates = fit.trees.out_of_fold[sample.positions][sample.training.voters].astype(float)
         unit = 1 / (np.sqrt(coordinates.var(axis=0).sum()) + 1e-9)
+        # Wide enough that no query's coordinate is clipped.
         ranges = [np.array([line.min() - 1, 2 * line.max() + 1]) for line in coordinates.T]
         blocks = [
             CurveBlock(len(knots) + at, at, unit * np.append(ends, 0)[:, None])

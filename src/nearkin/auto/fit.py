@@ -1,25 +1,31 @@
 """Fits an Auto model: candidate views, their shares, and the calibration of their mean."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from nearkin.auto.backtest import TIMELESS, Backtest
+from nearkin.auto.backtest import Backtest
 from nearkin.auto.basis import column_bases
-from nearkin.auto.calendar import DAY_OF_MONTH, Calendar, calendars_of, with_calendars
-from nearkin.auto.calibrate import (
+from nearkin.auto.calendar import DAY_OF_MONTH, Calendar, calendars_of, source_cells, with_calendars
+from nearkin.auto.calibration_fit import (
     MAX_SHRINK,
     calibrate,
     duplicate_floor,
     duplicate_share,
     uncalibrated,
 )
-from nearkin.auto.candidates import ANCHOR, TREES_ALONE, Candidates, fit_candidates
+from nearkin.auto.candidates import (
+    ANCHOR,
+    TIMELESS,
+    TREES_ALONE,
+    TREES_AND_COLUMNS,
+    Candidates,
+    fit_candidates,
+)
 from nearkin.auto.curves import Curves
 from nearkin.auto.isolation_fit import isolation_view
 from nearkin.auto.kriging import View
-from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
+from nearkin.auto.predictor import Blend, KrigingEnsemble
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.text import with_text_scores
 from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
@@ -30,6 +36,7 @@ from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.time import time_column
+from nearkin.neighbors.training import Training
 from nearkin.utils.blas import single_threaded_blas
 
 SHARE_PRIOR = SharePrior(power=2, tree_factor=2, anchor=ANCHOR)
@@ -38,12 +45,13 @@ SHARE_PRIOR = SharePrior(power=2, tree_factor=2, anchor=ANCHOR)
 def fit_auto(
     problem: Problem, seed: int, search_options: SearchOptions, time: str | int | None = None
 ) -> Model:
-    column = time_column(problem.schema, problem.training.cells, time)
+    position = time_column(problem.schema, problem.training.voting_cells, time)
     if not problem.training.can_leave_out:
         return _fit_lone_row(problem, search_options)
     with single_threaded_blas():
         problem = with_text_scores(problem, seed, search_options.n_jobs)
-        return _fit(problem, seed, search_options, column)
+        time_cell = None if position is None else int(problem.schema.own[position])
+        return _fit(problem, seed, search_options, time_cell)
 
 
 def fit_encoded(problem: Problem, seed: int, search_options: SearchOptions) -> Model:
@@ -54,97 +62,99 @@ def fit_encoded(problem: Problem, seed: int, search_options: SearchOptions) -> M
         return _fit(problem, seed, search_options, None)
 
 
-def _fit(problem: Problem, seed: int, search_options: SearchOptions, time: int | None) -> Model:
+def _fit(
+    problem: Problem, seed: int, search_options: SearchOptions, time_cell: int | None
+) -> Model:
     schema, training = problem.schema, problem.training
     calendars = calendars_of(schema, training)
-    # For each cell that the views see before the trees', the cell that it comes from.
-    sources = np.r_[: schema.width, [c.cell for c in calendars for _ in c.parts]].astype(np.int64)
+    sources = source_cells(schema.width, calendars)
     level_counts = schema.level_counts[sources]
     copies = Copies.of(training)
     distinct = replace(copies.distinct(), cells=with_calendars(training.cells, calendars))
     sample, whole = LooSample.of(distinct, seed, search_options.n_jobs, 2 * QUERY_ROWS)
     backtest = None
-    if time is not None:
-        time = int(schema.own[time])
-        backtest = Backtest.of(whole, time, _seasonal(calendars, time, schema.width))
+    if time_cell is not None:
+        backtest = Backtest.of(whole, time_cell, _seasonal(calendars, time_cell, schema.width))
 
     candidates = fit_candidates(level_counts, sample, whole, timed=bool(backtest))
-    fits, whole = dict(candidates.fits), whole.thinned()
-    blend, raw = _fit_blend(candidates, whole, copies)
-    blends, later = [blend], None
-    if backtest:
-        fits[TIMELESS] = backtest.timeless(fits[ANCHOR])
-        forecast_blend, later = backtest.run(distinct, level_counts, candidates, blend.calibration)
-        blends.append(forecast_blend)
-
-    used = sorted({at for blend in blends for at in blend.used})
+    fits, tuning = dict(candidates.fits), whole.thinned()
+    blend, raw = _fit_blend(candidates, tuning, copies)
     # Learning may have pulled outlying targets in, but predictions use them as they are.
     bounds = None if training.classes else training.target_range()
-    blends = [_among(used, blend, bounds) for blend in blends]
-    trees = candidates.trees if any(TREES_ALONE <= at < TIMELESS for at in used) else None
-    forecast = None
-    if backtest and time is not None:
-        forecast = Forecast(time, backtest.latest, backtest.trending, blends[1])
+    blend = replace(blend, calibration=replace(blend.calibration, bounds=bounds))
+    # Weights are those that the queries were drawn by, in which the very lightest are raised.
+    scored = replace(distinct, weights=whole.training.weights)
+    used, forecast, forecast_scores = blend.used, None, None
+    if backtest:
+        fits[TIMELESS] = backtest.timeless(fits[ANCHOR])
+        forecast, forecast_scores = backtest.run(
+            scored, level_counts, candidates, blend.calibration
+        )
+        used = sorted({*used, *forecast.blend.used})
+        forecast = replace(forecast, blend=_among(used, forecast.blend))
+
+    trees = candidates.trees if {TREES_ALONE, TREES_AND_COLUMNS} & {*used} else None
+    column_shares = blend.shares[used] @ [fits[at].column_shares for at in used]
     ensemble = KrigingEnsemble(
         [fits[at].view for at in used],
-        blends[0],
+        _among(used, blend),
         whole.mean_weight,
-        np.bincount(sources, blends[0].shares @ [fits[at].column_shares for at in used]).astype(
-            float
-        ),
-        isolation_view(level_counts, sample, whole),
+        np.bincount(sources, column_shares).astype(np.float64),
+        isolation_view(level_counts, sample, tuning),
         calendars,
         trees and replace(trees, out_of_fold=trees.out_of_fold[copies.originals]),
         forecast,
         copies.shared_weights(),
     )
 
+    def scores(floor_factor: float) -> ConformalScores:
+        queries = tuning.rows, tuning.importance
+        own = ConformalScores.of(raw, scored, *queries, banded=True, floor_factor=floor_factor)
+        return replace(own, later=forecast_scores)
+
     training = replace(training, weights=copies.weights)
     indexes = [index for at in used if (index := fits[at].index)]
-    reusable = (
-        whole.training.targets is training.targets
-        and whole.training.weights is training.weights
-        and len(whole.uniques) == len(candidates.sample.uniques)
-        and len(indexes) == len(used)
-        and not ensemble.isolation
-    )
-    measure = partial(ConformalScores.of, raw, distinct, whole.rows, whole.importance, True)
+    reusable = len(indexes) == len(used) and _same_rows(training, whole, candidates.sample)
+    prebuilt = indexes if reusable and not ensemble.isolation else None
     parts = schema, training, ensemble, problem.decision, search_options
-    model = Model(*parts, measure(), prebuilt=indexes if reusable else None)
-    floor_factor = 1.0
+    model = Model(*parts, scores(1.0), prebuilt=prebuilt)
     if copies.repeated_uniques and not training.classes:
-        floor_factor = duplicate_floor(model, whole, measure)
-    conformal = replace(measure(floor_factor), later=later)
-    return replace(model, conformal=conformal, prebuilt=model.built_indexes)
+        conformal = scores(duplicate_floor(model, tuning, scores))
+        return replace(model, conformal=conformal, prebuilt=model.built_indexes)
+    return model
 
 
 def _fit_blend(
-    candidates: Candidates, sample: LooSample, copies: Copies
+    candidates: Candidates, whole: LooSample, copies: Copies
 ) -> tuple[Blend, RawPrediction]:
-    """The blend for rows like the training rows, and its predictions for the sample's queries."""
+    """The blend for rows like the training rows, and its predictions for the tuning's queries."""
     raws = {at: fit.raw for at, fit in candidates.fits.items()}
-    found = stack(sample, {at: raw.outputs for at, raw in raws.items()}, SHARE_PRIOR)
-    shares = np.bincount(list(found), list(found.values()), TIMELESS + 1).astype(np.float64)
+    shares = stack(whole, {at: raw.outputs for at, raw in raws.items()}, SHARE_PRIOR)
     plain = shares * (np.arange(len(shares)) < TREES_ALONE)
-    blend = Blend(shares, plain / plain.sum(), uncalibrated(sample))
+    blend = Blend(shares, plain / plain.sum(), uncalibrated(whole))
     raw = blend.mean(raws)
     outputs = blend.calibration.clipped(raw.outputs)
-    calibration = calibrate(sample, outputs, candidates.uncertain)
+    calibration = calibrate(whole, outputs, candidates.may_be_chance)
     raw = raw._replace(outputs=calibration(outputs))
-    share = duplicate_share(sample, raw.outputs, copies)
+    share = duplicate_share(whole, raw.outputs, copies)
     return replace(blend, calibration=calibration, duplicate_share=share), raw
 
 
-def _among(views: list[int], blend: Blend, bounds: np.ndarray | None) -> Blend:
+def _among(views: list[int], blend: Blend) -> Blend:
     """The blend for a list of only these views."""
-    calibration = replace(blend.calibration, bounds=bounds)
-    shares = blend.shares[views], blend.distance_shares[views]
-    return Blend(*shares, calibration, blend.duplicate_share)
+    return replace(blend, shares=blend.shares[views], distance_shares=blend.distance_shares[views])
 
 
-def _seasonal(calendars: list[Calendar], time: int, width: int) -> np.ndarray:
+def _same_rows(training: Training, plain: LooSample, with_trees: LooSample) -> bool:
+    """Whether the indexes that tuning built hold the rows as predictions need them."""
+    learned = plain.training
+    unchanged = learned.targets is training.targets and learned.weights is training.weights
+    return unchanged and len(plain.uniques) == len(with_trees.uniques)
+
+
+def _seasonal(calendars: list[Calendar], time_cell: int, width: int) -> np.ndarray:
     """The cells of the time's slow parts, which a few years of rows cover only thinly."""
-    slow = [c.cell == time and part >= DAY_OF_MONTH for c in calendars for part in c.parts]
+    slow = [c.cell == time_cell and part >= DAY_OF_MONTH for c in calendars for part in c.parts]
     return width + np.flatnonzero(slow)
 
 

@@ -202,7 +202,8 @@ class LinearView(View):
         precisions: np.ndarray,
         signals: np.ndarray,
     ) -> np.ndarray:
-        offsets = points[nearest_uniques(ranked), :-1] - queries[:, None, :-1]  # but the jitter
+        # The last feature is the jitter that breaks ties.
+        offsets = points[nearest_uniques(ranked), :-1] - queries[:, None, :-1]
         shares = precisions / precisions.sum(axis=1, keepdims=True)
         centres = shares[:, None] @ offsets
         offsets = offsets - centres

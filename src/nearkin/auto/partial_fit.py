@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nearkin.auto.calibrate import MIN_PRIOR
+from nearkin.auto.calibration_fit import MIN_PRIOR
 from nearkin.auto.curves import Curves
 from nearkin.auto.levels import FittedCodes
 from nearkin.auto.predictor import Blend, KrigingEnsemble

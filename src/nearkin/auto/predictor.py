@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nearkin.auto.calendar import Calendar, with_calendars
+from nearkin.auto.calendar import Calendar, source_cells, with_calendars
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.isolation import Isolated, isolated, with_isolated_rows
 from nearkin.auto.kriging import View
@@ -80,7 +80,7 @@ class Blend:
 class Forecast:
     """The blend for queries that are later than every training row."""
 
-    time: int  # the cell that tells
+    time: int  # the position of its cell
     latest: float
     trending: Int64Array  # the cells that move on with time, in which no value is novel
     blend: Blend
@@ -236,8 +236,7 @@ class KrigingEnsemble:
         return by_cell
 
     def with_derived(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        dates = [calendar.cell for calendar in self.calendars for _ in calendar.parts]
-        return with_calendars(cells, self.calendars), np.array([*range(cells.shape[1]), *dates])
+        return with_calendars(cells, self.calendars), source_cells(cells.shape[1], self.calendars)
 
     @property
     def _searched(self) -> list[View]:

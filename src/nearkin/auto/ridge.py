@@ -10,7 +10,7 @@ RELEVANCE_ROUNDS = 2  # of automatic relevance determination
 RELEVANCE_PRIOR = 0.5  # pulls each part's penalty toward the common one
 GROUP_FOLDS = 8
 
-# Given axes of the targets: the change in each column's term when a query's group is left out.
+# Given axes of the targets: each column's term, less that term without the query's group.
 LooCorrection = Callable[[np.ndarray], np.ndarray]
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from nearkin.auto.calibrate import uncalibrated
-from nearkin.auto.candidates import TREES_ALONE, TREES_AND_COLUMNS
+from nearkin.auto.calibration_fit import uncalibrated
+from nearkin.auto.candidates import TREES_ALONE, TREES_AND_COLUMNS, VIEW_COUNT
 from nearkin.metric_learning.sample import LooSample
 
 # Added to a view's error. A few mistaken rows can double a good classifier's error by chance.
@@ -30,9 +30,12 @@ class SharePrior(NamedTuple):
 
 
 def stack(
-    sample: LooSample, outputs: dict[int, np.ndarray], belief: SharePrior, independence: float = 1.0
-) -> dict[int, float]:
-    """From each view's held-out outputs for the sample's queries, the views that earn a share.
+    sample: LooSample,
+    outputs: dict[int, np.ndarray],
+    share_prior: SharePrior,
+    independence: float = 1.0,
+) -> np.ndarray:
+    """From each view's held-out outputs for the sample's queries, a share for every view number.
 
     `independence` is the share of the queries that count as independent evidence.
     """
@@ -43,8 +46,8 @@ def stack(
     residuals[views == TREES_AND_COLUMNS] *= TREE_RESIDUAL_FACTOR**0.5
     errors = (residuals**2).sum(axis=2).mean(axis=1)
     floor = CLASS_ERROR_FLOOR if sample.training.classes else VALUE_ERROR_FLOOR
-    prior = (errors + floor) ** -belief.power
-    prior[views == TREES_ALONE] *= belief.tree_factor
+    prior = (errors + floor) ** -share_prior.power
+    prior[views == TREES_ALONE] *= share_prior.tree_factor
 
     kept = np.arange(len(views))
     while True:
@@ -52,10 +55,12 @@ def stack(
         if shares.min() >= MIN_SHARE:
             break
         kept = np.delete(kept, shares.argmin())
-    found = dict(zip(views[kept].tolist(), shares.tolist(), strict=True))
-    if (anchor := belief.anchor) not in found:
+    found, anchor = np.zeros(VIEW_COUNT), share_prior.anchor
+    found[views[kept]] = shares
+    if not found[anchor]:
         least = ANCHOR_SHARE * (errors.min() + 1e-9) / (errors[views == anchor][0] + 1e-9)
-        found = {anchor: float(least)} | {at: (1 - least) * share for at, share in found.items()}
+        found *= 1 - least
+        found[anchor] = least
     return found
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nearkin.auto.calibrate import uncalibrated
+from nearkin.auto.calibration_fit import uncalibrated
 from nearkin.auto.curves import JITTER_SIZE, Curves, Knots
 from nearkin.auto.features import Axes, ViewFeatures
 from nearkin.auto.kriging import MAX_NEIGHBOURS, LinearView, View, mean_rank_distance
@@ -71,7 +71,9 @@ def _tuned(
 ) -> FittedView:
     index = view.index(sample.training, sample.uniques, SearchOptions(n_jobs=sample.n_jobs))
     searcher, uniques = index.searcher, sample.uniques
-    probes = sample.ask(mean_rank_distance, searcher, queries[:PROBES], view.k, slice(PROBES))
+    probes = sample.map_left_out(
+        mean_rank_distance, searcher, queries[:PROBES], view.k, slice(PROBES)
+    )
     typical_distance = max(float(np.concatenate(probes).mean()), 100 * JITTER_SIZE)
     view = replace(view, typical_distance=typical_distance)
 
@@ -80,7 +82,7 @@ def _tuned(
         choices = view.weights(searcher.points, queries, ranked, precisions, signals)
         return [(ranked.queries, view.tally(ranked, weights, uniques)) for weights in choices]
 
-    blocks = sample.ask(visit, searcher, queries, view.k, slice(None))
+    blocks = sample.map_left_out(visit, searcher, queries, view.k, slice(None))
     raws = [
         RawPrediction.assemble(list(parts), len(queries), uniques.n_outputs)
         for parts in zip(*blocks, strict=True)

@@ -138,8 +138,8 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
 
     References
     ----------
-    .. [1] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
-       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+    .. [1] J. Goldberger, S. Roweis, G. Hinton and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2004.
     .. [2] J. H. Friedman, "Greedy Function Approximation: A Gradient Boosting Machine", The Annals
        of Statistics 29(5), 2001.
     .. [3] C. E. Rasmussen and C. K. I. Williams, "Gaussian Processes for Machine Learning", MIT
@@ -221,8 +221,8 @@ class AutoKNNRegressor(Regressor, AutoEstimator):
 
     References
     ----------
-    .. [1] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
-       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+    .. [1] J. Goldberger, S. Roweis, G. Hinton and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2004.
     .. [2] J. H. Friedman, "Greedy Function Approximation: A Gradient Boosting Machine", The Annals
        of Statistics 29(5), 2001.
     .. [3] C. E. Rasmussen and C. K. I. Williams, "Gaussian Processes for Machine Learning", MIT

@@ -258,8 +258,8 @@ class KNNClassifier(Classifier, ClassicEstimator):
        Classification", Discussion Paper 399, SFB 386, LMU Munich, 2004.
     .. [2] J. C. Gower, "A General Coefficient of Similarity and Some of Its Properties",
        Biometrics 27(4), 1971.
-    .. [3] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
-       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+    .. [3] J. Goldberger, S. Roweis, G. Hinton and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2004.
 
     Examples
     --------
@@ -389,8 +389,8 @@ class KNNRegressor(Regressor, ClassicEstimator):
        Classification", Discussion Paper 399, SFB 386, LMU Munich, 2004.
     .. [2] J. C. Gower, "A General Coefficient of Similarity and Some of Its Properties",
        Biometrics 27(4), 1971.
-    .. [3] J. Goldberger, G. Hinton, S. Roweis and R. Salakhutdinov, "Neighbourhood Components
-       Analysis", Advances in Neural Information Processing Systems 17, 2005.
+    .. [3] J. Goldberger, S. Roweis, G. Hinton and R. Salakhutdinov, "Neighbourhood Components
+       Analysis", Advances in Neural Information Processing Systems 17, 2004.
 
     Examples
     --------

@@ -82,7 +82,7 @@ def _nca_batch(
 ) -> tuple[NcaBatch, float]:
     """The queries' neighbours, and the mean range of their distances."""
     gaps = np.empty((*queries.shape, NEIGHBOURS), np.float32)
-    masses = np.empty((len(queries), NEIGHBOURS), np.float32)
+    row_weights = np.empty((len(queries), NEIGHBOURS), np.float32)
     own = sample.targets(sample.rows[which])
     residuals = np.zeros((*own.shape, NEIGHBOURS), np.float32)
 
@@ -94,12 +94,12 @@ def _nca_batch(
             ranked.ranks,
             ranked.entries,
             ranked.queries,
-            sample.code,
-            sample.prior @ sample.code,
+            sample.target_coding,
+            sample.prior @ sample.target_coding,
             residuals,
         )
-        own_masses = rank_totals(ranked)  # only their ratios count, and float32 must hold them
-        masses[ranked.queries] = own_masses / own_masses.max(axis=1, keepdims=True)
+        totals = rank_totals(ranked)  # only their ratios count, and float32 must hold them
+        row_weights[ranked.queries] = totals / totals.max(axis=1, keepdims=True)
         ranks = ranked.ranks[:, :-1]
         farthest = ranks["distance"].max(axis=1, where=ranks["rows"] > 0, initial=0)
         return float(np.sum(farthest - ranks["distance"][:, 0]))
@@ -112,6 +112,8 @@ def _nca_batch(
         weights * is_code,
         n_jobs=sample.n_jobs,
     )
-    contrast = sum(sample.ask(visit, searcher, queries * factors, NEIGHBOURS, which)) / len(queries)
+    contrast = sum(
+        sample.map_left_out(visit, searcher, queries * factors, NEIGHBOURS, which)
+    ) / len(queries)
     residuals -= own[:, :, None].astype(np.float32)
-    return NcaBatch(gaps, residuals, masses, sample.importance[which], squared), contrast
+    return NcaBatch(gaps, residuals, row_weights, sample.importance[which], squared), contrast

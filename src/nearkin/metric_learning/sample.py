@@ -44,17 +44,25 @@ class LooSample:
         training, columns = _winsorized(training), np.arange(training.cells.shape[1])
         uniques = UniqueRows.collapse(training, columns)
         kept, shares = training.sample(POOL_ROWS, seed)
-        whole = len(kept) == len(training.cells)
-        pool = training if whole else replace(training.take(kept), weights=shares * len(kept))
+        keeps_all = len(kept) == len(training.cells)
+        pool = training if keeps_all else replace(training.take(kept), weights=shares * len(kept))
         rows, importance = pool.sample(queries, seed)
         order = np.random.default_rng(seed).permutation(len(rows))
         if pool.classes:  # a class's only row can never be predicted, so it shows nothing
             has_others = pool.class_sizes()[pool.targets[rows[order]].astype(np.int64)] > 1
             order = order[has_others] if has_others.any() else order
         rows, importance = rows[order], importance[order] / importance[order].mean()
-        pool_uniques = uniques if whole else UniqueRows.collapse(pool, columns)
+        pool_uniques = uniques if keeps_all else UniqueRows.collapse(pool, columns)
         return (
-            cls(pool, pool_uniques, rows, importance, seed, n_jobs, slice(None) if whole else kept),
+            cls(
+                pool,
+                pool_uniques,
+                rows,
+                importance,
+                seed,
+                n_jobs,
+                slice(None) if keeps_all else kept,
+            ),
             cls(training, uniques, kept[rows], importance, seed, n_jobs, slice(None)),
         )
 
@@ -99,17 +107,18 @@ class LooSample:
         )
 
     @cached_property
-    def code(self) -> np.ndarray:
+    def target_coding(self) -> np.ndarray:
         """(outputs, targets): turns outputs into few numbers, whose variances sum to 1."""
         training, n_outputs = self.training, self.uniques.n_outputs
         if not training.classes:
             variance = np.average((training.targets - self.prior) ** 2, weights=training.weights)
             return np.array([[variance**-0.5 if variance else 0.0]])
-        code = (
-            np.eye(n_outputs)[:, n_outputs == 2 :]
-            if n_outputs <= MAX_TARGETS
-            else np.random.default_rng(0).choice([-1.0, 1.0], (n_outputs, MAX_TARGETS))
-        )
+        if n_outputs == 2:
+            code = np.array([[0.0], [1.0]])
+        elif n_outputs <= MAX_TARGETS:
+            code = np.eye(n_outputs)
+        else:
+            code = np.random.default_rng(0).choice([-1.0, 1.0], (n_outputs, MAX_TARGETS))
         variance = self.prior @ ((code - self.prior @ code) ** 2).sum(axis=1)
         return code / (variance**0.5 or 1)
 
@@ -124,7 +133,7 @@ class LooSample:
 
     def residuals(self, outputs: np.ndarray) -> np.ndarray:
         """From outputs for the queries, their errors in the coded targets."""
-        return (outputs - self.prior) @ self.code - self.targets(self.rows)
+        return (outputs - self.prior) @ self.target_coding - self.targets(self.rows)
 
     def error(self, outputs: np.ndarray) -> float:
         """The squared error of outputs for the queries, relative to the prior's."""
@@ -132,7 +141,10 @@ class LooSample:
 
     def targets(self, rows: np.ndarray | slice, axes: np.ndarray | None = None) -> np.ndarray:
         """The rows' coded targets less their mean, along these axes if any are given."""
-        values, code = self.training.targets[rows], self.code if axes is None else self.code @ axes
+        values, code = (
+            self.training.targets[rows],
+            self.target_coding if axes is None else self.target_coding @ axes,
+        )
         if self.training.classes:
             return (code - self.prior @ code)[values.astype(np.int64)]
         return (values[:, None] - self.prior) * code
@@ -140,7 +152,7 @@ class LooSample:
     def within_uniques(self) -> tuple[np.ndarray, np.ndarray]:
         """For each row, how many rows have its cells, and its coded target less their mean."""
         sizes = np.ones(len(self.training.cells), np.int64)
-        residuals = np.zeros((len(sizes), self.code.shape[1]))
+        residuals = np.zeros((len(sizes), self.target_coding.shape[1]))
         counts = self.uniques.sizes(np.arange(len(self.uniques)))
         if len(repeated := np.flatnonzero(counts > 1)):
             rows, counts = self.uniques.rows(repeated), counts[repeated]
@@ -149,7 +161,7 @@ class LooSample:
             sizes[rows], residuals[rows] = counts.repeat(counts), targets - means.repeat(counts, 0)
         return sizes, residuals
 
-    def ask(
+    def map_left_out(
         self,
         visit: Callable[[RankedNeighbors], Result],
         searcher: Searcher,

@@ -55,7 +55,9 @@ def held_out_outputs(
 
 def beats_chance(sample: LooSample, outputs: np.ndarray) -> bool:
     """Whether held-out outputs go with the targets, by more than chance could manage."""
-    predicted = (outputs - np.average(outputs, axis=0, weights=sample.importance)) @ sample.code
+    predicted = (
+        outputs - np.average(outputs, axis=0, weights=sample.importance)
+    ) @ sample.target_coding
     targets, importance = sample.targets(sample.rows), sample.importance
     agreement = importance * (predicted * targets).sum(axis=1)
     # Where a few rows carry the signal, their own spread overstates what chance could do.

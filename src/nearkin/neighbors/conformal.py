@@ -12,7 +12,7 @@ from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.training import Training
 from nearkin.utils.validation import Float64Array, finite, require
 
-BAND_ROWS, MAX_BANDS = 200, 8  # ranges of the prediction, in each of which errors are scaled apart
+BAND_ROWS, MAX_BANDS = 80, 8  # ranges of the prediction, in each of which errors are scaled apart
 BAND_QUANTILE = 0.85
 
 

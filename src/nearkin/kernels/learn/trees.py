@@ -243,10 +243,10 @@ def _update_histograms(
         for at in range(count):
             pair = load(scratch.derivatives, 2 * (output * rows + side[at]), 2)
             store(scratch.side_derivatives, 2 * at, pair * scratch.sizes[side[at]])
-        for slot in range(settings.sampled_features):
-            feature = scratch.features[slot]
+        for position in range(settings.sampled_features):
+            feature = scratch.features[position]
             column, size = part(bins, feature * rows, rows), 2 * bin_counts[feature]
-            whole = _histograms(settings, scratch, slot, output)
+            whole = _histograms(settings, scratch, position, output)
             old, new = whole, part(whole, parents * size, max(parents, 1) * size)
             for at in range(len(new)):
                 new[at] = 0
@@ -278,14 +278,14 @@ def _best_split(
 ) -> tuple[int, int]:
     gains, zero = scratch.gains, np.float32(0)
     best, best_feature, best_last = np.float32(-1), 0, MAX_BINS - 1
-    for slot in range(settings.sampled_features):
-        feature = scratch.features[slot]
+    for position in range(settings.sampled_features):
+        feature = scratch.features[position]
         count = bin_counts[feature]
         own_salt = _scramble(salt ^ np.uint64(feature * settings.depth + level))
         for last in range(count):
             gains[last] = noise * _uniform(own_salt + np.uint64(last))
         for output in range(settings.outputs):
-            whole = _histograms(settings, scratch, slot, output)
+            whole = _histograms(settings, scratch, position, output)
             for leaf in range(1 << level):
                 sums = part(whole, 2 * leaf * count, 2 * count)
                 gradient, hessian = sums[2 * count - 2], sums[2 * count - 1]

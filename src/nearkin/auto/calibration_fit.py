@@ -32,10 +32,10 @@ def uncalibrated(sample: LooSample) -> Calibration:
     return Calibration(sample.prior, sample.training.target_range(), 0.0)
 
 
-def calibrate(sample: LooSample, outputs: np.ndarray, uncertain: bool) -> Calibration:
+def calibrate(sample: LooSample, outputs: np.ndarray, may_be_chance: bool) -> Calibration:
     """From clipped outputs for the sample's queries, from fits that did not see them."""
     plain, targets = uncalibrated(sample), sample.training.targets[sample.rows]
-    if uncertain and not beats_chance(sample, outputs):
+    if may_be_chance and not beats_chance(sample, outputs):
         return replace(plain, shrink=min(MAX_SHRINK, len(targets) / (len(targets) + FEW_ROWS)))
     if not sample.training.classes:
         predicted, true = outputs[:, 0] - plain.prior, targets - plain.prior
@@ -74,23 +74,25 @@ def duplicate_share(sample: LooSample, outputs: np.ndarray, copies: Copies) -> f
 
 
 def duplicate_floor(
-    model: Model, sample: LooSample, measure: Callable[[float], ConformalScores]
+    model: Model, sample: LooSample, scores: Callable[[float], ConformalScores]
 ) -> float:
     """A factor on the intervals' floor, under which they also cover a repeat of a training row.
 
     A lower floor narrows a duplicate's interval, whose spread is small, more than any other.
     """
     sizes, residuals = (part[sample.rows] for part in sample.within_uniques())
-    if not (duplicates := sizes > 1).any() or not sample.code.any():
+    if not (duplicates := sizes > 1).any() or not sample.target_coding.any():
         return 1.0
     sizes = sizes[duplicates]
     residuals = (
-        np.abs(residuals[duplicates, 0]) / sample.code[0, 0] * np.sqrt((sizes + 1) / (sizes - 1))
+        np.abs(residuals[duplicates, 0])
+        / sample.target_coding[0, 0]
+        * np.sqrt((sizes + 1) / (sizes - 1))
     )
     raw = model.predict_raw(model.training.cells[sample.rows[duplicates]])
 
     def miscoverage(factor: float) -> float:
-        covered = np.mean(residuals <= measure(factor).half_widths(raw, USUAL_COVERAGE))
+        covered = np.mean(residuals <= scores(factor).half_widths(raw, USUAL_COVERAGE))
         penalty = FLOOR_PENALTY * abs(np.log2(factor))
         return duplicates.mean() * abs(covered - USUAL_COVERAGE) + penalty
 
