@@ -53,8 +53,8 @@ def test_a_holiday_has_one_number_in_leap_years_too():
     [
         (100, "h", [HOUR]),
         (150, "h", [HOUR, WEEKDAY]),
-        (270, "D", [WEEKDAY, DAY_OF_MONTH]),
-        (280, "D", [WEEKDAY, DAY_OF_MONTH, MONTH, DAY_OF_YEAR]),
+        (450, "D", [WEEKDAY, DAY_OF_MONTH]),
+        (460, "D", [WEEKDAY, DAY_OF_MONTH, MONTH, DAY_OF_YEAR]),
         (30, "MS", [WEEKDAY, MONTH, DAY_OF_YEAR]),
     ],
 )
