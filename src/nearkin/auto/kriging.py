@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from nearkin.auto.curves import Curves
 from nearkin.kernels.learn.kriging import KrigingScratch, krige
@@ -89,6 +88,8 @@ class View:
 
         A feature that is a sum of several columns' curves is shared by the size of their gaps.
         """
+        from scipy import sparse  # slow to import, and predicting does not need it
+
         curves, features, columns = self.curves.separated()
         k, parts = min(self.k, len(index.uniques)), np.zeros(cells.shape)
         if not len(features):

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from nearkin.auto.calendar import Calendar, source_cells, with_calendars
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.isolation import Isolated, isolated, with_isolated_rows
-from nearkin.auto.kriging import View
+from nearkin.auto.kriging import MAX_NEIGHBOURS, View
 from nearkin.auto.levels import FittedCodes, with_fitted_codes
 from nearkin.auto.trees import CrossFittedTrees
-from nearkin.neighbors.column_distances import shares_of
+from nearkin.neighbors.column_distances import batches, shares_of
 from nearkin.neighbors.copies import SharedWeights
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
@@ -195,8 +194,9 @@ class KrigingEnsemble:
         """Each unique row's total over the views. Distances are in typical distances."""
         parts, outputs = [], np.empty((len(cells), indexes[0].uniques.n_outputs))
         for queries, own, blend in self._by_blend(indexes, cells):
-            part, outputs[queries] = self._contributions(indexes, own, blend)
-            parts.append(part._replace(queries=queries[part.queries]))
+            for batch in batches(len(own), MAX_NEIGHBOURS):
+                part, outputs[queries[batch]] = self._contributions(indexes, own[batch], blend)
+                parts.append(part._replace(queries=queries[batch][part.queries]))
         return Contributions.join(parts), outputs
 
     def similar_rows(
@@ -314,12 +314,10 @@ class KrigingEnsemble:
         if apart := self._isolated(indexes, cells):
             every = with_isolated_rows(every, apart, uniques)
 
-        shape = len(cells), len(uniques)
-        totals = sparse.coo_array((every.shares, (every.queries, every.uniques)), shape).tocsr()
-        queries, found = np.arange(len(cells)).repeat(np.diff(totals.indptr)), totals.indices
+        queries, found, shares = every.totals(len(cells), len(uniques))
         distances = self._distances(indexes, cells, blend, queries, found)
         outputs = self._combined(raws, apart, cells, blend).outputs
-        return Contributions(queries, found, distances, totals.data), outputs
+        return Contributions(queries, found, distances, shares), outputs
 
     def _distances(
         self,

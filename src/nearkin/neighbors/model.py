@@ -3,13 +3,12 @@
 from dataclasses import InitVar, dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from nearkin.neighbors.column_distances import batches, shares_of
-from nearkin.neighbors.compare import Explainer
 from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.decision import Decision
@@ -25,6 +24,9 @@ from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.threads import thread_count
 from nearkin.utils.validation import check_k, finite, require, within
+
+if TYPE_CHECKING:
+    from nearkin.neighbors.compare import Explainer
 
 HARMLESS_COPIES = 0.1  # this share of the rows lowers a coverage of 90% to 87.5% at worst
 
@@ -220,7 +222,9 @@ class Model(Generic[P]):
         return pd.DataFrame(shares, columns=self.schema.names)
 
     @cached_property
-    def _explainer(self) -> Explainer:
+    def _explainer(self) -> "Explainer":
+        from nearkin.neighbors.compare import Explainer  # predicting need not wait for SciPy
+
         # It gets a model of its own, as a reference cycle would keep a replaced one in memory.
         return Explainer(replace(self, prebuilt=self.indexes))
 

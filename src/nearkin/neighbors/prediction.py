@@ -56,11 +56,25 @@ class Contributions(NamedTuple):
     def of(cls, ranked: RankedNeighbors, weights: np.ndarray) -> "Contributions":
         shares = np.zeros(ranked.found.shape)
         share_out(ranked.ranks, weights, shares)
-        taking_part = np.nonzero(shares)
+        taking_part = shares != 0
         lines = ranked.found, ranked.distances, shares
-        return cls(ranked.queries[taking_part[0]], *(line[taking_part] for line in lines))
+        return cls(
+            ranked.queries.repeat(taking_part.sum(axis=1)), *(line[taking_part] for line in lines)
+        )
 
     @classmethod
     def join(cls, parts: list["Contributions"]) -> "Contributions":
+        if len(parts) == 1:
+            return parts[0]
         nothing = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+    def totals(self, queries: int, uniques: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each query, in order, with each of its unique rows once, and the sum of their shares."""
+        from scipy import sparse  # slow to import, and predicting does not need it
+
+        # A sparse product adds them up without sorting.
+        count, starts = len(self.shares), np.arange(len(self.shares) + 1)
+        by_query = sparse.csc_array((self.shares, self.queries, starts), (queries, count)).tocsr()
+        sums = by_query @ sparse.csr_array((np.ones(count), self.uniques, starts), (count, uniques))
+        return np.arange(queries).repeat(np.diff(sums.indptr)), sums.indices, sums.data
