@@ -144,7 +144,7 @@ def test_the_linear_view_is_a_local_ridge_regression(rng):
 
 def test_stacking_follows_much_evidence_and_drops_a_useless_view(rng):
     values = rng.normal(size=2000)
-    sample, share_prior = sample_of(values[:, None], values), SharePrior(2, 1, anchor=0)
+    sample, share_prior = sample_of(values[:, None], values), SharePrior(2, (1, 1), anchor=0)
     truth = values[sample.rows, None]
     first, second = rng.normal(0, 0.1, (2, 2000, 1))
     # Independent errors of variances 1 and 2 are best mixed 2 to 1. The third adds nothing new.
@@ -163,7 +163,7 @@ def test_a_poor_anchor_keeps_a_share_that_costs_little(rng):
     sample = sample_of(values[:, None], values)
     truth = values[sample.rows, None]
     outputs = {0: rng.normal(truth, 0.5), 1: rng.normal(truth, 0.1)}
-    shares = stack(sample, outputs, SharePrior(2, 1, anchor=0))
+    shares = stack(sample, outputs, SharePrior(2, (1, 1), anchor=0))
     assert 0 < shares[0] < 0.01 and np.isclose(shares[0] + shares[1], 1)
 
 

@@ -20,7 +20,7 @@ from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.training import Training
 
 # One period says little about the next, and trees carry over into it best.
-SHARE_PRIOR = SharePrior(power=3, tree_factor=5, anchor=TIMELESS)
+SHARE_PRIOR = SharePrior(power=3, tree_factors=(4, 4), anchor=TIMELESS)
 LATER_SHARE = 0.2
 MAX_EARLIER_ROWS, EARLIER_QUERIES = 50_000, 700
 TREE_FOLDS = 2  # a forecast errs mostly as the world changes, and not for want of rows

@@ -39,7 +39,7 @@ from nearkin.neighbors.time import time_column
 from nearkin.neighbors.training import Training
 from nearkin.utils.blas import single_threaded_blas
 
-SHARE_PRIOR = SharePrior(power=2, tree_factor=2, anchor=ANCHOR)
+SHARE_PRIOR = SharePrior(power=2, tree_factors=(2, 1), anchor=ANCHOR)
 
 
 def fit_auto(

@@ -25,7 +25,8 @@ SUM_WEIGHT = 1e3  # of the equation that makes the shares sum to 1
 
 class SharePrior(NamedTuple):
     power: float  # a view's share falls with this power of its squared error
-    tree_factor: float  # the trees' one view stands against several that are much alike
+    # For the trees alone, and with the columns. They stand against several views that are alike.
+    tree_factors: tuple[float, float]
     anchor: int  # the view that always keeps a little, so that the heaviest rows are like the query
 
 
@@ -47,7 +48,10 @@ def stack(
     errors = (residuals**2).sum(axis=2).mean(axis=1)
     floor = CLASS_ERROR_FLOOR if sample.training.classes else VALUE_ERROR_FLOOR
     prior = (errors + floor) ** -share_prior.power
-    prior[views == TREES_ALONE] *= share_prior.tree_factor
+    for view, factor in zip(
+        (TREES_ALONE, TREES_AND_COLUMNS), share_prior.tree_factors, strict=True
+    ):
+        prior[views == view] *= factor
 
     kept = np.arange(len(views))
     while True:

@@ -10,7 +10,7 @@ def time_column(schema: Schema, cells: np.ndarray, time: str | int | None) -> in
     """The position of the column that `time` names, or else of the date that tells the present.
 
     A birth date lies in the past, and due dates thin out toward their latest. So among the dates
-    that reach the latest median, it is the one whose last rows lie closest together.
+    that overlap the one that starts last, it is the one whose last rows lie closest.
     """
     if time is not None:
         found = schema.find(time, "time")
@@ -22,7 +22,7 @@ def time_column(schema: Schema, cells: np.ndarray, time: str | int | None) -> in
         if column.kind == "date":
             moments = cells[:, schema.own[j]]
             if np.fmin.reduce(moments) < np.fmax.reduce(moments):
-                dates[j] = np.nanquantile(moments, [0.5, 0.9, 0.99])
-    latest = max((median for median, _, _ in dates.values()), default=0)
-    spans = {j: end - start for j, (_, start, end) in dates.items() if end >= latest}
+                dates[j] = np.nanquantile(moments, [0.01, 0.9, 0.99])
+    last_start = max((start for start, _, _ in dates.values()), default=0)
+    spans = {j: end - late for j, (_, late, end) in dates.items() if end >= last_start}
     return min(spans, key=spans.__getitem__, default=None)
