@@ -27,6 +27,8 @@ INDEXES = {
     "floats": pd.Index(np.arange(ROWS) / 2),
     "moments": DAYS,
     "zoned": DAYS.tz_localize("Europe/Oslo"),
+    "offset": DAYS.tz_localize(datetime.timezone(datetime.timedelta(hours=5.5))),
+    "small": pd.Index(range(ROWS, 0, -1), dtype="int8"),
     "days": pd.Index([datetime.date(2024, 1, 1 + i) for i in range(ROWS)]),
     "durations": DAYS - DAYS[0],
     "pairs": pd.MultiIndex.from_arrays([list("pq") * 6, DAYS]),

@@ -4,6 +4,7 @@ import copy
 import pickle
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -329,6 +330,18 @@ def test_a_model_can_shrink_to_one_row_and_grow_again(kind, fitted, tmp_path, re
     assert model.predict(QUERIES).tolist() == pytest.approx([y[0]] * len(QUERIES))
     assert len(recwarn) == (kind in (KNNClassifier, KNNRegressor))
     assert len(set(model.partial_fit(X[FITTED:], y[FITTED:]).predict(QUERIES))) > 1
+
+
+@pytest.mark.parametrize("kind", EVERY)
+def test_a_version_1_file_can_be_updated(kind, tmp_path):
+    saved = Path(__file__).parents[1] / "persistence" / "saved"
+    model = nearkin.load(saved / f"v1-{kind.__name__}.nkn")
+    queries, rows = pd.read_csv(saved / "queries.csv"), len(model.ids_)
+    before = outputs(model, queries)
+    model = reloaded(model.partial_fit(queries, model.predict(queries)[::-1]), tmp_path)
+    assert_array_equal(model.ids_, np.arange(rows + len(queries)))
+    assert not np.allclose(outputs(model, queries), before)
+    assert_allclose(outputs(model.remove(model.ids_[rows:]), queries), before)
 
 
 def test_the_rows_of_one_group_can_be_all_that_is_left(tmp_path):

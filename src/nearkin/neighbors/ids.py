@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from nearkin.parsing.labels import listed
 from nearkin.table.adapter import TableAdapter
@@ -80,7 +81,7 @@ def as_ids(values: pd.Series | pd.Index) -> np.ndarray:
     """A copy with every value intact: in a NumPy type if there is one, and else as objects."""
     if not isinstance(values.dtype, np.dtype) or values.dtype == object:
         values = pd.Series(values.to_numpy(object), dtype=object)
-        if pd.api.types.infer_dtype(values) in ("integer", "floating"):
+        if infer_dtype(values) in ("integer", "floating"):
             values = values.infer_objects()
     return values.to_numpy(copy=True)
 
@@ -113,14 +114,14 @@ def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The position of each wanted id, or -1. Failing an equal id, one spelled alike will do."""
+    """The position of each wanted id, or -1. Between types, one that is spelled alike will do."""
     if not len(ids) or not len(wanted):
         return np.full(len(wanted), -1)
-    if ids.dtype == wanted.dtype != object:
+    if ids.dtype.kind == wanted.dtype.kind == "i" or ids.dtype == wanted.dtype != object:
         return _positions(ids, wanted)
     ids, wanted = _objects(ids), _objects(wanted)
     found = _positions(ids, wanted)
-    if (absent := found < 0).any():
+    if (absent := found < 0).any() and infer_dtype(ids) != infer_dtype(wanted[absent]):
         found[absent] = _positions(_texts(ids), _texts(wanted[absent]))
     return found
 
@@ -133,7 +134,7 @@ def rows_of(ids: np.ndarray, wanted: object) -> np.ndarray:
     assert isinstance(wanted, Iterable)
     try:
         given = as_ids(pd.Series(list(wanted), dtype=object))
-        if pd.api.types.infer_dtype(given) == "boolean" and ids.dtype != bool:
+        if infer_dtype(given) == "boolean" and ids.dtype != bool:
             raise InputError("Give the ids of the rows, and not a mask: ids_[mask].")
         found = find_ids(ids, given)
     except TypeError as error:
@@ -182,13 +183,13 @@ def _objects(ids: np.ndarray) -> np.ndarray:
 
 
 def _texts(ids: np.ndarray) -> np.ndarray:
-    if pd.api.types.infer_dtype(ids) == "string":
+    if infer_dtype(ids) == "string":
         return ids
     return np.array(list(map(id_text, ids)), object)
 
 
 def _largest_number(ids: np.ndarray) -> int:
-    if ids.dtype == object and pd.api.types.infer_dtype(ids) != "string":
+    if ids.dtype == object and infer_dtype(ids) != "string":
         ids = np.array([value for value in ids if isinstance(value, int | float)], np.float64)
     return int(ids[ids < MAX_COUNTED].max(initial=0)) if ids.dtype.kind in "fiu" else 0
 

@@ -32,8 +32,8 @@ class Update:
     ids: RowIds
 
     def applied_to(self, model: Model, **changes: Any) -> Model:
-        parts = {"schema": self.schema, "training": self.training, "decision": self.decision}
-        return replace(model, **parts, **changes).with_ids(self.ids)
+        changes |= {"schema": self.schema, "training": self.training, "decision": self.decision}
+        return replace(model, **changes).with_ids(self.ids)
 
 
 @dataclass(frozen=True)
