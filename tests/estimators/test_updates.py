@@ -344,6 +344,15 @@ def test_a_version_1_file_can_be_updated(kind, tmp_path):
     assert_allclose(outputs(model.remove(model.ids_[rows:]), queries), before)
 
 
+def test_auto_says_once_that_most_of_its_rows_came_after_the_fit(recwarn):
+    rows, counts = X[["a", "b"]], []
+    model = AutoKNNRegressor()
+    for part in slice(20), slice(20, 100), slice(100, 101), slice(101, 200):
+        model.partial_fit(rows[part], VALUES[part])
+        counts.append(sum("A new fit" in str(warning.message) for warning in recwarn))
+    assert counts == [0, 0, 1, 1]
+
+
 def test_the_rows_of_one_group_can_be_all_that_is_left(tmp_path):
     model = KNNRegressor(1).fit(np.eye(4), [1, 2, 3, 4], groups=[0, 0, 1, 1]).remove([0, 1])
     assert reloaded(model, tmp_path).predict(np.eye(4)[2:]).tolist() == [3, 4]

@@ -16,6 +16,9 @@ from nearkin.neighbors.conformal import ConformalScores
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.updates import Addition, Removal, Update
 from nearkin.table.category import UNSEEN, CategoryColumn, level_text
+from nearkin.utils.errors import warn
+
+MAX_ADDED_SHARE = 0.8  # of the rows; beyond it, the user is told to fit again
 
 AutoModel = Model[KrigingEnsemble]
 
@@ -31,7 +34,13 @@ def append_rows(model: AutoModel, addition: Addition) -> AutoModel:
         # No fold saw these rows, so they get a query's coordinates.
         new_rows = trees(ensemble.as_fitted(cells), model.search_options.n_jobs)
         trees = replace(trees, out_of_fold=np.concatenate([trees.out_of_fold, new_rows]))
-    ensemble = replace(ensemble, trees=trees, added_rows=ensemble.added_rows + len(cells))
+    added, rows = ensemble.added_rows + len(cells), len(addition.training.cells)
+    if ensemble.added_rows / len(model.ids) <= MAX_ADDED_SHARE < added / rows:
+        warn(
+            f"{added:,} of the model's {rows:,} rows came after it learned its metrics. "
+            "A new fit is likely to predict better."
+        )
+    ensemble = replace(ensemble, trees=trees, added_rows=added)
     sources = np.r_[: len(model.ids), [-1] * len(cells)]
     return _finished(model, addition, ensemble, sources)
 
