@@ -1,11 +1,10 @@
 """The examples in the README and the docs run, and their links lead somewhere."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from commands import nearkin
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,18 +20,24 @@ def run_python(page):
         exec(compile(block, str(page), "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if blocks(p, "python") and p.name != "tutorial.md"],
+    ids=lambda p: p.name,
+)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python(page)
 
 
-def test_the_tutorials_commands(tmp_path, monkeypatch):
+def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python(ROOT / "docs/tutorial.md")
-    for command in blocks(ROOT / "docs/tutorial.md", "sh")[0].splitlines():
-        subprocess.run([sys.executable, "-m", *command.split()], check=True, capture_output=True)
-    assert {"loans.html", "decisions.csv"} <= {path.name for path in tmp_path.iterdir()}
+    for command in "".join(blocks(ROOT / "docs/tutorial.md", "sh")).splitlines():
+        assert command.startswith("nearkin ")
+        nearkin(command.removeprefix("nearkin "))
+    written = {path.name for path in tmp_path.iterdir()}
+    assert {"report.html", "valuation.html", "valuations.xlsx", "values.csv"} <= written
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

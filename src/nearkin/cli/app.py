@@ -292,7 +292,7 @@ def compare(
     label
         The class whose probability is explained. By default it is the predicted one.
     columns
-        List this many of the most adjusted columns (15), or those of these names.
+        List this many of the most adjusted columns (12), or those of these names.
     """
     from nearkin.cli.compare import Request, compare_file
     from nearkin.cli.queries import RowChoice
@@ -403,6 +403,7 @@ def neighbors(
     /,
     *,
     queries: Annotated[str | None, flags.FILE, Parameter(metavar="DATA")] = None,
+    id: flags.IdColumn = None,
     n_neighbors: Annotated[int | None, Parameter(alias="-k", metavar="K")] = None,
     output: flags.TableOutput = None,
     json: flags.Json = False,
@@ -421,7 +422,7 @@ def neighbors(
     """
     from nearkin.cli.neighbors import list_neighbors
 
-    list_neighbors(data, queries, reading.options, n_neighbors, distance, output, jobs, json)
+    list_neighbors(data, queries, id, reading.options, n_neighbors, distance, output, jobs, json)
 
 
 @app.command(sort_key=8)

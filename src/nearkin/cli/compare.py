@@ -25,7 +25,7 @@ from nearkin.report.text import counted, shortened
 from nearkin.utils.atomic import atomic_write
 from nearkin.utils.errors import InputError
 
-SHOWN_COLUMNS = 15
+SHOWN_COLUMNS = 12
 LAYOUTS = {".html": "page", ".htm": "page", ".xlsx": "workbook"}
 MAX_ROWS = {"page": 200, "workbook": 1_000}
 MAX_COMPARABLES = 20  # of a row, on a page or in a workbook

@@ -21,7 +21,7 @@ from nearkin.evaluation.metrics import confusion, recall
 from nearkin.files.source import STDIN
 from nearkin.files.tables import Table
 from nearkin.neighbors.model import Model
-from nearkin.parsing.labels import fold_name, quoted
+from nearkin.parsing.labels import quoted
 from nearkin.report.cases import RowNames
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
@@ -105,16 +105,13 @@ def evaluate_job(
 
 
 def _row_names(job: TrainingJob, tested: Table, positions: np.ndarray) -> RowNames:
-    """The examples' ids. Those of a test file need not be unique, nor be there at all."""
+    """The rows of a test file, which follow the job's own, need not have ids."""
     if job.id_column is None:
-        return RowNames(positions + 1, True)
+        return RowNames(positions + 1, are_numbers=True)
     rows = positions[len(job.ids) :]
-    names = np.array([f"Row {row + 1}" for row in rows], object)
-    for name in tested.frame:
-        if fold_name(name) == fold_name(job.id_column):
-            typed = typed_ids(tested, name)[rows]
-            names = np.where(typed == "", names, typed)
-    return RowNames(np.concatenate([job.ids.astype(object), names]), False)
+    ids = typed_ids(tested, job.id_column) if len(rows) else None
+    names = [(ids is not None and ids[row]) or f"Row {row + 1}" for row in rows]
+    return RowNames(np.array([*job.ids.tolist(), *names], object), are_numbers=False)
 
 
 def _predictions(outcome: Outcome, positions: np.ndarray, rows: int) -> dict[str, pd.Series]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 import nearkin
 from nearkin.cli import flags, terminal
+from nearkin.cli.ids import column_ids, typed_ids
 from nearkin.cli.parameters import at_least, classic_parameters
 from nearkin.cli.results import Results, is_same_file
 from nearkin.cli.training_job import expected_like, require_features
@@ -26,6 +27,7 @@ LINES_AT_A_TIME = 100_000
 def list_neighbors(
     data: str,
     queries: str | None,
+    id_column: str | None,
     options: ReadOptions,
     k: int | None,
     distance: flags.DistanceFlags,
@@ -40,8 +42,10 @@ def list_neighbors(
         raise InputError(f"The neighbours would replace the data in {output}. Use another name.")
     results = Results(output, as_json, "neighbors", streamed=queries or data)
     options = replace(options, jobs=jobs)
-    table = read_table(data, options)
+    table = read_table(data, replace(options, ignore=[*options.ignore, *filter(None, [id_column])]))
     terminal.note(*table.notes)
+    id_column = table.column(id_column).name if id_column else None
+    ids = column_ids(table, id_column, np.arange(len(table))) if id_column else None
     features = require_features(table)
     parameters = classic_parameters(distance, features)
     if parameters.get("feature_weights") == "learn":
@@ -56,13 +60,19 @@ def list_neighbors(
         1, weights="uniform", text=table.texts(), n_jobs=jobs, **parameters
     )
     first, shown = 0, table.frame if as_json and output is None else _own_cells(table)
+    if id_column:
+        shown = shown.drop(columns=id_column)
     with terminal.working("Searching", hidden=results.on_screen) as advance, results.open(data):
         index.fit(table.frame[features], np.zeros(len(table)))
         for batch in _batches(table, features, queries, options, k):
-            distances, rows = index.kneighbors(batch, k)
+            distances, rows = index.kneighbors(None if batch is None else batch.frame, k)
+            own = ids if batch is None else typed_ids(batch, id_column)
             for start in range(0, len(rows), step := LINES_AT_A_TIME // k + 1):
                 part = slice(start, start + step)
-                results.write(None, _lines(shown, first + start, distances[part], rows[part]))
+                named = {} if own is None else {"query_id": own[part].repeat(k)}
+                named |= {} if ids is None else {"id": ids[rows[part].ravel()]}
+                lines = _lines(shown, first + start, distances[part], rows[part], named)
+                results.write(None, lines)
             first += len(rows)
             advance(len(rows))
     results.finish({"queries": first, "k": k})
@@ -70,14 +80,14 @@ def list_neighbors(
 
 def _batches(
     table: Table, features: list[str], queries: str | None, options: ReadOptions, k: int
-) -> Iterator[Any]:
+) -> Iterator[Table | None]:
     if queries is None:
         yield None
         return
     expected, rows = expected_like(table, features), LINES_AT_A_TIME // k + 1
     for chunk in read_chunks(queries, options, expected=expected, rows=rows):
         terminal.note(*chunk.notes)
-        yield chunk.frame
+        yield chunk
 
 
 def _own_cells(table: Table) -> pd.DataFrame:
@@ -91,7 +101,11 @@ def _own_cells(table: Table) -> pd.DataFrame:
 
 
 def _lines(
-    frame: pd.DataFrame, first: int, distances: np.ndarray, rows: np.ndarray
+    frame: pd.DataFrame,
+    first: int,
+    distances: np.ndarray,
+    rows: np.ndarray,
+    ids: dict[str, np.ndarray],
 ) -> dict[str, Any]:
     """A line for each query and neighbour, with that neighbour's cells."""
     queries, k = rows.shape
@@ -100,6 +114,7 @@ def _lines(
         "rank": np.tile(np.arange(k) + 1, queries),
         "row": rows.ravel() + 1,
         "distance": distances.ravel(),
+        **ids,
     }
     for name, values in frame.iloc[rows.ravel()].reset_index(drop=True).items():
         lines[unused_name(name, lines)] = values

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from nearkin.cli import terminal
+from nearkin.cli.ids import typed_ids
 from nearkin.cli.numbers import whole_number
 from nearkin.cli.parameters import at_least
 from nearkin.cli.saved import note_unseen, read_for
 from nearkin.files.tables import ReadOptions, Table
 from nearkin.neighbors.ids import find_ids
 from nearkin.neighbors.model import Model
-from nearkin.parsing.labels import find_names, fold_name, quoted
+from nearkin.parsing.labels import find_names, quoted
 from nearkin.report.text import cell_text, counted
 from nearkin.table.unusable import UnusableColumns
 from nearkin.utils.errors import InputError
@@ -69,7 +70,7 @@ def read_queries(
     said: set[str] = set()
     unusable, seen, found = UnusableColumns(model.schema, model.training.cells), 0, list[int]()
     for chunk in read_for(model, data, options):
-        ids, seen = _ids(model, chunk), seen + len(chunk)
+        ids, seen = typed_ids(chunk, model.schema.id_column), seen + len(chunk)
         rows = _chosen(model, chunk, ids, choice)
         if not len(rows):
             continue
@@ -96,16 +97,6 @@ def read_queries(
         )
 
 
-def _ids(model: Model, chunk: Table) -> np.ndarray | None:
-    if model.schema.id_column is None:
-        return None
-    names, wanted = list(map(fold_name, chunk.frame)), fold_name(model.schema.id_column)
-    if wanted not in names:
-        return None
-    typed = chunk.rows.text([names.index(wanted)])[0]
-    return np.array([text.strip() for text in typed.tolist()], object)
-
-
 def _chosen(model: Model, chunk: Table, ids: np.ndarray | None, choice: RowChoice) -> np.ndarray:
     if choice.row is not None:
         return np.flatnonzero(chunk.frame.index == choice.row - 1)
@@ -120,8 +111,8 @@ def _chosen(model: Model, chunk: Table, ids: np.ndarray | None, choice: RowChoic
 def _note_training_rows(model: Model, queries: Queries) -> None:
     if queries.ids is not None and (find_ids(model.ids, queries.ids) >= 0).any():
         terminal.note(
-            "A row has the id of a training row, so its prediction rests partly on its own "
-            "target. To leave it out, use nearkin update --remove."
+            "A row has the id of a training row. If it is that row, its prediction rests partly "
+            "on its own target. To leave it out, use nearkin update --remove."
         )
 
 

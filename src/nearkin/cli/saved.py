@@ -102,11 +102,12 @@ def note_unseen(model: Model, frame: pd.DataFrame, cells: np.ndarray, said: set[
 
 
 def training_rows(model: Model) -> np.ndarray:
-    """Each training row's number in its file, which may have had rows without a target."""
-    left_out = model.provenance.left_out
-    return np.delete(np.arange(len(model.training.cells) + len(left_out)), left_out) + 1
+    """Each training row's number from 1: in its file, or else among the rows that are left."""
+    if model.first_id is not None:
+        return shown_ids(model)
+    left_out = model.provenance.left_out  # the file's rows without a target
+    return np.delete(np.arange(len(model.ids) + len(left_out)), left_out) + 1
 
 
 def row_names(model: Model) -> RowNames:
-    """The training rows' own ids, or else their numbers from 1."""
-    return RowNames(shown_ids(model), model.first_id is not None)
+    return RowNames(shown_ids(model), are_numbers=model.first_id is not None)

@@ -170,7 +170,9 @@ def _named(flags: dict[str, bool]) -> list[str]:
 def _differences(model: Model, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """By (row, column): another level, a gap on one side only, or a clearly different quantity."""
     schema, cells = model.schema, model.training.cells
-    spread = pd.DataFrame(cells[:: len(cells) // 10_000 + 1]).std().fillna(0).to_numpy()
+    sample = pd.DataFrame(cells[:: len(cells) // 10_000 + 1])
+    sizes = sample.abs().max()  # divided out, as the squares of huge cells would overflow
+    spread = ((sample / sizes).std() * sizes).fillna(0).to_numpy()
     distances = np.abs(cells[rows] - query)
     differs = (distances > np.where(schema.is_category, 0, DIFFERENT * spread))[:, schema.own]
     for j, column in enumerate(schema.columns):

@@ -10,6 +10,7 @@ from nearkin.parsing.numbers import NO_UNIT, PERCENT, Unit
 from nearkin.parsing.times import DURATION_FORMATS
 
 PLAIN_EXPONENTS = range(-8, 10)  # outside them, a figure is written as 1.5e+20
+NOISE = 1e-10  # a spread below this share of the size may be mere floating-point error
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Rounding:
     @classmethod
     def of(cls, size: float, spread: float, unit: Unit) -> "Rounding":
         """Four digits of `size`, or more if it takes them to show three of `spread`."""
-        digits = ((size, 4), (spread, 3))
+        digits = [(size, 4), (spread if spread > NOISE * size else 0, 3)]
         exponents = [math.floor(math.log10(value)) + 1 - n for value, n in digits if value]
         return cls(min(exponents, default=0), NO_UNIT if unit[1] in DURATION_FORMATS else unit)
 

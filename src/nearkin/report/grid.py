@@ -17,7 +17,7 @@ from nearkin.parsing.numbers import Unit
 from nearkin.parsing.times import DURATION_FORMATS
 from nearkin.report.cases import NOVEL, RowNames, novelty_causes, novelty_sentence
 from nearkin.report.figures import SHARES, Rounding, with_unit
-from nearkin.report.text import cell_text, counted
+from nearkin.report.text import cell_text, counted, percent
 from nearkin.table.column import InputColumn
 from nearkin.table.number import NumberColumn
 
@@ -61,6 +61,7 @@ class Grid:
     lines: list[Line]
     mean: Decimal
     prediction: Decimal
+    exact: float  # the prediction before rounding
     interval: tuple[Decimal, Decimal] | None
     warning: str | None
 
@@ -76,10 +77,10 @@ class Grid:
     @property
     def summary(self) -> str:
         """The prediction, with how sure it is."""
-        figure = self.rounding.text(self.prediction)
         if self.label is not None:
-            shares = f"probability of {cell_text(self.label)}: {figure}"
-            return f"{cell_text(self.predicted_class)} ({shares})"
+            share = f"probability of {cell_text(self.label)}: {percent(self.exact)}"
+            return f"{cell_text(self.predicted_class)} ({share})"
+        figure = self.rounding.text(self.prediction)
         return f"{figure} ({self.interval_text})" if self.interval else figure
 
     @property
@@ -129,7 +130,7 @@ class Comparer:
         spread, order = float(model.training.targets.std()), self._by_importance()
         for at, own in lines.groupby("query"):
             targets, prediction = own["target"].to_numpy(), own["prediction"].iloc[0]
-            size = np.median(np.abs([*targets, prediction])) or np.abs(own["adjusted"]).max()
+            size = max(abs(prediction), np.abs(targets).max() / 10) or spread
             rounding = SHARES if model.decision else Rounding.of(size, spread, self.unit)
             subject = {name: column[at] for name, column in values.items()}
             listed = self._lines(own, cells[at], subject, order, rounding)
@@ -145,6 +146,7 @@ class Comparer:
                 listed,
                 rounding.round(float(mean)),
                 rounding.round(prediction),
+                prediction,
                 None if bounds is None else _finite_interval(bounds[at], rounding),
                 warnings.get(at),
             )

@@ -28,7 +28,7 @@ STYLES: dict[str, dict[str, object]] = {
     "cell": {"bottom": 1, "bottom_color": "#e1e5ea", "valign": "top", "text_wrap": True},
     "right": {"align": "right"},
     "across": {"align": "center_across"},
-    "indented": {"indent": 1},
+    "indented": {"align": "left", "indent": 1},
     "subject": {"bg_color": "#eaf1fa"},
     "first": {"left": 1, "left_color": "#aab2bd"},
     "bold": {"bold": True},
