@@ -34,6 +34,7 @@ LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
 USELESS_TREES, GOOD_TREES = 1.3, 1.1
 CLASS_ERROR_NOISE = 0.03  # a few mistaken rows change a good classifier's error by this much
 SMALL_ROWS = 6000
+MAX_SEARCHED_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,9 @@ class _ViewFitter:
         knots, self.bases = column_bases(level_counts, sample.training)
         self.additive = fit_additive(sample, whole, knots, self.bases)
         axes = Axes.of_additive(knots, self.bases, self.additive)
+        # The best weights depend on how near neighbours are, so search all rows if that is cheap.
+        if len(whole.uniques) * len(knots) <= MAX_SEARCHED_CELLS:
+            sample = whole
         self.inputs = _Inputs(sample, self.whole, knots, axes)
 
     def add_trees(self, trees: TreeFit) -> None:

@@ -28,7 +28,7 @@ from nearkin.auto.kriging import View
 from nearkin.auto.predictor import Blend, KrigingEnsemble
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.text import with_text_scores
-from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
+from nearkin.metric_learning.sample import LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.index import SearchOptions
@@ -39,6 +39,7 @@ from nearkin.neighbors.time import time_column
 from nearkin.neighbors.training import Training
 from nearkin.utils.blas import single_threaded_blas
 
+QUERY_SHARE, MIN_QUERIES, MAX_QUERIES = 0.1, 4000, 12_000
 SHARE_PRIOR = SharePrior(power=2, tree_factors=(2, 1), anchor=ANCHOR)
 
 
@@ -71,7 +72,8 @@ def _fit(
     level_counts = schema.level_counts[sources]
     copies = Copies.of(training)
     distinct = replace(copies.distinct(), cells=with_calendars(training.cells, calendars))
-    sample, whole = LooSample.of(distinct, seed, search_options.n_jobs, 2 * QUERY_ROWS)
+    queries = int(np.clip(QUERY_SHARE * len(distinct.voters), MIN_QUERIES, MAX_QUERIES))
+    sample, whole = LooSample.of(distinct, seed, search_options.n_jobs, queries)
     backtest = None
     if time_cell is not None:
         backtest = Backtest.of(whole, time_cell, _seasonal(calendars, time_cell, schema.width))
@@ -108,8 +110,8 @@ def _fit(
     )
 
     def scores(floor_factor: float) -> ConformalScores:
-        queries = tuning.rows, tuning.importance
-        own = ConformalScores.of(raw, scored, *queries, banded=True, floor_factor=floor_factor)
+        held_out = raw, scored, tuning.rows, tuning.importance
+        own = ConformalScores.of(*held_out, banded=True, floor_factor=floor_factor)
         return replace(own, later=forecast_scores)
 
     training = replace(training, weights=copies.weights)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nearkin.auto.calendar import without_strays
 from nearkin.auto.calibration_fit import MIN_PRIOR
 from nearkin.auto.curves import Curves
 from nearkin.auto.levels import FittedCodes
@@ -73,10 +74,11 @@ def _finished(
     """
     training, forecast, conformal = update.training, ensemble.forecast, model.conformal
     if forecast:
-        latest = np.fmax.reduce(training.cells[training.voters, forecast.time])
+        moments = training.cells[training.voters, forecast.time]
+        known = np.sort(moments[~np.isnan(moments)])
         forecast = replace(
             forecast,
-            latest=forecast.latest if np.isnan(latest) else float(latest),
+            latest=float(without_strays(known)[-1]) if len(known) else forecast.latest,
             blend=_updated_blend(forecast.blend, model, update),
         )
     if conformal and not training.classes:

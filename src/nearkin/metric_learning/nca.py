@@ -13,7 +13,7 @@ from nearkin.kernels.learn.nca import (
     lay_out_gaps,
     lay_out_targets,
 )
-from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
+from nearkin.metric_learning.sample import LooSample
 from nearkin.neighbors.ranking import RankedNeighbors, nearest_uniques, rank_totals
 from nearkin.search.searcher import Searcher
 
@@ -48,20 +48,21 @@ def learn_weights(
     """
     is_code = np.zeros(len(start), np.int64) if is_code is None else is_code.astype(np.int64)
     columns = np.arange(len(start)) if columns is None else columns
-    count = min(len(queries), ROUND_QUERIES, max(BATCH, ROUND_GAPS // len(start)))
+    taught_by = np.arange(len(queries) - sample.half, len(queries))
+    wanted = max(ROUND_QUERIES, len(taught_by) // ROUNDS)
+    count = min(len(taught_by), wanted, max(BATCH, ROUND_GAPS // len(start)))
+    batch = min(count, max(BATCH, count // 4))
     weights, spreads = start.copy(), np.where(is_code, 1, points.std(axis=0))
-    # Tuning uses the first queries, and is honest if they taught the metric nothing.
-    first = max(0, len(queries) - QUERY_ROWS)
     for turn in range(ROUNDS):
-        which = first + np.arange(turn * count, (turn + 1) * count) % (len(queries) - first)
+        which = taught_by[np.arange(turn * count, (turn + 1) * count) % len(taught_by)]
         live = np.flatnonzero(weights)
         parts = points.take(live, axis=1), queries[which].take(live, axis=1)
         nca_batch, contrast = _nca_batch(
             sample, *parts, which, weights[live], squared, is_code[live]
         )
         logs = np.log(weights[live] * (1 if turn else FIRST_CONTRAST / max(contrast, 1e-3)))
-        penalty = PENALTY / min(len(queries) - first, ROUNDS * count)
-        descend(nca_batch, AdamState.starting_at(logs), STEPS, min(BATCH, count), RATE, penalty)
+        penalty = PENALTY / min(len(taught_by), ROUNDS * count)
+        descend(nca_batch, AdamState.starting_at(logs), STEPS, batch, RATE, penalty)
         weights[live] = np.exp(logs)
         strengths = weights * spreads
         typical = strengths @ strengths / (strengths.sum() or 1)

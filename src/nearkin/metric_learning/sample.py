@@ -78,10 +78,18 @@ class LooSample:
         uniques = UniqueRows.collapse(training, np.arange(training.cells.shape[1]))
         return replace(self, training=training, uniques=uniques)
 
+    @property
+    def half(self) -> int:
+        """The first so many queries tune a metric, and the last so many teach it.
+
+        Tuning is honest if the two are apart, but few queries have to serve both.
+        """
+        return min(len(self.rows), max(QUERY_ROWS, len(self.rows) // 2))
+
     def thinned(self) -> "LooSample":
         """With only the queries to tune on: the first, and fewer with many columns or classes."""
         by_columns = max(MIN_TUNING_ROWS, TUNING_CELLS // self.training.cells.shape[1])
-        first = slice(min(by_columns, QUERY_ROWS, TUNING_OUTPUTS // self.uniques.n_outputs))
+        first = slice(min(by_columns, self.half, TUNING_OUTPUTS // self.uniques.n_outputs))
         importance = self.importance[first]
         return replace(self, rows=self.rows[first], importance=importance / importance.mean())
 
