@@ -66,17 +66,20 @@ def cpu_seconds(function: Callable, *arguments: object) -> float:
 
 
 def times(estimator: AutoKNNRegressor | KNNRegressor, queries: pd.DataFrame) -> dict[str, float]:
-    """Over that of `predict`. Each is a first call, and so includes fitting the effects."""
+    """Over that of `predict`. A first call includes fitting the effects."""
     estimator.explain(queries[:100])  # loads the kernels
     predict = min(cpu_seconds(estimator.predict, queries) for _ in range(3))
     model, found = estimator.model_, {"predict, seconds": predict}
-    for name in "compare", "explain_columns", "explain_novelty":
+    for name in "compare", "explain_columns":
         estimator.model_ = model.with_provenance()  # a copy that has explained nothing yet
         found[name] = cpu_seconds(getattr(estimator, name), queries) / predict
+        found[f"{name}, again"] = cpu_seconds(getattr(estimator, name), queries) / predict
 
     def weigh_rows() -> None:
         model.predictor.contributions(model.indexes, model.schema.encode(queries))
 
+    found["explain"] = cpu_seconds(estimator.explain, queries) / predict
+    found["explain_novelty"] = cpu_seconds(estimator.explain_novelty, queries) / predict
     found["explain, without its frame"] = min(cpu_seconds(weigh_rows) for _ in range(3)) / predict
     return found
 

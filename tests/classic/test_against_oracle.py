@@ -169,7 +169,7 @@ def test_explanations_add_up_to_the_prediction(seed):
     assert_allclose(totals.squeeze(), case.outputs(model), atol=1e-12)
     assert (lines.groupby("query").weight.diff().dropna() <= 0).all()
     shown = case.table.iloc[lines.row].reset_index(drop=True)
-    pd.testing.assert_frame_equal(lines.iloc[:, 5:], shown, check_dtype=False)
+    pd.testing.assert_frame_equal(lines.iloc[:, 6:], shown, check_dtype=False)
 
 
 @pytest.mark.parametrize("seed", range(8))

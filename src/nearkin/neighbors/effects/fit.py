@@ -2,13 +2,20 @@
 
 import numpy as np
 
-from nearkin.neighbors.effects.basis import MAX_COSINES, Basis, category_basis, number_basis
+from nearkin.neighbors.effects.basis import (
+    MAX_COSINES,
+    MAX_ONE_HOT,
+    Basis,
+    category_basis,
+    number_basis,
+)
 from nearkin.neighbors.effects.model import ALL_ROWS, Effects, Pair, Term, interpolate
 from nearkin.neighbors.effects.pairs import interactions, products_of
 from nearkin.neighbors.effects.regression import FOLDS, Regression, Sample
 from nearkin.neighbors.training import Training
 
-MAX_ROWS, MAX_DESIGN_CELLS = 20_000, 8_000_000  # a larger table is sampled
+# A larger table is sampled. Each level of a large category needs rows of its own.
+MAX_ROWS, MAX_ROWS_FOR_LEVELS, MAX_DESIGN_CELLS = 10_000, 60_000, 8_000_000
 MIN_CLASS_ROWS = 500
 MAX_CELLS, MAX_PAIRED_CELLS, MAX_FEATURES = 300, 100, 600
 MAX_LOG_ODDS = 30.0
@@ -32,7 +39,10 @@ def fit_effects(
     The arrays give each cell's levels (negative for a number), column, and weight in the model.
     """
     used = np.argsort(-importances, kind="stable")[: min(MAX_CELLS, np.count_nonzero(importances))]
-    budget = min(MAX_ROWS, MAX_DESIGN_CELLS // min(MAX_FEATURES, 1 + MAX_COSINES * len(used)))
+    budget = MAX_ROWS
+    if (level_counts[used] > MAX_ONE_HOT).any():
+        features_at_most = min(MAX_FEATURES, MAX_COSINES * len(level_counts))
+        budget = min(MAX_ROWS_FOR_LEVELS, MAX_DESIGN_CELLS // features_at_most)
     sample = _sample(training, folds, label, budget)
     cells = training.cells[sample.rows]
     room = max(1, min(MAX_FEATURES, 4 * len(cells)) // max(len(used), 1))
