@@ -30,7 +30,9 @@ MAX_ROWS, MAX_CELLS = 160_000, 8_000_000  # a larger table is sampled
 MAX_OUTPUTS = 12  # rarer classes are learned as one
 STAGE_TREES, MAX_STAGES = 20, 30
 PATIENCE, MIN_GAIN = 2, 5e-4  # stages without so much relative gain end the fit
-RATE, NOISE = 0.13, 15.0
+# The rate starts low, as noisy targets stop early, and rises for those that have much to learn.
+FIRST_RATE, RATE_STEP, MAX_RATE = 0.12, 0.006, 0.22
+NOISE = 15.0
 MAX_PENALTY = 12.0  # in rows; a small table has less
 ROW_SHARE, MIN_SAMPLED_ROWS = 0.4, 1000
 FEATURE_SHARE, MAX_SAMPLED_FEATURES = 0.6, 32
@@ -165,7 +167,7 @@ class _Booster:
             loss,
             len(targets),
             depth=int(np.clip(np.log2(len(cells)) - 6.5 - (len(targets) > 2), 3, 8)),
-            rate=RATE,
+            rate=FIRST_RATE,
             penalty=min(MAX_PENALTY, 2 + rows / 500),
             sampled_rows=float(max(ROW_SHARE * rows, MIN_SAMPLED_ROWS)),
             sampled_features=min(int(np.ceil(FEATURE_SHARE * features)), MAX_SAMPLED_FEATURES),
@@ -176,7 +178,8 @@ class _Booster:
         self.stage_nanoseconds = 2.0 * STAGE_TREES * self._scores.size * features
 
     def grow(self, seed: int) -> None:
-        settings = self._settings
+        rate = min(FIRST_RATE + RATE_STEP * len(self._stages), MAX_RATE)
+        settings = self._settings._replace(rate=rate)
         splits = np.empty((STAGE_TREES, settings.depth, 2), np.int64)
         values = np.empty((STAGE_TREES, settings.outputs, 2**settings.depth), np.float32)
         data = self._bins.view(np.int8), self._bin_counts, self._targets, self._weights
