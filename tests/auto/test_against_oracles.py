@@ -136,7 +136,7 @@ def test_class_calibration_has_the_least_log_loss(confidence, rng):
         return penalty - weights[sample.rows] @ np.log(own) / weights.mean()
 
     best = min(product(SHRINKS, SHARPENINGS), key=loss)
-    assert_allclose(calibrate(sample, outputs, uncertain=False)(outputs), adjusted(*best))
+    assert_allclose(calibrate(sample, outputs, may_be_chance=False)(outputs), adjusted(*best))
 
 
 def test_value_calibration_is_least_squares_through_the_mean(rng):
@@ -145,7 +145,7 @@ def test_value_calibration_is_least_squares_through_the_mean(rng):
     _, sample = sample_of(said[:, None], values, weights=weights)
     mean, roots = np.average(values, weights=weights), np.sqrt(weights)
     slope = np.linalg.lstsq(((said - mean) * roots)[:, None], (values - mean) * roots)[0]
-    calibration = calibrate(sample, said[sample.rows, None], uncertain=False)
+    calibration = calibrate(sample, said[sample.rows, None], may_be_chance=False)
     assert_allclose(calibration(said[:, None])[:, 0], mean + slope * (said - mean))
 
 

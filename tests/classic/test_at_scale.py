@@ -19,7 +19,7 @@ METRICS = ["euclidean", "manhattan", "hamming", "gower", "cosine", "chebyshev"]
 
 
 def levels(rng, rows, count):
-    return rng.integers(0, count, rows).astype(str).astype(object)
+    return "L" + rng.integers(0, count, rows).astype(str).astype(object)
 
 
 def people(rng, rows):
@@ -28,7 +28,7 @@ def people(rng, rows):
         {
             "postcode": levels(rng, rows, rows // 5),
             "sex": levels(rng, rows, 2),
-            "name": rng.permutation(rows).astype(str),
+            "name": pd.Categorical(rng.permutation(rows).astype(str)),
             "employer": np.where(rng.random(rows) < 0.5, "none", levels(rng, rows, rows // 4)),
             "school": np.where(rng.random(rows) < 0.1, None, levels(rng, rows, rows // 8)),
             "children": rng.integers(0, 3, rows),
@@ -143,7 +143,7 @@ def test_bounds_lose_no_neighbour(metric, algorithm, gaps, rng, monkeypatch):
     table, queries = people(rng, 1500), people(rng, 2000)
     for frame in table, queries:
         frame[["u", "v"]] = rng.normal(size=(len(frame), 2))
-    table = table if gaps else table.fillna({"school": "0", "income": 0})
+    table = table if gaps else table.fillna({"school": "L0", "income": 0})
     weights = [1, 3, 0.1, 1, 1, 0.5, 8, 5, 1]
     model = KNNRegressor(6, q=1, metric=metric, feature_weights=weights, algorithm=algorithm)
     found, rows = model.fit(table, np.zeros(1500)).kneighbors(queries)

@@ -131,7 +131,7 @@ def test_the_unit_of_the_costs_changes_no_choice(rng):
 
 
 @pytest.mark.parametrize("heavy", [10, 1e20])
-@pytest.mark.parametrize("cells", [[0] * 100, list(map("id{}".format, range(100)))])
+@pytest.mark.parametrize("cells", [[0] * 100, pd.Categorical(range(100))])
 def test_leaving_out_a_heavy_row_keeps_the_rows_that_tie(cells, heavy):
     values = np.arange(100.0)
     model = plain(KNNRegressor, 1).fit(pd.DataFrame({"c": cells}), values, [heavy] + [1] * 99)

@@ -156,7 +156,6 @@ class TestEveryEstimator:
             ([[1], [2]], [0, 1], {"sample_weight": [1, -1]}, "sample_weight"),
             ([[1], [2]], [0, 1], {"groups": [3, 3]}, "one group"),
             (pd.DataFrame([[1, 2]], columns=["a", "a"]), [0], {}, "both named 'a'"),
-            ([[value] for value in [*range(20), "?"]], [0] * 21, {}, r"also '\?'"),
         ],
     )
     def test_bad_input(self, kind, table, target, extra, message):

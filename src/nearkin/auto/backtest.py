@@ -79,7 +79,7 @@ class Backtest:
         held_out = {at: raw.outputs for at, raw in raws.items()}
         shares = stack(later, held_out, SHARE_PRIOR, independent / len(best))
         blend = Blend(shares, np.eye(len(shares))[TIMELESS], uncalibrated(later))
-        raw = blend.mean(raws)
+        raw = blend.mean(raws, forecast=True)
         outputs = blend.calibration.clipped(raw.outputs)
         calibration = usual.toward(
             calibrate(later, outputs, full.may_be_chance),

@@ -28,7 +28,7 @@ from nearkin.auto.kriging import View
 from nearkin.auto.predictor import Blend, KrigingEnsemble
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.text import with_text_scores
-from nearkin.metric_learning.sample import LooSample
+from nearkin.metric_learning.sample import TAIL_SHARE, LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.index import SearchOptions
@@ -40,6 +40,7 @@ from nearkin.neighbors.training import Training
 from nearkin.utils.blas import single_threaded_blas
 
 QUERY_SHARE, MIN_QUERIES, MAX_QUERIES = 0.1, 4000, 12_000
+FAR_VARIANCE = 0.2  # of the targets; pulling in less changes little
 SHARE_PRIOR = SharePrior(power=2, tree_factors=(2, 1), anchor=ANCHOR)
 
 
@@ -73,12 +74,16 @@ def _fit(
     copies = Copies.of(training)
     distinct = replace(copies.distinct(), cells=with_calendars(training.cells, calendars))
     queries = int(np.clip(QUERY_SHARE * len(distinct.voters), MIN_QUERIES, MAX_QUERIES))
-    sample, whole = LooSample.of(distinct, seed, search_options.n_jobs, queries)
-    backtest = None
-    if time_cell is not None:
-        backtest = Backtest.of(whole, time_cell, _seasonal(calendars, time_cell, schema.width))
+    # Far targets are pulled in as likely mistakes. If they prove predictable, they are real.
+    for tail_share in TAIL_SHARE, 0.0:
+        sample, whole = LooSample.of(distinct, seed, search_options.n_jobs, queries, tail_share)
+        backtest = None
+        if time_cell is not None:
+            backtest = Backtest.of(whole, time_cell, _seasonal(calendars, time_cell, schema.width))
+        candidates = fit_candidates(level_counts, sample, whole, timed=bool(backtest))
+        if not _predicts_far_targets(candidates, distinct):
+            break
 
-    candidates = fit_candidates(level_counts, sample, whole, timed=bool(backtest))
     fits, tuning = dict(candidates.fits), whole.thinned()
     blend, raw = _fit_blend(candidates, tuning, copies)
     # Learning may have pulled outlying targets in, but predictions use them as they are.
@@ -124,6 +129,20 @@ def _fit(
         conformal = scores(duplicate_floor(model, tuning, scores))
         return replace(model, conformal=conformal, prebuilt=model.built_indexes)
     return model
+
+
+def _predicts_far_targets(candidates: Candidates, training: Training) -> bool:
+    """Whether the targets that were pulled in matter, and their neighbours foretold them."""
+    whole = candidates.sample
+    true, pulled_in = training.targets[whole.rows], whole.training.targets[whole.rows]
+    if np.sum((true - pulled_in) ** 2) <= FAR_VARIANCE * np.sum((pulled_in - whole.prior[0]) ** 2):
+        return False
+    far = true != pulled_in
+    offsets = pulled_in[far] - whole.prior
+    reached = [
+        (fit.raw.outputs[far, 0] - whole.prior) / offsets for fit in candidates.fits.values()
+    ]
+    return bool(np.median(reached, axis=1).max() > 0.5)
 
 
 def _fit_blend(

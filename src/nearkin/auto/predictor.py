@@ -61,7 +61,7 @@ class Blend:
         change = self.duplicate_share * (self.distance_shares[view] - self.shares[view])
         return self.shares[view] + change * has_duplicate
 
-    def mean(self, raws: dict[int, RawPrediction]) -> RawPrediction:
+    def mean(self, raws: dict[int, RawPrediction], forecast: bool = False) -> RawPrediction:
         """The uncalibrated mean of the predictions of the views that it uses."""
         mean = RawPrediction(*map(np.zeros_like, raws[self.used[0]]))
         for view in self.measuring:
@@ -71,7 +71,12 @@ class Blend:
         for view in self.used:
             share = self.share(view, has_duplicate)
             mean.outputs[:] += share[:, None] * raws[view].outputs
-            mean.spread[:] += share * raws[view].spread
+            # Rows that only the trees liken to a query may be far noisier or steadier than it is.
+            # But a forecast's other neighbours differ mostly by their time.
+            mean.spread[:] += (share if forecast else self.distance_shares[view]) * raws[
+                view
+            ].spread
+        mean.later[:] = forecast
         return mean
 
 
@@ -280,13 +285,12 @@ class KrigingEnsemble:
         cells: np.ndarray,
         blend: Blend,
     ) -> RawPrediction:
-        raw = blend.mean(raws)
+        raw = blend.mean(raws, forecast=blend is not self.blend)
         has_duplicate = raw.nearest.min(axis=1, keepdims=True) == 0
         outputs = blend.calibration(raw.outputs, 1 - blend.duplicate_share * has_duplicate)
         if apart:
             outputs *= 1 - apart.shares[:, None]
             outputs[np.arange(len(cells)), apart.classes] += apart.shares
-        raw.later[:] = blend is not self.blend
         raw.mean_distance[:] += self._overshoots(cells, blend).max(axis=1)
         return raw._replace(outputs=outputs)
 

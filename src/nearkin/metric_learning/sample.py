@@ -35,13 +35,18 @@ class LooSample:
 
     @classmethod
     def of(
-        cls, training: Training, seed: int, n_jobs: int | None, queries: int = QUERY_ROWS
+        cls,
+        training: Training,
+        seed: int,
+        n_jobs: int | None,
+        queries: int = QUERY_ROWS,
+        tail_share: float = TAIL_SHARE,
     ) -> tuple["LooSample", "LooSample"]:
         """A sample of the table to learn on, and the whole table, both with the same queries.
 
         `training` is free of copies: see `Copies.distinct`.
         """
-        training, columns = _winsorized(training), np.arange(training.cells.shape[1])
+        training, columns = _winsorized(training, tail_share), np.arange(training.cells.shape[1])
         uniques = UniqueRows.collapse(training, columns)
         kept, shares = training.sample(POOL_ROWS, seed)
         keeps_all = len(kept) == len(training.cells)
@@ -182,7 +187,7 @@ class LooSample:
         return map_left_out(visit, searcher, self.uniques, queries, k, groups, pooled=False)
 
 
-def _winsorized(training: Training) -> Training:
+def _winsorized(training: Training, tail_share: float) -> Training:
     """With far outliers among the weights and targets pulled in, or they alone would be learned."""
     weights = training.weights
     lightest = LIGHTEST_SHARE * weights.max()
@@ -191,7 +196,7 @@ def _winsorized(training: Training) -> Training:
     if training.classes:
         return training
     values = np.sort(training.targets[training.voters])
-    tail = int(TAIL_SHARE * len(values)) + (len(values) >= 20)
+    tail = int(tail_share * len(values)) + (len(values) >= 20)
     low, high = values[tail], values[-1 - tail]
     low, high = low - 2 * (high - low), high + 2 * (high - low)
     if low == high or (low <= values[0] and values[-1] <= high):

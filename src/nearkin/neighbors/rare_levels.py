@@ -69,8 +69,9 @@ class RareLevels:
         )
         self.saving = float(tie - matches - SMALL_TIE)  # in rows that a query need not visit
         weights = uniques.members["weight"]
-        if np.median(weights) < CANCELLED**2 * weights.max():
-            self.saving = 0.0  # subtracting a few heavy rows would leave nothing of the others
+        # Subtracting a few heavy rows would leave nothing of the others.
+        if not self._levels or np.median(weights) < CANCELLED**2 * weights.max():
+            self.saving = 0.0
         self._spare = 8 + 2 * int(matches)
 
     @cached_property
