@@ -35,7 +35,7 @@ FIRST_RATE, RATE_STEP, MAX_RATE = 0.12, 0.006, 0.22
 NOISE = 15.0
 MAX_PENALTY = 12.0  # in rows; a small table has less
 ROW_SHARE, MIN_SAMPLED_ROWS = 0.4, 1000
-FEATURE_SHARE, MAX_SAMPLED_FEATURES = 0.6, 32
+FEATURE_SHARE, MAX_SAMPLED_FEATURES = 0.6, 32  # half as many where each has several outputs
 LOOKAHEAD_STAGES = 4  # the fit is given up if so many more like the last would not be enough
 IMPORTANCE_ROWS = 256
 
@@ -163,6 +163,7 @@ class _Booster:
         self._scores = np.repeat(self._intercepts[:, None], kept.sum(), axis=1)
         self._held_scores = np.repeat(self._intercepts[:, None], held_out.sum(), axis=1)
         features, rows = self._bins.shape
+        most_features = MAX_SAMPLED_FEATURES // min(len(targets), 2)
         self._settings = TreeSettings(
             loss,
             len(targets),
@@ -170,7 +171,7 @@ class _Booster:
             rate=FIRST_RATE,
             penalty=min(MAX_PENALTY, 2 + rows / 500),
             sampled_rows=float(max(ROW_SHARE * rows, MIN_SAMPLED_ROWS)),
-            sampled_features=min(int(np.ceil(FEATURE_SHARE * features)), MAX_SAMPLED_FEATURES),
+            sampled_features=min(int(np.ceil(FEATURE_SHARE * features)), most_features),
             noise=NOISE,
         )
         self._scratch = TreeScratch.of(self._settings, rows, features, self._bin_counts.max())

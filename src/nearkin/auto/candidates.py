@@ -33,7 +33,7 @@ LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
 # leave nothing for another plain view to add, unless the table is small.
 USELESS_TREES, GOOD_TREES = 1.3, 1.1
 CLASS_ERROR_NOISE = 0.03  # a few mistaken rows change a good classifier's error by this much
-SMALL_ROWS = 6000
+SMALL_ROWS, WIDE_COLUMNS = 6000, 100
 MAX_SEARCHED_CELLS = 4_000_000
 
 
@@ -78,9 +78,13 @@ def fit_candidates(
         wanted = [ADDITIVE_TERMS, RANK_MANHATTAN]
     else:
         fitter.add_trees(trees)
-        wanted = [TREES_ALONE] if uncertain else [TREES_AND_COLUMNS, TREES_ALONE]
-        if len(whole.uniques) <= SMALL_ROWS or trees.error > GOOD_TREES * error:
-            wanted.insert(-1, ADDITIVE_TERMS)
+        wanted = []
+        # Among very many columns, a search is slow, and adds little to trees that are ahead.
+        if len(columns) <= WIDE_COLUMNS or trees.error > error:
+            wanted += [] if uncertain else [TREES_AND_COLUMNS]
+            if len(whole.uniques) <= SMALL_ROWS or trees.error > GOOD_TREES * error:
+                wanted.append(ADDITIVE_TERMS)
+        wanted.append(TREES_ALONE)
     fits |= fitter.fit(wanted)
 
     plain = {at: fit for at, fit in fits.items() if at < TREES_ALONE}
