@@ -318,6 +318,57 @@ def test_points_that_may_group_thousands_are_asked_about(column, cells):
     assert column(cells, separator=",")[0].tolist() == list(map(float, cells))
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [["986 sqft", "1,699 sqft"], ["1,699", "1500"], ["344,300", "221,900", "538,125"]],
+)
+def test_commas_that_may_group_thousands_are_asked_about(column, cells):
+    with pytest.raises(InputError, match=r"thousands comma.*--decimal \."):
+        column(cells, separator=";")
+    grouped = [int(cell.replace(",", "").removesuffix(" sqft")) for cell in cells]
+    assert column(cells, separator=";", decimal=".")[0].tolist() == grouped
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,699", "1,75", "2"], [1.699, 1.75, 2]),
+        (["1,699", "0,512", "2"], [1.699, 0.512, 2]),
+        (["1,699", "0"], [1.699, 0]),
+        (["1,250"], [1.25]),
+        (["1,699", "1,750", "1,800", "1,659"], [1.699, 1.75, 1.8, 1.659]),
+        (["R$ 5,499", "R$ 5,659"], [5.499, 5.659]),
+        (["$1,699", "$1,75"], [1.699, 1.75]),
+    ],
+)
+def test_decimal_commas_before_three_digits(column, cells, expected):
+    assert column(cells, separator=";")[0].tolist() == expected
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("sign", ["$", "£", "US$ "])
+def test_a_comma_in_dollars_or_pounds_groups_thousands(read, sign, separator):
+    content = f'price{separator}n\n"{sign}344,300"{separator}3\n{sign}950{separator}7\n'
+    table = read(content)
+    assert table.frame["price"].tolist() == [344_300, 950]
+    assert not any("ambiguous" in note for note in table.notes)
+    assert read(content, decimal=",").frame["price"].tolist() == [344.3, 950]
+
+
+@pytest.mark.parametrize(
+    ("clue", "area"),
+    [("$344,300", 1699), ("$1,344,300", 1699), ("2.5", 1699), ("2,5", 1.699), ("4,50 €", 1.699)],
+)
+def test_another_column_settles_a_comma(read, clue, area):
+    table = read(f"clue;area\n{clue};1,699 sqft\n{clue};986 sqft\n")
+    assert table.frame["area"].tolist() == [area, 986]
+
+
+def test_dollars_among_decimal_commas_are_asked_about(read):
+    with pytest.raises(InputError, match=r"line 2.*'\$344,300'.*--decimal"):
+        read("price;baths\n$344,300;2,5\n$221,900;1,5\n")
+
+
 def test_a_thousands_point_far_down_is_asked_about_too(column, small_blocks):
     with pytest.raises(InputError, match=r"line 202.*thousands point"):
         column(["950"] * 200 + ["1.200"] + ["950"] * 200)

@@ -202,3 +202,10 @@ def test_a_quoted_line_break_in_the_first_column_is_one_row(read):
 def test_one_flag_may_list_columns_unless_a_name_has_the_comma(read):
     table = read('a,b,c,"a,c"\n1.5,2,3,4\n2.5,1,1,1\n', ignore=["a,c"], category=["B, c"])
     assert [c.kind for c in table.columns] == ["number", "category", "category", "ignored"]
+
+
+@pytest.mark.parametrize(("decimal", "price"), [(None, 1699), (",", 1.699)])
+def test_new_prices_are_read_as_those_of_the_training_file(read, decimal, price):
+    conventions = read("price;n\n$1,459;3\n$2,105;7\n", decimal=decimal).conventions
+    expected = Expected({"price": "number"}, {}, conventions)
+    assert read("price;n\n$1,699;5\n", expected=expected).frame["price"].tolist() == [price]

@@ -286,31 +286,42 @@ class _ColumnReader:
         return 100 if largest <= 1 else 1
 
     def _decimal(self, cells: DistinctCells, texts: list[str]) -> str | None:
-        key, origin, settled = (self.name, "decimal"), self.origin, self.file.settled
+        key, settled = (self.name, "decimal"), self.file.settled
         unclear = np.fromiter(map(numbers.is_ambiguous, texts), bool, len(texts))
         decimal = settled.get(key) or numbers.evident_decimal(texts)
         if not unclear.any():
             return settled.setdefault(key, decimal) if decimal else None
         decimal = decimal or self.file.options.decimal or self._trained("column_decimal")
+        settled[key] = decimal or self._likely_decimal(cells, texts, unclear)
+        return settled[key]
+
+    def _likely_decimal(
+        self, cells: DistinctCells, texts: list[str], unclear: NDArray[np.bool_]
+    ) -> str:
+        """The mark of a column whose own numbers show none. Raises where the clues fall short."""
+        origin, (row, cell) = self.origin, cells.first(unclear)
+        number = texts[cells.codes[row]]
+        trained = self.expected and self.expected.conventions.get("decimal")
+        follows_model = trained == origin.decimal == ","
+        if follows_model or not numbers.is_grouped_price(number, self.column.unit):
+            decimal = origin.decimal or numbers.usual_decimal(number, texts, origin.separator)
+        elif origin.decimal == ",":  # the currency and the other columns disagree
+            decimal = None
+        else:
+            return "."
         if not decimal:
-            row, cell = cells.first(unclear)
-            place = f"{self._line(row)}, column {quoted(self.name)}"
-            decimal = origin.decimal or numbers.usual_decimal(cell, texts, origin.separator)
-            if not decimal:
-                mark, word, other = (".", "point", ",") if "." in cell else (",", "comma", ".")
-                raise InputError(
-                    f"{origin.source}, {place}: {quoted(cell)} could have a decimal {word} or a "
-                    f"thousands {word}. Give --decimal {mark} for the one or --decimal {other} "
-                    "for the other."
-                )
-            if "," in cell or decimal == "," or (origin.separator, origin.decimal) == (";", None):
-                value = numbers.spell(numbers.parse([texts[cells.codes[row]]], decimal).tolist())[0]
-                other = "." if decimal == "," else ","
-                self._note(
-                    f"{quoted(cell)} ({place}) is ambiguous, and is read as {value}. "
-                    f"For the other reading, give --decimal {other}"
-                )
-        settled[key] = decimal
+            mark, word, other = (".", "point", ",") if "." in number else (",", "comma", ".")
+            raise InputError(
+                f"{self._place(row)}: {quoted(cell)} could have a decimal {word} or a thousands "
+                f"{word}. Give --decimal {mark} for the one or --decimal {other} for the other."
+            )
+        if "," in number or decimal == "," or (origin.separator, origin.decimal) == (";", None):
+            value = numbers.spell(numbers.parse([number], decimal).tolist())[0]
+            other = "." if decimal == "," else ","
+            self._note(
+                f"{quoted(cell)} ({self._line(row)}, column {quoted(self.name)}) is ambiguous, "
+                f"and is read as {value}. For the other reading, give --decimal {other}"
+            )
         return decimal
 
     def _dates(self, cells: DistinctCells) -> dates.Dates:

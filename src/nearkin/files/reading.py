@@ -224,9 +224,9 @@ class _Reader:
         cells = {cell for column in layout.sample for cell in column[:100]}
         self.evident_decimal = numbers.evident_decimal(cells)
         alike = self.evident_decimal in (None, self.trained.get("evident_decimal"))
-        if alike and self.trained.get("separator") == self.origin.separator:
-            return self.trained.get("decimal")
-        return self.evident_decimal
+        alike &= self.trained.get("separator") == self.origin.separator
+        shown = self.trained.get("decimal") if alike else self.evident_decimal
+        return shown or numbers.decimal_of_prices(cells)
 
     def _head(self, text: Text) -> str:
         """The first lines: enough to show the layout, past any empty ones and comments."""

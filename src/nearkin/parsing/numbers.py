@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -98,14 +99,32 @@ def evident_decimal(cells: Iterable[str]) -> str | None:
     return None if votes == 0 else "." if votes > 0 else ","
 
 
+def decimal_of_prices(cells: Iterable[str]) -> str | None:
+    """The mark that the cells with a currency show, by their digits or else by the currency."""
+    split = (split_unit(cell) for cell in cells if "." in cell or "," in cell)
+    prices = [(number, unit) for number, unit in split if is_currency(unit)]
+    by_sign = "." if any(starmap(is_grouped_price, prices)) else None
+    return evident_decimal(number for number, _ in prices) or by_sign
+
+
+def is_grouped_price(number: str, unit: Unit) -> bool:
+    """Whether the number is dollars or pounds, as in $1,234, so that its comma groups thousands."""
+    return "," in number and unit[0].strip() in ("$", "US$", "£")
+
+
 def usual_decimal(cell: str, column: Sequence[str], separator: str | None) -> str | None:
     """The likely mark in a cell such as 1.234, where its file shows none; None if it is unclear."""
-    if "." not in cell:
-        return {",": ".", None: ".", ";": ","}.get(separator)
+    mark = "." if "." in cell else ","
+    if separator not in (";", "\t", "|"):
+        return "." if mark == "." or separator in (",", None) else None
     # A program that writes 1.200 for a decimal would write 950.000 too, and not 950.
-    has_whole = any(text.lstrip("+-0").isdecimal() for text in column)
-    has_zeros = separator == ";" and any(text.endswith("0") for text in column)
-    return None if separator in (";", "\t", "|") and (has_whole or has_zeros) else "."
+    if any(text.lstrip("+-0").isdecimal() for text in column):
+        return None
+    if separator != ";":
+        return "." if mark == "." else None
+    # Large amounts often end in 0. A comma needs more of them, as semicolons suggest a decimal one.
+    allowed_round = 0 if mark == "." else max(1, len(column) // 2)
+    return mark if sum(text.endswith("0") for text in column) <= allowed_round else None
 
 
 def parse(cells: Sequence[str], decimal: str) -> NDArray[np.float64]:
