@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nearkin.auto.blend import Blend, Forecast
 from nearkin.auto.calendar import without_strays
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.calibration_fit import calibrate, uncalibrated
 from nearkin.auto.candidates import ANCHOR, TIMELESS, Candidates, fit_candidates
-from nearkin.auto.predictor import Blend, Forecast
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.views import FittedView
 from nearkin.metric_learning.sample import QUERY_ROWS, LooSample

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.auto.backtest import Backtest
 from nearkin.auto.basis import column_bases
+from nearkin.auto.blend import Blend
 from nearkin.auto.calendar import DAY_OF_MONTH, Calendar, calendars_of, source_cells, with_calendars
 from nearkin.auto.calibration_fit import (
     MAX_SHRINK,
@@ -25,7 +26,7 @@ from nearkin.auto.candidates import (
 from nearkin.auto.curves import Curves
 from nearkin.auto.isolation_fit import isolation_view
 from nearkin.auto.kriging import View
-from nearkin.auto.predictor import Blend, KrigingEnsemble
+from nearkin.auto.predictor import KrigingEnsemble
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.auto.text import with_text_scores
 from nearkin.metric_learning.sample import TAIL_SHARE, LooSample

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from nearkin.auto.blend import Blend
 from nearkin.auto.calendar import without_strays
 from nearkin.auto.calibration_fit import MIN_PRIOR
 from nearkin.auto.curves import Curves
 from nearkin.auto.levels import FittedCodes
-from nearkin.auto.predictor import Blend, KrigingEnsemble
+from nearkin.auto.predictor import KrigingEnsemble
 from nearkin.neighbors.conformal import ConformalScores
+from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.training import Training
 from nearkin.neighbors.updates import Addition, Removal, Update
 from nearkin.table.category import UNSEEN, CategoryColumn, level_text
 from nearkin.utils.errors import warn
@@ -43,7 +46,7 @@ def append_rows(model: AutoModel, addition: Addition) -> AutoModel:
         )
     ensemble = replace(ensemble, trees=trees, added_rows=added)
     sources = np.r_[: len(model.ids), [-1] * len(cells)]
-    return _finished(model, addition, ensemble, sources)
+    return _updated_model(model, addition, ensemble, sources)
 
 
 def remove_rows(model: AutoModel, removal: Removal) -> AutoModel:
@@ -62,10 +65,10 @@ def remove_rows(model: AutoModel, removal: Removal) -> AutoModel:
         isolation=ensemble.isolation if removal.training.classes > 1 else None,
         added_rows=int(np.count_nonzero(kept[len(kept) - ensemble.added_rows :])),
     )
-    return _finished(model, removal, ensemble, np.flatnonzero(kept))
+    return _updated_model(model, removal, ensemble, np.flatnonzero(kept))
 
 
-def _finished(
+def _updated_model(
     model: AutoModel, update: Update, ensemble: KrigingEnsemble, sources: np.ndarray
 ) -> AutoModel:
     """Bring up to date what describes the rows themselves: classes, extremes and indexes.
@@ -86,14 +89,29 @@ def _finished(
     blend = _updated_blend(ensemble.blend, model, update)
     first = len(training.cells) - ensemble.added_rows
     added = ensemble.as_fitted(training.cells[first:][training.weights[first:] > 0])
-    reached = (
+    added_range = (
         np.array([np.fmin.reduce(added), np.fmax.reduce(added)], float) if len(added) else None
     )
-    ensemble = replace(ensemble, blend=blend, forecast=forecast, added_range=reached)
+    ensemble = replace(ensemble, blend=blend, forecast=forecast, added_range=added_range)
     if indexes := model.built_indexes:
         old_uniques = np.r_[indexes[0].uniques.numbers(len(model.ids)), -1][sources]
-        indexes = ensemble.updated_indexes(training, indexes, old_uniques)
+        indexes = _updated_indexes(ensemble, training, indexes, old_uniques)
     return update.applied_to(model, predictor=ensemble, conformal=conformal, prebuilt=indexes)
+
+
+def _updated_indexes(
+    ensemble: KrigingEnsemble, training: Training, old: list[EmbeddedIndex], old_uniques: np.ndarray
+) -> list[EmbeddedIndex]:
+    """A row keeps its points. `old_uniques` has each row's old unique row, or -1 if it is new."""
+    training, uniques = ensemble.as_searched(training)
+    sources, options = old_uniques[uniques.examples], old[0].search_options
+    new = np.flatnonzero(sources < 0)
+    cells, indexes = training.cells[uniques.examples[new]], []
+    for view, index in zip(ensemble.searched_views, old, strict=False):  # isolation may have gone
+        points = index.searcher.points.take(sources, axis=0)
+        points[new] = view.curves(cells, options.n_jobs)
+        indexes.append(view.index(training, uniques, options, points))
+    return indexes
 
 
 def _updated_blend(blend: Blend, model: AutoModel, update: Update) -> Blend:
@@ -123,7 +141,7 @@ def _with_codes(ensemble: KrigingEnsemble, cell: int, codes: np.ndarray) -> Krig
 
 
 def _later_code(level: str | int | float) -> float:
-    """It comes from the level's text, so that it does not matter when the level arrived."""
+    """The code of a level added after the fit: from its text, and not from when it arrived."""
     return UNSEEN - (1 + zlib.crc32(level_text(level).encode(errors="replace"))) * 2.0**-52
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.auto.blend import Blend, Forecast
 from nearkin.auto.calendar import Calendar, source_cells, with_calendars
-from nearkin.auto.calibration import Calibration
-from nearkin.auto.isolation import Isolated, isolated, with_isolated_rows
+from nearkin.auto.explain import BlendedViews
+from nearkin.auto.isolation import Isolated, isolated
 from nearkin.auto.kriging import MAX_NEIGHBOURS, View
 from nearkin.auto.levels import FittedCodes, with_fitted_codes
 from nearkin.auto.trees import CrossFittedTrees
@@ -22,72 +23,12 @@ from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
-from nearkin.search.geometry import Geometry
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
-from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
+from nearkin.utils.validation import Float64Array, finite, require, within
 
 SIMILAR_ROWS = 48  # at least so many are offered as comparables
 OVERSHOOT_DISTANCE = 4  # a column's width outside its range counts as this many typical distances
-
-
-@dataclass(frozen=True)
-class Blend:
-    """How the views are put together."""
-
-    shares: Float64Array  # of each view in the prediction
-    distance_shares: Float64Array  # of each view in distances; those that use trees have none
-    calibration: Calibration
-    duplicate_share: float = 0.0  # of the prediction that a query's duplicates should decide
-
-    def __post_init__(self) -> None:
-        for shares in self.shares, self.distance_shares:
-            require(
-                shares.ndim == 1 and shares.min() >= 0 and np.isclose(shares.sum(), 1), "shares"
-            )
-        require(self.shares[self.distance_shares > 0].all(), "shares")
-        require(0 <= self.duplicate_share < 1, "shares")
-
-    @property
-    def used(self) -> list[int]:
-        return np.flatnonzero(self.shares).tolist()
-
-    @property
-    def measuring(self) -> list[int]:
-        return np.flatnonzero(self.distance_shares).tolist()
-
-    def share(self, view: int, has_duplicate: np.ndarray) -> np.ndarray:
-        """The view's share for each query. Only views without trees can see a duplicate."""
-        change = self.duplicate_share * (self.distance_shares[view] - self.shares[view])
-        return self.shares[view] + change * has_duplicate
-
-    def mean(self, raws: dict[int, RawPrediction], forecast: bool = False) -> RawPrediction:
-        """The uncalibrated mean of the predictions of the views that it uses."""
-        mean = RawPrediction(*map(np.zeros_like, raws[self.used[0]]))
-        for view in self.measuring:
-            mean.nearest[:] += self.distance_shares[view] * raws[view].nearest
-            mean.mean_distance[:] += self.distance_shares[view] * raws[view].mean_distance
-        has_duplicate = mean.nearest.min(axis=1) == 0
-        for view in self.used:
-            share = self.share(view, has_duplicate)
-            mean.outputs[:] += share[:, None] * raws[view].outputs
-            # Rows that only the trees liken to a query may be far noisier or steadier than it is.
-            # But a forecast's other neighbours differ mostly by their time.
-            mean.spread[:] += (share if forecast else self.distance_shares[view]) * raws[
-                view
-            ].spread
-        mean.later[:] = forecast
-        return mean
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """The blend for queries that are later than every training row."""
-
-    time: int  # the position of its cell
-    latest: float
-    trending: Int64Array  # the cells that move on with time, in which no value is novel
-    blend: Blend
 
 
 @dataclass(frozen=True)
@@ -125,7 +66,7 @@ class KrigingEnsemble:
             require(len(trees.out_of_fold) == len(training.cells), "trees")
             require(all(len(fold.binning.knots) == width for fold in trees.folds), "trees")
             widths.add(width + trees.out_of_fold.shape[1])
-        require(all(len(view.curves.knots) in widths for view in self._searched), "views")
+        require(all(len(view.curves.knots) in widths for view in self.searched_views), "views")
         require(self.views and all(view.signal for view in self.views), "views")
         require(not self.isolation or training.classes > 1, "views")
         if forecast := self.forecast:
@@ -142,29 +83,13 @@ class KrigingEnsemble:
         return ""
 
     def indexes(self, training: Training, search_options: SearchOptions) -> list[EmbeddedIndex]:
-        training, uniques = self._as_searched(training)
-        return [view.index(training, uniques, search_options) for view in self._searched]
+        training, uniques = self.as_searched(training)
+        return [view.index(training, uniques, search_options) for view in self.searched_views]
 
-    def updated_indexes(
-        self, training: Training, old: list[EmbeddedIndex], old_uniques: np.ndarray
-    ) -> list[EmbeddedIndex]:
-        """As `indexes`, but a row keeps its points. It was one of `old_uniques`, or -1 if new."""
-        training, uniques = self._as_searched(training)
-        sources, options = old_uniques[uniques.examples], old[0].search_options
-        new = np.flatnonzero(sources < 0)
-        cells, indexes = training.cells[uniques.examples[new]], []
-        for view, index in zip(self._searched, old, strict=False):
-            points = index.searcher.points.take(sources, axis=0)
-            points[new] = view.curves(cells, options.n_jobs)
-            indexes.append(view.index(training, uniques, options, points))
-        return indexes
-
-    def _as_searched(self, training: Training) -> tuple[Training, UniqueRows]:
-        cells = self.as_fitted(training.cells)
-        if self.trees:
-            cells = np.hstack([cells, self.trees.out_of_fold])
-        training = replace(training, cells=cells)
-        return training, UniqueRows.collapse(training, np.arange(cells.shape[1]))
+    def as_searched(self, training: Training) -> tuple[Training, UniqueRows]:
+        """The training rows as the views see them, and the unique ones among those."""
+        training = replace(training, cells=self._training_cells(training, slice(None)))
+        return training, UniqueRows.collapse(training, np.arange(training.cells.shape[1]))
 
     def as_fitted(self, cells: np.ndarray) -> np.ndarray:
         """The cells as the trees see them, and the views before the trees' coordinates."""
@@ -188,43 +113,30 @@ class KrigingEnsemble:
         self, indexes: list[EmbeddedIndex], training: Training, rows: np.ndarray
     ) -> RawPrediction:
         """Predict training rows, each with no neighbour from its own group."""
-        cells = self.as_fitted(training.cells[rows])
-        if self.trees:
-            cells = np.hstack([cells, self.trees.out_of_fold[rows]])
+        cells = self._training_cells(training, rows)
         return self._predict(indexes, cells, self.blend, training.groups[rows])
 
     def contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
     ) -> tuple[Contributions, np.ndarray]:
-        """Each unique row's total over the views. Distances are in typical distances."""
         parts, outputs = [], np.empty((len(cells), indexes[0].uniques.n_outputs))
         for queries, own, blend in self._by_blend(indexes, cells):
+            blended = BlendedViews(self.views, indexes, blend)
             for batch in batches(len(own), MAX_NEIGHBOURS):
-                part, outputs[queries[batch]] = self._contributions(indexes, own[batch], blend)
+                apart = self._isolated(indexes, own[batch])
+                part, raws = blended.contributions(own[batch], self.mean_weight, apart)
+                outputs[queries[batch]] = self._combined(raws, apart, own[batch], blend).outputs
                 parts.append(part._replace(queries=queries[batch][part.queries]))
         return Contributions.join(parts), outputs
 
     def similar_rows(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, k: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Those that are nearest by the blended distance, among the nearest in each view."""
-        uniques = indexes[0].uniques
-        width = min(max(SIMILAR_ROWS, 2 * k), len(uniques.members))
+        width = min(max(SIMILAR_ROWS, 2 * k), len(indexes[0].uniques.members))
         distances, rows = np.empty((len(cells), width)), np.empty((len(cells), width), np.int64)
         for queries, own, blend in self._by_blend(indexes, cells):
-            nearest = [
-                indexes[at].searcher.query(self.views[at].curves(own), min(width, len(uniques)))[1]
-                for at in blend.measuring
-            ]
-            found = np.sort(np.hstack(nearest), axis=1)
-            query_of = np.arange(len(own)).repeat(found.shape[1])
-            lengths = self._distances(indexes, own, blend, query_of, found.ravel())
-            lengths = np.where(np.diff(found, prepend=-1), lengths.reshape(found.shape), np.inf)
-            order = np.argsort(lengths, axis=1, kind="stable")[:, : nearest[0].shape[1]]
-            places, rows[queries] = uniques.first_rows(np.take_along_axis(found, order, 1), width)
-            distances[queries] = np.take_along_axis(
-                lengths, np.take_along_axis(order, places, 1), 1
-            )
+            blended = BlendedViews(self.views, indexes, blend)
+            distances[queries], rows[queries] = blended.nearest_rows(own, width)
         return distances, rows
 
     def column_distances(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> np.ndarray:
@@ -244,8 +156,13 @@ class KrigingEnsemble:
         return with_calendars(cells, self.calendars), source_cells(cells.shape[1], self.calendars)
 
     @property
-    def _searched(self) -> list[View]:
+    def searched_views(self) -> list[View]:
+        """One for each index."""
         return [*self.views, self.isolation] if self.isolation else self.views
+
+    def _training_cells(self, training: Training, rows: np.ndarray | slice) -> np.ndarray:
+        cells = self.as_fitted(training.cells[rows])
+        return np.hstack([cells, self.trees.out_of_fold[rows]]) if self.trees else cells
 
     def _by_blend(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
@@ -300,42 +217,3 @@ class KrigingEnsemble:
         if self.forecast and blend is not self.blend:
             overshoots[:, self.forecast.trending] = 0
         return OVERSHOOT_DISTANCE * overshoots
-
-    def _contributions(
-        self, indexes: list[EmbeddedIndex], cells: np.ndarray, blend: Blend
-    ) -> tuple[Contributions, np.ndarray]:
-        trust, uniques = (self.mean_weight, blend.duplicate_share), indexes[0].uniques
-        parts, raws = {}, {}
-        for at in blend.used:
-            parts[at], raws[at] = self.views[at].contributions(indexes[at], cells, *trust)
-        has_duplicate = raws[blend.measuring[0]].nearest.min(axis=1) == 0
-        every = Contributions.join(
-            [
-                part._replace(shares=blend.share(at, has_duplicate)[part.queries] * part.shares)
-                for at, part in parts.items()
-            ]
-        )
-        if apart := self._isolated(indexes, cells):
-            every = with_isolated_rows(every, apart, uniques)
-
-        queries, found, shares = every.totals(len(cells), len(uniques))
-        distances = self._distances(indexes, cells, blend, queries, found)
-        outputs = self._combined(raws, apart, cells, blend).outputs
-        return Contributions(queries, found, distances, shares), outputs
-
-    def _distances(
-        self,
-        indexes: list[EmbeddedIndex],
-        cells: np.ndarray,
-        blend: Blend,
-        queries: np.ndarray,
-        found: np.ndarray,
-    ) -> np.ndarray:
-        """The blended distances between these queries, which ascend, and these unique rows."""
-        starts, distances = queries.searchsorted(np.arange(len(cells) + 1)), np.zeros(len(found))
-        for at in blend.measuring:
-            view, searcher = self.views[at], indexes[at].searcher
-            geometry = Geometry(searcher.points, searcher.metric, None, None)
-            lengths = geometry.measure(view.curves(cells), starts, found)
-            distances += blend.distance_shares[at] / view.typical_distance * lengths
-        return distances

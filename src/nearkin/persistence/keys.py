@@ -4,12 +4,13 @@ To rename a class or a field, change the right-hand side. To change a tag or a k
 raise `FORMAT_VERSION` and add a step to migrations.py.
 """
 
+from nearkin.auto.blend import Blend, Forecast
 from nearkin.auto.calendar import Calendar
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.curves import Curves, Knots
 from nearkin.auto.kriging import LinearView, View
 from nearkin.auto.levels import FittedCodes
-from nearkin.auto.predictor import Blend, Forecast, KrigingEnsemble
+from nearkin.auto.predictor import KrigingEnsemble
 from nearkin.auto.trees import BoostedTrees, CrossFittedTrees
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning

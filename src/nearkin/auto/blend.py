@@ -1,0 +1,65 @@
+"""How an Auto model puts its views together, for usual queries and for forecasts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.auto.calibration import Calibration
+from nearkin.neighbors.prediction import RawPrediction
+from nearkin.utils.validation import Float64Array, Int64Array, require
+
+
+@dataclass(frozen=True)
+class Blend:
+    shares: Float64Array  # of each view in the prediction
+    distance_shares: Float64Array  # of each view in distances; those that use trees have none
+    calibration: Calibration
+    duplicate_share: float = 0.0  # of the prediction that a query's duplicates should decide
+
+    def __post_init__(self) -> None:
+        for shares in self.shares, self.distance_shares:
+            require(
+                shares.ndim == 1 and shares.min() >= 0 and np.isclose(shares.sum(), 1), "shares"
+            )
+        require(self.shares[self.distance_shares > 0].all(), "shares")
+        require(0 <= self.duplicate_share < 1, "shares")
+
+    @property
+    def used(self) -> list[int]:
+        return np.flatnonzero(self.shares).tolist()
+
+    @property
+    def measuring(self) -> list[int]:
+        return np.flatnonzero(self.distance_shares).tolist()
+
+    def share(self, view: int, has_duplicate: np.ndarray) -> np.ndarray:
+        """The view's share for each query. Only views without trees can see a duplicate."""
+        change = self.duplicate_share * (self.distance_shares[view] - self.shares[view])
+        return self.shares[view] + change * has_duplicate
+
+    def mean(self, raws: dict[int, RawPrediction], forecast: bool = False) -> RawPrediction:
+        """The uncalibrated mean of the predictions of the views that it uses."""
+        mean = RawPrediction(*map(np.zeros_like, raws[self.used[0]]))
+        for view in self.measuring:
+            mean.nearest[:] += self.distance_shares[view] * raws[view].nearest
+            mean.mean_distance[:] += self.distance_shares[view] * raws[view].mean_distance
+        has_duplicate = mean.nearest.min(axis=1) == 0
+        for view in self.used:
+            share = self.share(view, has_duplicate)
+            mean.outputs[:] += share[:, None] * raws[view].outputs
+            # Rows that only the trees liken to a query may be far noisier or steadier than it is.
+            # But a forecast's other neighbours differ mostly by their time.
+            spread_share = share if forecast else self.distance_shares[view]
+            mean.spread[:] += spread_share * raws[view].spread
+        mean.later[:] = forecast
+        return mean
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The blend for queries that are later than every training row."""
+
+    time: int  # the position of its cell
+    latest: float
+    trending: Int64Array  # the cells that move on with time, in which no value is novel
+    blend: Blend
