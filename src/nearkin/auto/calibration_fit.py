@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.auto.calibration import Calibration
 from nearkin.metric_learning.sample import LooSample
 from nearkin.metric_learning.significance import beats_chance
-from nearkin.neighbors.conformal import ConformalScores
+from nearkin.neighbors.conformal import USUAL_COVERAGE, ConformalScores
 from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.model import Model
 
@@ -18,7 +18,6 @@ SHRINKS = (0.002, 0.006, 0.02, 0.05, 0.1, 0.17, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9,
 SHARPENINGS = (1.0, 1.1, 1.25, 1.5, 2.0, 2.5)
 SHARPENING_PENALTY = 4.0  # in rows' worth of log loss
 MAX_DUPLICATE_SHARE = 0.999
-USUAL_COVERAGE = 0.9
 FLOOR_FACTORS = tuple(2.0**power for power in range(-8, 5))
 FLOOR_PENALTY = 0.002  # the coverage that halving or doubling the floor must gain
 FEW_ROWS = 6  # so few cannot show that their neighbours say nothing

@@ -294,10 +294,10 @@ def compare(
     columns
         List this many of the most adjusted columns (12), or those of these names.
     """
-    from nearkin.cli.compare import Request, compare_file
+    from nearkin.cli.compare import CompareRequest, compare_file
     from nearkin.cli.queries import RowChoice
 
-    request = Request(RowChoice(row, id), n_neighbors, label, columns or [], output, json)
+    request = CompareRequest(RowChoice(row, id), n_neighbors, label, columns or [], output, json)
     compare_file(model, data, spelling.options, request, jobs)
 
 
@@ -330,9 +330,10 @@ def update(
     output
         The new model file. By default MODEL is replaced.
     """
-    from nearkin.cli.update import Request, update_model
+    from nearkin.cli.update import UpdateRequest, update_model
 
-    update_model(model, Request(add, remove, refit, target), spelling.options, output, jobs, json)
+    request = UpdateRequest(add, remove, refit, target)
+    update_model(model, request, spelling.options, output, jobs, json)
 
 
 @app.command(sort_key=5)

@@ -34,7 +34,7 @@ CELLS_AT_A_TIME = 1_000_000
 
 
 @dataclass(frozen=True)
-class Request:
+class CompareRequest:
     choice: RowChoice
     k: int
     label: str | None
@@ -71,7 +71,7 @@ class Request:
 
 
 def compare_file(
-    model_path: str, data: str, options: ReadOptions, request: Request, jobs: int | None
+    model_path: str, data: str, options: ReadOptions, request: CompareRequest, jobs: int | None
 ) -> None:
     request.check(data)
     model = open_model(model_path, data, jobs)
@@ -141,7 +141,7 @@ def _as_written(comparer: Comparer, queries: Queries, lines: pd.DataFrame) -> pd
     return lines
 
 
-def _write_layout(comparer: Comparer, batches: Iterable[Queries], request: Request) -> None:
+def _write_layout(comparer: Comparer, batches: Iterable[Queries], request: CompareRequest) -> None:
     assert request.layout and request.output
     most, held = MAX_ROWS[request.layout], list[Queries]()
     if request.layout == "workbook":
@@ -175,7 +175,7 @@ def _write_layout(comparer: Comparer, batches: Iterable[Queries], request: Reque
 
 
 def show_grid(grid: Grid) -> None:
-    figure, nears = grid.rounding.text, grid.comparables
+    figure, comparables = grid.rounding.text, grid.comparables
     terminal.show(f"Prediction for {grid.subject}: {grid.summary}", "bold")
     if grid.warning:
         terminal.show(grid.warning, "yellow")
@@ -186,14 +186,17 @@ def show_grid(grid: Grid) -> None:
         cause = entry.difference or (entry.value and f"vs {shortened(entry.value, 20)}")
         return f"{cause}{': ' * bool(cause)}{figure(entry.adjustment, signed=True)}"
 
-    targets = [f"{shortened(c.label, 20)}: " if c.label else "" for c in nears]
-    lines: list[list[Cell]] = [
-        [grid.target, "", *(t + figure(c.target) for t, c in zip(targets, nears, strict=True))],
-        *([line.name, line.subject, *map(cell, line.entries)] for line in grid.lines),
-        [Styled(text, "bold") for text in ("Adjusted", "", *(figure(c.adjusted) for c in nears))],
-        ["Weight", "", *(SHARES.text(near.weight) for near in nears)],
+    targets = [
+        (f"{shortened(c.label, 20)}: " if c.label else "") + figure(c.target) for c in comparables
     ]
-    terminal.show_table(["", grid.subject, *(near.name for near in nears)], lines, longest=48)
+    adjusted = [figure(c.adjusted) for c in comparables]
+    lines: list[list[Cell]] = [
+        [grid.target, "", *targets],
+        *([line.name, line.subject, *map(cell, line.entries)] for line in grid.lines),
+        [Styled(text, "bold") for text in ("Adjusted", "", *adjusted)],
+        ["Weight", "", *(SHARES.text(c.weight) for c in comparables)],
+    ]
+    terminal.show_table(["", grid.subject, *(c.name for c in comparables)], lines, longest=48)
     totals = ([title, figure(value, signed)] for title, value, signed in grid.totals)
     terminal.show_table([grid.measure, ""], totals)
     terminal.show()

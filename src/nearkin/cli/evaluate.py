@@ -25,7 +25,7 @@ from nearkin.parsing.labels import quoted
 from nearkin.report.cases import RowNames
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
-from nearkin.report.protocols import Split, Splitter
+from nearkin.report.splitter import Split, Splitter
 from nearkin.report.text import SCORE_NAMES, cell_text, percent, score_text
 from nearkin.utils.atomic import atomic_write
 from nearkin.utils.errors import InputError

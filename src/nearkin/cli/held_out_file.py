@@ -16,7 +16,7 @@ from nearkin.cli.training_job import (
 from nearkin.evaluation.splits import Fold
 from nearkin.files.tables import Table, read_table
 from nearkin.parsing.labels import listed, quoted
-from nearkin.report.protocols import Split
+from nearkin.report.splitter import Split
 from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
 

@@ -121,7 +121,7 @@ class Feature(NamedTuple):
     importance: float
 
 
-class Mistake(NamedTuple):
+class MistakeCost(NamedTuple):
     true: object
     predicted: object
     cost: float
@@ -132,10 +132,11 @@ def _features(model: "Model") -> list[Feature]:
     return [Feature(*pair, share) for pair, share in zip(kinds, model.importances(), strict=True)]
 
 
-def _mistakes(decision: "Decision") -> list[Mistake]:
+def _mistakes(decision: "Decision") -> list[MistakeCost]:
     """Those that do not cost 1."""
     labels, cost = decision.classes.tolist(), decision.cost
-    return [] if cost is None else [Mistake(labels[i], labels[j], c) for i, j, c in cost.unusual()]
+    unusual = [] if cost is None else cost.unusual()
+    return [MistakeCost(labels[i], labels[j], value) for i, j, value in unusual]
 
 
 def _task(model: "Model") -> str:

@@ -25,7 +25,7 @@ from nearkin.utils.threads import thread_count
 
 
 @dataclass(frozen=True)
-class Request:
+class UpdateRequest:
     add: str | None
     remove: str | None
     refit: bool
@@ -48,7 +48,7 @@ class NewRows:
 
 def update_model(
     path: str,
-    request: Request,
+    request: UpdateRequest,
     options: ReadOptions,
     output: str | None,
     jobs: int | None,
@@ -58,7 +58,7 @@ def update_model(
     output = output or path
     require_model(path)
     check_output(output, "model")
-    version = _version(output)
+    stamp = _file_stamp(output)
     estimator = _open(path, jobs)
     old = estimator.model_
     gone = old.ids[:0]
@@ -67,7 +67,7 @@ def update_model(
     new = None if request.add is None else _read(old, request.add, request.target, options)
 
     with terminal.working("Updating"), as_private_as_inputs(path, request.add):
-        # Rows that are replaced go first. The others go last, so that the model is never short.
+        # Replaced rows go first, to free their ids. Others go last, so that some row is left.
         replaced = find_ids(new.ids if new else gone[:0], gone) >= 0
         estimator.remove(gone[replaced])
         if new:
@@ -75,7 +75,7 @@ def update_model(
         estimator.remove(gone[~replaced])
         if request.refit:
             estimator._refit()
-        if _version(output) != version:
+        if _file_stamp(output) != stamp:
             raise InputError(f"{output} changed meanwhile, so nothing was written. Try again.")
         estimator.save(output)
 
@@ -88,7 +88,7 @@ def update_model(
         _show(model, output, added, len(gone), request.refit)
 
 
-def _version(path: str) -> tuple[int, int] | None:
+def _file_stamp(path: str) -> tuple[int, int] | None:
     """It changes when another process saves to this path."""
     status = Path(path).stat() if Path(path).is_file() else None
     return status and (status.st_ino, status.st_mtime_ns)

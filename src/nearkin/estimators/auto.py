@@ -72,7 +72,7 @@ class AutoEstimator(SupervisedEstimator):
             return predict_left_out(model, self._given_weights(model))
         return super()._predict_raw(model, X)
 
-    def _distances(self, model: Model, X: TableLike | None) -> RawPrediction:
+    def _predict_distances(self, model: Model, X: TableLike | None) -> RawPrediction:
         return predict_with_own_metric(model) if X is None else self._predict_raw(model, X)
 
     def _predict(self, X: TableLike | None) -> np.ndarray:

@@ -173,7 +173,7 @@ class SupervisedEstimator(TableEstimator):
             The share of training rows whose neighbours are closer than the query's own.
         """
         model = self._model
-        return model.novelty(self._distances(model, X))
+        return model.novelty(self._predict_distances(model, X))
 
     def remove(self, ids: Hashable | Iterable[Hashable]) -> Self:
         """Delete training rows, with their ids and any level, text or class that only they had.
@@ -319,7 +319,7 @@ class SupervisedEstimator(TableEstimator):
     def _predict_raw(self, model: Model, X: TableLike | None) -> RawPrediction:
         return model.predict_raw(self._cells_or_none(model, X))
 
-    def _distances(self, model: Model, X: TableLike | None) -> RawPrediction:
+    def _predict_distances(self, model: Model, X: TableLike | None) -> RawPrediction:
         """A prediction of which only the distances are wanted."""
         return self._predict_raw(model, X)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.evaluation.splits import Fold
+from nearkin.neighbors.conformal import USUAL_COVERAGE
 from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.time import time_column
@@ -117,7 +118,7 @@ class HeldOut:
                 for j, coverage in enumerate(COVERAGES):
                     low, high = model.interval(raw, coverage).T
                     covered[:, j] = (low <= true) & (true <= high)
-                bounds = model.interval(raw, 0.9)
+                bounds = model.interval(raw, USUAL_COVERAGE)
             is_known = np.ones((len(rows), 1), bool)
             return cls(examples, rows, model.decide(raw), raw.outputs, is_known, covered, bounds)
         outputs = np.zeros((len(rows), len(examples.classes)))  # a fold may lack a rare class

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.evaluation.cross_validate import COVERAGES, HeldOut
+from nearkin.neighbors.conformal import USUAL_COVERAGE
 
 Z = 1.96  # of a 95% interval
 
@@ -82,7 +83,7 @@ def _coverage(held: HeldOut) -> Score:
     """The share of true values inside their 90% prediction intervals."""
     if not len(held.rows):
         return Score(np.nan, np.nan)
-    inside = held.covered[:, COVERAGES.index(0.9)]
+    inside = held.covered[:, COVERAGES.index(USUAL_COVERAGE)]
     return Score(
         inside.mean(), np.nan, None, share_interval(inside, held.examples.units[held.rows])
     )

@@ -14,6 +14,7 @@ from nearkin.utils.validation import Float64Array, finite, require
 
 BAND_ROWS, MAX_BANDS = 80, 8  # ranges of the prediction, in each of which errors are scaled apart
 BAND_QUANTILE = 0.85
+USUAL_COVERAGE = 0.9  # of the intervals that are tuned, scored and shown
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from nearkin.neighbors.conformal import USUAL_COVERAGE
 from nearkin.neighbors.ids import id_text
 from nearkin.neighbors.model import Model
 from nearkin.parsing.labels import quoted
 from nearkin.report.text import cell_text, counted, figure, percent, printable
 
-NOVEL = 0.99  # of training rows have closer neighbours
+NOVEL = 0.99  # the novelty from which a row is called unlike any training row
 DIFFERENT = 0.5  # standard deviations
 MAX_CAUSES, MIN_CAUSE_SHARE = 3, 0.15  # of the columns that are named for a row's novelty
 
@@ -89,7 +90,7 @@ class Case:
             shares = zip(model.decision.classes.tolist(), raw.outputs[0].tolist(), strict=True)
             probabilities = dict(sorted(shares, key=lambda pair: -pair[1]))
         elif measurable:
-            interval = model.interval(raw, 0.9)[0].tolist()
+            interval = model.interval(raw, USUAL_COVERAGE)[0].tolist()
         novelty = float(model.novelty(raw)[0]) if measurable else None
         return cls(
             prediction=model.decide(raw).tolist()[0],
@@ -178,9 +179,8 @@ def _differences(model: Model, query: np.ndarray, rows: np.ndarray) -> np.ndarra
     for j, column in enumerate(schema.columns):
         if column.kind == "time":  # on the circle, where 23:55 is near 00:05
             circle = schema.cells_of([j])[1:]
-            differs[:, j] = np.hypot(*distances[:, circle].T) > DIFFERENT * np.hypot(
-                *spread[circle]
-            )
+            chords = np.hypot(*distances[:, circle].T)
+            differs[:, j] = chords > DIFFERENT * np.hypot(*spread[circle])
     return differs | (np.isnan(cells[rows]) != np.isnan(query))[:, schema.own]
 
 

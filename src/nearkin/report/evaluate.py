@@ -21,7 +21,7 @@ from nearkin.parsing.numbers import NO_UNIT
 from nearkin.report.cases import RowNames
 from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
-from nearkin.report.protocols import Splitter
+from nearkin.report.splitter import Splitter
 from nearkin.report.text import SCORE_NAMES, printable, score_text
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.schema import Schema, find_columns
@@ -84,7 +84,7 @@ def evaluate(
         )
     if not isinstance(folds, Integral) or folds < 2:
         raise InputError(f"`folds` must be a whole number from 2, not {folds!r}.")
-    job = _Job.of(estimator, X, y, groups, time)
+    job = _EvaluationJob.of(estimator, X, y, groups, time)
     splitter, notes = job.splitter, job.leak_notes()
     split = splitter.into_folds(int(folds))
     names = RowNames(job.row_names.to_numpy(), isinstance(job.row_names, pd.RangeIndex))
@@ -117,7 +117,9 @@ class Evaluation:
         Reasons why the scores may be better than real use will be.
     """
 
-    def __init__(self, job: "_Job", outcome: Outcome, findings: Findings, notes: list[str]) -> None:
+    def __init__(
+        self, job: "_EvaluationJob", outcome: Outcome, findings: Findings, notes: list[str]
+    ) -> None:
         self._job, self._outcome, self._findings, self.notes = job, outcome, findings, notes
         self.scores = _values(outcome)
         found = outcome.scores.items()
@@ -168,7 +170,7 @@ def _values(outcome: Outcome) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _EvaluationJob:
     """The arguments of `evaluate`, checked. The estimator's parameters name columns by name."""
 
     estimator: SupervisedEstimator
@@ -184,7 +186,7 @@ class _Job:
         y: ColumnLike,
         groups: ColumnLike | str | None,
         time: ColumnLike | str | int | None,
-    ) -> "_Job":
+    ) -> "_EvaluationJob":
         frame, parameters = _as_frame(X), estimator.get_params()
         names = list(frame)
 

@@ -15,7 +15,7 @@ from nearkin.evaluation.metrics import Score, scores
 from nearkin.neighbors.model import Model
 from nearkin.parsing.labels import quoted
 from nearkin.report.findings import Findings
-from nearkin.report.protocols import Split, Splitter
+from nearkin.report.splitter import Split, Splitter
 from nearkin.report.text import SCORE_NAMES, counted, score_text
 from nearkin.utils.errors import InputError
 

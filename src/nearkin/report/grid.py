@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from nearkin.neighbors.conformal import USUAL_COVERAGE
 from nearkin.neighbors.model import Model
 from nearkin.parsing.numbers import Unit
 from nearkin.parsing.times import DURATION_FORMATS
@@ -21,7 +22,6 @@ from nearkin.report.text import cell_text, counted, percent
 from nearkin.table.column import InputColumn
 from nearkin.table.number import NumberColumn
 
-COVERAGE = 0.9
 SECONDS_A_DAY = 86_400
 
 
@@ -85,9 +85,8 @@ class Grid:
 
     @property
     def interval_text(self) -> str:
-        return f"{COVERAGE:.0%} interval " + " to ".join(
-            map(self.rounding.text, self.interval or ())
-        )
+        bounds = " to ".join(map(self.rounding.text, self.interval or ()))
+        return f"{USUAL_COVERAGE:.0%} interval {bounds}"
 
     @property
     def totals(self) -> list[tuple[str, Decimal, bool]]:
@@ -117,7 +116,7 @@ class Comparer:
         classes = model.decide(raw).tolist() if model.decision else [None] * len(cells)
         bounds, warnings = None, {}
         if model.training.can_leave_out:
-            bounds = None if model.decision else model.interval(raw, COVERAGE)
+            bounds = None if model.decision else model.interval(raw, USUAL_COVERAGE)
             novel = np.flatnonzero(model.novelty(raw) >= NOVEL)
             causes = novelty_causes(model, cells[novel])
             warnings = dict(zip(novel.tolist(), map(novelty_sentence, causes), strict=True))

@@ -10,15 +10,15 @@ from nearkin.report.templates import render
 MAX_TICKS = 6
 
 
-class Axis(NamedTuple):
-    """The scale of a grid's picture, which holds every figure that is drawn."""
+class ChartScale(NamedTuple):
+    """The axis of a grid's picture, which holds every figure that is drawn."""
 
     low: Decimal
     high: Decimal
     ticks: list[Decimal]
 
     @classmethod
-    def of(cls, grid: Grid) -> "Axis":
+    def of(cls, grid: Grid) -> "ChartScale":
         figures = [grid.prediction, *(grid.interval or ())]
         figures += [figure for c in grid.comparables for figure in (c.target, c.adjusted)]
         least = Decimal(MAX_TICKS).scaleb(grid.rounding.exponent)
@@ -36,5 +36,5 @@ class Axis(NamedTuple):
 
 
 def render_grids(grids: list[Grid], training_rows: int) -> str:
-    pages = [(grid, Axis.of(grid)) for grid in grids]
+    pages = [(grid, ChartScale.of(grid)) for grid in grids]
     return render("grid_page.html", pages=pages, training_rows=training_rows)

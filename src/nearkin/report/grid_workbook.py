@@ -10,8 +10,9 @@ from xlsxwriter.format import Format
 from xlsxwriter.worksheet import Worksheet
 
 from nearkin.files.workbook import write_text
+from nearkin.neighbors.conformal import USUAL_COVERAGE
 from nearkin.report.figures import PLAIN_EXPONENTS, SHARES, Rounding
-from nearkin.report.grid import COVERAGE, Grid
+from nearkin.report.grid import Grid
 from nearkin.report.text import cell_text, shortened
 
 LONGEST_CELL = 200
@@ -90,7 +91,7 @@ def render_workbook(grids: list[Grid], lines: pd.DataFrame) -> bytes:
 
 def _write_summary(sheet: _Sheet, grids: list[Grid]) -> None:
     is_class = grids[0].label is not None
-    bounds = [f"{COVERAGE:.0%} interval {end}" for end in ("from", "to")]
+    bounds = [f"{USUAL_COVERAGE:.0%} interval {end}" for end in ("from", "to")]
     titles = (
         ["Prediction", "Explained class", "Probability"] if is_class else ["Prediction", *bounds]
     )
@@ -106,7 +107,9 @@ def _write_summary(sheet: _Sheet, grids: list[Grid]) -> None:
         for column, figure in enumerate([grid.prediction, *(grid.interval or ())], 1 + len(texts)):
             sheet.figure(column, figure, grid.rounding, "cell")
         sheet.figure(4, grid.remainder, grid.rounding, "cell", signed=True)
-        sheet.text(5, ", ".join(near.name for near in grid.comparables), "cell indented")
+        sheet.text(
+            5, ", ".join(comparable.name for comparable in grid.comparables), "cell indented"
+        )
         sheet.text(6, "Unlike any training row" if grid.warning else "", "cell warning")
     sheet.sheet.set_column(5, 5, 60)
     sheet.sheet.freeze_panes(1, 1)
@@ -126,14 +129,14 @@ def _write_grid(sheet: _Sheet, grid: Grid) -> None:
         sheet.text(1, subject, f"cell right subject {styles}")
 
     start("", grid.subject, "header")
-    for column, near in zip(columns, grid.comparables, strict=True):
-        sheet.text(column, near.name, "cell across first header")
+    for column, comparable in zip(columns, grid.comparables, strict=True):
+        sheet.text(column, comparable.name, "cell across first header")
         sheet.text(column + 1, "", "cell across header")
     sheet.row += 1
     start(grid.target, styles="bold")
-    for column, near in zip(columns, grid.comparables, strict=True):
-        sheet.text(column, near.label or "", "cell right first bold")
-        sheet.figure(column + 1, near.target, rounding, "cell bold")
+    for column, comparable in zip(columns, grid.comparables, strict=True):
+        sheet.text(column, comparable.label or "", "cell right first bold")
+        sheet.figure(column + 1, comparable.target, rounding, "cell bold")
     for line in grid.lines:
         sheet.row += 1
         start(line.name, line.subject)
@@ -141,8 +144,8 @@ def _write_grid(sheet: _Sheet, grid: Grid) -> None:
             sheet.text(column, entry.value, "cell right first")
             sheet.figure(column + 1, entry.adjustment, rounding, "cell", signed=True)
     for title, styles, shown_as, figures in [
-        ("Adjusted", "total", rounding, [near.adjusted for near in grid.comparables]),
-        ("Weight", "", SHARES, [near.weight for near in grid.comparables]),
+        ("Adjusted", "total", rounding, [comparable.adjusted for comparable in grid.comparables]),
+        ("Weight", "", SHARES, [comparable.weight for comparable in grid.comparables]),
     ]:
         sheet.row += 1
         start(title, styles=styles)

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from nearkin.evaluation.cross_validate import COVERAGES, HeldOut
+from nearkin.neighbors.conformal import USUAL_COVERAGE
 from nearkin.report import canvas, plots, text
 from nearkin.report.evaluator import CHECK_TITLES, Outcome
 from nearkin.report.findings import Findings
@@ -112,7 +113,8 @@ def _value_panels(held: HeldOut) -> Iterator[Panel]:
         yield Panel(
             "calibration",
             "Calibration of intervals",
-            f"The 90% intervals held {covered[COVERAGES.index(0.9)]:.1%} of the held-out values. "
+            f"The {USUAL_COVERAGE:.0%} intervals held "
+            f"{covered[COVERAGES.index(USUAL_COVERAGE)]:.1%} of the held-out values. "
             "On the diagonal, intervals mean what they say.",
             lambda ax: plots.coverage(COVERAGES, covered, ax=ax),
         )
