@@ -55,16 +55,16 @@ def _show(case: Case, target: str, columns: int | list[str], id_prefix: str) -> 
     names = list(case.values)[:columns] if isinstance(columns, int) else columns
     query = ["query", "", "", "", *(cell_text(case.values[name]) + " " for name in names)]
     lines: list[list[Cell]] = [[Styled(text, "bold cyan") for text in query]]
-    for near in case.neighbors:
+    for neighbor in case.neighbors:
         values: list[Cell] = [
-            Styled(cell_text(near.values[name]) + "*", "yellow")
-            if name in near.differs
-            else cell_text(near.values[name]) + " "
+            Styled(cell_text(neighbor.values[name]) + "*", "yellow")
+            if name in neighbor.differs
+            else cell_text(neighbor.values[name]) + " "
             for name in names
         ]
-        weight, distance = percent(near.weight), figure(near.distance)
-        name = id_prefix + id_text(near.id)
-        lines.append([name, weight, distance, cell_text(near.target), *values])
+        weight, distance = percent(neighbor.weight), figure(neighbor.distance)
+        name = id_prefix + id_text(neighbor.id)
+        lines.append([name, weight, distance, cell_text(neighbor.target), *values])
     header = ["", "Weight", "Distance", target, *(name + " " for name in names)]
     terminal.show_table(header, lines, longest=LONGEST_TEXT)
     terminal.show()

@@ -107,9 +107,8 @@ def _write_summary(sheet: _Sheet, grids: list[Grid]) -> None:
         for column, figure in enumerate([grid.prediction, *(grid.interval or ())], 1 + len(texts)):
             sheet.figure(column, figure, grid.rounding, "cell")
         sheet.figure(4, grid.remainder, grid.rounding, "cell", signed=True)
-        sheet.text(
-            5, ", ".join(comparable.name for comparable in grid.comparables), "cell indented"
-        )
+        names = ", ".join(comparable.name for comparable in grid.comparables)
+        sheet.text(5, names, "cell indented")
         sheet.text(6, "Unlike any training row" if grid.warning else "", "cell warning")
     sheet.sheet.set_column(5, 5, 60)
     sheet.sheet.freeze_panes(1, 1)
