@@ -41,7 +41,7 @@ def table(rows, seed=0):
 
 
 X, VALUES = table(ROWS)
-LABELS = np.where(VALUES > 2.5, "high", "low").astype(object)
+LABELS = np.where(VALUES > 1, "high", "low").astype(object)
 LABELS[[5, 410, 450]] = "alone", "extra", "extra"
 QUERIES = pd.concat([table(60, seed=1)[0], X[::9]])
 
