@@ -165,3 +165,13 @@ def test_an_ignored_identifier_is_not_stored():
     nearkin("fit t.csv -t risk -k 3")
     assert b"CUST-" not in Path("t.nkn").read_bytes()
     assert "cannot name the rows" in refusal("fit t.csv -t risk --id risk")
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_told_as_a_note():
+    nearkin("fit old.csv -t risk --id key -k 199 -o m.nkn")
+    assert "Note: So few rows are left" in nearkin("update m.nkn --remove ids.txt").err
+
+
+def test_a_table_in_place_of_the_model_is_named_as_the_mistake():
+    assert "replace" not in refusal("update old.csv --refit")

@@ -3,6 +3,7 @@
 import errno
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -60,7 +61,8 @@ app.register_install_completion_command(help="Install completion for bash, zsh o
 def run(tokens: list[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        with progress.listening(terminal.start()):
+        with progress.listening(terminal.start()), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.note(str(message))
             app(tokens)
         sys.stdout.flush()
     except CycloptsError as error:

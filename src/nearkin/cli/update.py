@@ -57,9 +57,9 @@ def update_model(
     """Nothing is written unless every step succeeds."""
     output = output or path
     require_model(path)
-    check_output(output, "model")
     stamp = _file_stamp(output)
     estimator = _open(path, jobs)
+    check_output(output, "model")
     old = estimator.model_
     gone = old.ids[:0]
     if request.remove is not None:
