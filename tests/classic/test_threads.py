@@ -122,7 +122,7 @@ def test_writers_lose_no_rows_while_others_read():
     [
         (NEW, ["a", None], "y is missing"),
         (NEW.assign(x=1e305), ["a", "z"], "too large to measure"),
-        (NEW, ["a"], "2 rows, but The target y has 1"),
+        (NEW, ["a"], "2 rows, but the target y has 1"),
     ],
 )
 def test_a_failed_partial_fit_changes_nothing(table, labels, message, searched):

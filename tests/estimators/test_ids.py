@@ -117,3 +117,14 @@ def test_a_bad_id_adds_nothing(keys, message):
         model.partial_fit(X[2:4].assign(key=keys) if keys else X[2:4], Y[2:4])
     assert model.ids_.tolist() == ["a", "7"]
     assert model.n_samples_fit_ == 2
+
+
+@pytest.mark.parametrize("name", SAVED_AS_TEXT)
+def test_ids_saved_as_text_are_found_among_later_ones(name, tmp_path):
+    keys = SAVED_AS_TEXT[name]
+    frame = X.assign(key=keys)
+    KNNRegressor(1, id_column="key").fit(frame[:8], Y[:8]).save(tmp_path / "m.nkn")
+    model = nearkin.load(tmp_path / "m.nkn").partial_fit(frame[8:], Y[8:])
+    with pytest.raises(InputError, match="already has"):
+        model.partial_fit(frame[:1], Y[:1])
+    assert_array_equal(model.remove(keys[[0, 11]]).model_.training.targets, Y[1:11])

@@ -121,7 +121,7 @@ def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         return _positions(ids, wanted)
     ids, wanted = _objects(ids), _objects(wanted)
     found = _positions(ids, wanted)
-    if (absent := found < 0).any() and infer_dtype(ids) != infer_dtype(wanted[absent]):
+    if (absent := found < 0).any() and not _are_of_one_type(ids, wanted[absent]):
         found[absent] = _positions(_texts(ids), _texts(wanted[absent]))
     return found
 
@@ -161,6 +161,13 @@ def id_text(value: object) -> str:
     if isinstance(value, np.datetime64 | datetime.datetime):
         return str(pd.Timestamp(value)).removesuffix(MIDNIGHT)
     return str(tuple(map(id_text, value))) if isinstance(value, tuple) else level_text(value)
+
+
+def _are_of_one_type(ids: np.ndarray, others: np.ndarray) -> bool:
+    kind = infer_dtype(ids)  # pandas calls any type that it does not know "mixed"
+    if kind.startswith("mixed"):
+        return len({*map(type, ids), *map(type, others)}) == 1
+    return kind == infer_dtype(others)
 
 
 def _is_id(ids: np.ndarray, value: object) -> bool:

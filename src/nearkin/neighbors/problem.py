@@ -105,6 +105,7 @@ def one_per_row(values: Any, rows: int, name: str) -> np.ndarray:
             f"{name} should be a 1d array, with one value a row, but has the shape {array.shape}."
         )
     if len(array) != rows:
+        name = name[0].lower() + name[1:]
         raise InputError(f"The table has {rows} rows, but {name} has {len(array)}.")
     if (missing := pd.isna(array)).any():
         raise InputError(
