@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.metrics import r2_score
 
 from nearkin import AutoKNNClassifier, AutoKNNRegressor, KNNClassifier, KNNRegressor, load
@@ -198,6 +199,27 @@ def test_a_rows_own_target_stays_out_of_its_adjustments():
         for sign in (-1, 1)
     ]
     assert grids[1].adjusted[0] - grids[0].adjusted[0] == pytest.approx(16, abs=0.5)
+
+
+@pytest.mark.parametrize("kind", [KNNClassifier, AutoKNNClassifier])
+def test_little_remains_where_a_sure_class_and_its_comparables_agree(kind):
+    X, y = load_digits(return_X_y=True)
+    grid = kind(n_jobs=1).fit(X[:400], y[:400]).compare(X[400:600])
+    queries = grid.groupby("query")[["target", "prediction", "remainder"]].min()
+    sure = queries[(queries.target == 1) & (queries.prediction > 0.95)]
+    assert len(sure) > 50 and sure.remainder.abs().quantile(0.9) < 0.08
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_rows_own_class_stays_out_of_the_models_part_in_its_adjustments(copies):
+    X, y = load_digits(return_X_y=True)
+    X, y, query = X[:300].repeat(copies, axis=0), y[:300].repeat(copies), X[300:301]
+    row = KNNClassifier(6).fit(X, y).compare(query).row[0]
+    relabelled = np.where(np.arange(len(y)) // copies == row // copies, (y[row] + 1) % 10, y)
+    grids = [
+        KNNClassifier(6).fit(X, labels).compare(query, label=y[row]) for labels in (y, relabelled)
+    ]
+    assert grids[0].adjusted[0] - grids[1].adjusted[0] == pytest.approx(1, abs=0.05)
 
 
 def test_a_column_without_weight_adjusts_nothing():

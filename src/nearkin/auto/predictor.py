@@ -116,6 +116,17 @@ class KrigingEnsemble:
         cells = self._training_cells(training, rows)
         return self._predict(indexes, cells, self.blend, training.groups[rows])
 
+    def outputs_without(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        outputs = np.empty((*groups.shape, indexes[0].uniques.n_outputs))
+        for queries, own, blend in self._by_blend(indexes, cells):
+            for at in range(groups.shape[1]):
+                outputs[queries, at] = self._predict(
+                    indexes, own, blend, groups[queries, at]
+                ).outputs
+        return outputs
+
     def contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
     ) -> tuple[Contributions, np.ndarray]:

@@ -63,6 +63,17 @@ class ClassicPredictor:
         parts = index.map_ranks(lambda r: vote.count(r, index.uniques), cells, vote.k, left_out)
         return RawPrediction.assemble(parts, len(cells), index.uniques.n_outputs)
 
+    def predict_rows(
+        self, indexes: list[EmbeddedIndex], training: Training, rows: np.ndarray
+    ) -> RawPrediction:
+        return self.predict_raw(indexes, training.cells[rows], training.groups[rows])
+
+    def outputs_without(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        raw = self.predict_raw(indexes, cells.repeat(groups.shape[1], axis=0), groups.ravel())
+        return raw.outputs.reshape(*groups.shape, -1)
+
     def contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
     ) -> tuple[Contributions, None]:

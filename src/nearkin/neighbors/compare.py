@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from nearkin.neighbors.column_distances import shares_of
+from nearkin.neighbors.copies import Copies
 from nearkin.neighbors.decision import class_position
 from nearkin.neighbors.effects.fit import fit_effects, row_folds
 from nearkin.neighbors.effects.model import ALL_ROWS, Effects
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
 BATCH_CELLS = 1 << 20
 CANDIDATE_CELLS = 200  # about what a query's possible comparables take
 DISTANCE_SHARE = 0.05  # a learned metric changes with the seed, so it has little say
+STACKING_ROWS = 2_000
+MIN_MODEL_SHARE = 0.25  # a smaller one is not worth two predictions for each comparable
+MAX_STRETCH = 0.9  # of an adjustment's size, so that it keeps its sign
+MIN_CHANCE = 1e-9  # keeps log-odds finite
 
 
 class Explainer:
@@ -32,6 +38,7 @@ class Explainer:
     def __init__(self, model: "Model") -> None:
         self._model = model
         self._effects: dict[int | None, Effects] = {}
+        self._model_shares: dict[int, float] = {}
 
     def compare(self, cells: np.ndarray, n_neighbors: int, label: Hashable) -> pd.DataFrame:
         model, schema, training = self._model, self._model.schema, self._model.training
@@ -43,7 +50,8 @@ class Explainer:
         adjustments = np.empty((*rows.shape, len(schema.columns)))
         for at, effects in self._batches(labels, len(cells), k):
             rows[at], distances[at], weights[at] = self._comparables(effects, cells[at], k)
-            adjustments[at] = self._adjustments(effects, cells[at], rows[at])
+            output = 0 if labels is None else labels[at[0]]
+            adjustments[at] = self._adjustments(effects, cells[at], rows[at], output)
 
         targets = training.targets[rows]
         if labels is not None:
@@ -106,7 +114,8 @@ class Explainer:
         self, labels: np.ndarray | None, count: int, rows_each: int
     ) -> Iterator[tuple[np.ndarray, Effects]]:
         """The positions of a few queries at a time, with the effects that explain them."""
-        step = max(1, BATCH_CELLS // (rows_each * self._model.schema.width + CANDIDATE_CELLS))
+        width = self._model.schema.width + self._model.training.classes
+        step = max(1, BATCH_CELLS // (rows_each * width + CANDIDATE_CELLS))
         for label in [None] if labels is None else np.unique(labels).tolist():
             queries = np.arange(count) if labels is None else np.flatnonzero(labels == label)
             for start in range(0, len(queries), step):
@@ -137,7 +146,10 @@ class Explainer:
         )
         return rows, distances, weights
 
-    def _adjustments(self, effects: Effects, cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def _adjustments(
+        self, effects: Effects, cells: np.ndarray, rows: np.ndarray, output: int
+    ) -> np.ndarray:
+        """The effects, drawn toward the change in the model's own output from row to query."""
         model, own = self._model, self._model.schema.own
         theirs = model.training.cells[rows]
         queries, others = (
@@ -147,7 +159,64 @@ class Explainer:
         # Equal texts may have coordinates that differ in the last bit.
         ours, theirs = cells[:, None, own], theirs[..., own]
         changes[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
-        return effects.in_target_units(scores, changes) + 0.0  # never -0.0
+        parts = effects.in_target_units(scores, changes)
+        if share := self._model_share(effects, output):
+            start, end = self._left_out(rows, output), self._without(rows, cells, output)
+            scaled = parts
+            if model.decision:  # the same odds move a probability less where it is nearly certain
+                middle = np.clip((start + end) / 2, MIN_CHANCE, 1 - MIN_CHANCE)
+                scaled = effects.in_target_units(logit(middle) - changes.sum(axis=2) / 2, changes)
+            parts = parts + share * (_summing_to(end - start, scaled) - parts)
+        return parts + 0.0  # never -0.0
+
+    def _model_share(self, effects: Effects, output: int) -> float:
+        """How far to draw the adjustments: all the way, unless the effects predict better."""
+        if output not in self._model_shares:
+            # The stacking weight is a half where the two have equal squared errors.
+            share = min(2 * self._stacking_weight(effects, output), 1.0)
+            self._model_shares[output] = share if share >= MIN_MODEL_SHARE else 0.0
+        return self._model_shares[output]
+
+    def _stacking_weight(self, effects: Effects, output: int) -> float:
+        """The model's, in the blend with the effects that best predicts rows that are left out."""
+        model, training = self._model, self._model.training
+        if not self._with_copies_grouped.training.can_leave_out:
+            return 0.0
+        rows, weights = training.sample(STACKING_ROWS)
+        cells, targets = (
+            model.predictor.with_derived(training.cells[rows])[0],
+            training.targets[rows],
+        )
+        scores = effects.changes(cells, cells, self._folds[rows, None])[0][:, 0]
+        additive = effects.link.inverse(np.clip(scores, *effects.score_range))
+        gains = self._left_out(rows, output) - additive
+        errors = (targets == output if model.decision else targets) - additive
+        if not (unit := np.abs(gains).max()):
+            return 0.0
+        gains, errors = gains / unit, errors / unit
+        return float(weights @ (gains * errors) / (weights @ gains**2 or 1))
+
+    def _left_out(self, rows: np.ndarray, output: int) -> np.ndarray:
+        """The output for each row, without that row."""
+        model, (distinct, of) = self._with_copies_grouped, np.unique(rows, return_inverse=True)
+        return model.predictor.predict_rows(model.indexes, model.training, distinct).outputs[
+            of, output
+        ]
+
+    def _without(self, rows: np.ndarray, cells: np.ndarray, output: int) -> np.ndarray:
+        """The output for each query, without each of its rows in turn."""
+        model = self._with_copies_grouped
+        groups = model.training.groups[rows]
+        return model.predictor.outputs_without(model.indexes, cells, groups)[..., output]
+
+    @cached_property
+    def _with_copies_grouped(self) -> "Model":
+        """A row's copy would bring its target back in."""
+        model = self._model
+        training = Copies.of(model.training).grouped()
+        if np.array_equal(training.groups, model.training.groups):
+            return model
+        return replace(model, training=training)
 
     @cached_property
     def _importances(self) -> np.ndarray:
@@ -170,3 +239,10 @@ class Explainer:
                     replace(training, cells=cells), self._folds, *about, label
                 )
         return self._effects[label]
+
+
+def _summing_to(totals: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """As near to the totals as the parts get if each moves by the same share of its size."""
+    sizes = np.abs(parts)
+    most = MAX_STRETCH * sizes.sum(axis=-1)
+    return parts + np.clip(totals - parts.sum(axis=-1), -most, most)[..., None] * shares_of(sizes)

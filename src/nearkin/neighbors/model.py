@@ -49,6 +49,16 @@ class Predictor(Protocol):
     ) -> RawPrediction:
         """`left_out` gives each query a group of training rows that may not vote."""
 
+    def predict_rows(
+        self, indexes: list[EmbeddedIndex], training: Training, rows: np.ndarray
+    ) -> RawPrediction:
+        """Predict training rows, each with no neighbour from its own group."""
+
+    def outputs_without(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        """Without each of a query's line of `groups` in turn, as (queries, groups, outputs)."""
+
     def contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
     ) -> tuple[Contributions, np.ndarray | None]:
