@@ -214,10 +214,11 @@ def test_little_remains_where_a_sure_class_and_its_comparables_agree(kind):
 def test_a_rows_own_class_stays_out_of_the_models_part_in_its_adjustments(copies):
     X, y = load_digits(return_X_y=True)
     X, y, query = X[:300].repeat(copies, axis=0), y[:300].repeat(copies), X[300:301]
-    row = KNNClassifier(6).fit(X, y).compare(query).row[0]
+    row = KNNClassifier(6, weights="distance").fit(X, y).compare(query).row[0]
     relabelled = np.where(np.arange(len(y)) // copies == row // copies, (y[row] + 1) % 10, y)
     grids = [
-        KNNClassifier(6).fit(X, labels).compare(query, label=y[row]) for labels in (y, relabelled)
+        KNNClassifier(6, weights="distance").fit(X, labels).compare(query, label=y[row])
+        for labels in (y, relabelled)
     ]
     assert grids[0].adjusted[0] - grids[1].adjusted[0] == pytest.approx(1, abs=0.05)
 
