@@ -52,6 +52,7 @@ def test_classic_flags_reach_the_estimator():
         "feature_weights": {"noise": 0},
         "categorical": None,
         "text": None,
+        "id_column": None,
         "criterion": "error",
         "cost": None,
         "decision": "vote",

@@ -3,13 +3,11 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from nearkin.kernels.jit import target
-from nearkin.utils.threads import thread_count
 
 HERE = Path(__file__).parent
 SEARCH = HERE.parent / "search" / "test_methods.py"
@@ -44,26 +42,12 @@ def run_with(settings, *arguments):
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
 
-@pytest.fixture(scope="module")
-def runs(request):
-    """The selected builds, each in a process of its own, as many at once as there are cores."""
-    selected = [
-        item.callspec.id for item in request.session.items if item.originalname == "test_build"
-    ]
-    options = "-qx", "-p", "no:cacheprovider"
-    with ThreadPoolExecutor(thread_count(None)) as pool:
-        yield {
-            name: pool.submit(run_with, settings | QUICK_TO_COMPILE, *arguments, *options)
-            for name, (can_run, settings, arguments) in BUILDS.items()
-            if can_run and name in selected
-        }
-
-
 @pytest.mark.parametrize("build", BUILDS)
-def test_build(build, runs):
-    if not BUILDS[build][0]:
+def test_build(build):
+    can_run, settings, arguments = BUILDS[build]
+    if not can_run:
         pytest.skip("this CPU cannot run it")
-    result = runs[build].result()
+    result = run_with(settings | QUICK_TO_COMPILE, *arguments, "-qx", "-p", "no:cacheprovider")
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 
 

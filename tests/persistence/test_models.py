@@ -55,6 +55,16 @@ def test_format_version_1_opens_whole(kind, tmp_path):
     assert_array_equal(answers(nearkin.load(tmp_path / "again.nkn")), answers(model))
 
 
+@pytest.mark.parametrize("kind", KINDS[:-1])
+def test_format_version_2_opens_whole(kind):
+    """These models have every column kind and ids, and the Auto ones trees and forecasts."""
+    model, queries = nearkin.load(SAVED / f"v2-{kind}.nkn"), pd.read_csv(SAVED / "v2-queries.csv")
+    expected = json.loads((SAVED / "v2-answers.json").read_text())[kind]
+    outputs = model.predict_proba if hasattr(model, "classes_") else model.predict_interval
+    assert_allclose(outputs(queries), expected, atol=1e-3 if "Auto" in kind else 1e-6)
+    assert model.ids_[-1] == "R159"
+
+
 def test_a_matrix_of_costs_in_format_version_1():
     model = nearkin.load(SAVED / "v1-KNNClassifier.nkn")
     high, low = (model.classes_.tolist().index(label) for label in ("high", "low"))
