@@ -14,7 +14,7 @@ from sklearn.pipeline import make_union
 from sklearn.preprocessing import TargetEncoder
 from tables import FieldTable
 
-DATE_PARTS = "month", "day", "dayofweek", "dayofyear", "hour"
+DATE_PARTS = "month", "day", "day_of_week", "day_of_year", "hour"
 MANY_TEXTS, MANY_LEVELS = 100, 40
 
 

@@ -150,7 +150,7 @@ class AutoKNNClassifier(Classifier, AutoEstimator):
     >>> import pandas as pd
     >>> from nearkin import AutoKNNClassifier
     >>> X = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=200)})
-    >>> model = AutoKNNClassifier().fit(X, X["when"].dt.dayofweek >= 5)
+    >>> model = AutoKNNClassifier().fit(X, X["when"].dt.day_of_week >= 5)
     >>> model.predict(pd.DataFrame({"when": ["2024-09-04", "2024-09-07"]})).tolist()
     [False, True]
     """
