@@ -181,7 +181,7 @@ def test_a_column_named_as_categorical_keeps_every_spelling():
 def test_the_imputer_changes_no_label(table):
     labels = ["yes"] * 9 + ["YES", "yes ", "?"]
     with pytest.warns(UserWarning, match="name the column in `categorical`"):
-        filled = KNNImputer(3).fit_transform(table({"x": [*labels, None, " "], "y": [0.5] * 14}))
+        filled = KNNImputer(3).fit_transform(table({"x": [*labels, None, " "], "y": [*range(14)]}))
     assert TableAdapter(filled).column(0).tolist() == [*labels, "yes", "yes"]
 
 

@@ -322,7 +322,9 @@ def from_iso(values: pd.Series) -> pd.DatetimeIndex | None:
         cells = values.to_numpy(object, na_value=None)
         with suppress(ValueError, TypeError):
             if not ((cells == "now") | (cells == "today")).any():  # pandas would read a clock
-                return pd.to_datetime(cells, format="ISO8601")
+                moments = pd.to_datetime(cells, format="ISO8601")
+                # For mixed offsets, pandas 2 gives objects where pandas 3 raises.
+                return moments if isinstance(moments, pd.DatetimeIndex) else None
     return None
 
 
