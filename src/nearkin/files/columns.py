@@ -184,8 +184,10 @@ class _ColumnReader:
                 if remark and column.kind == "category":
                     self._note(f"Column {quoted(self.name)} {remark}")
                 values = self._labels(cells)
-                return pd.Series(values).astype("str") if column.kind == "text" else values
-        stripped = text.astype("str").str.strip()
+                if column.kind == "text":  # pandas 2 would spell a gap as "nan"
+                    return pd.Series(values).astype("str").where(pd.notna(values))
+                return values
+        stripped = text.astype("str").where(text.notna()).str.strip()
         return stripped.mask(stripped.isin(gaps if self.origin.has_nulls else gaps | MISSING_WORDS))
 
     def _describe(self, values: Any) -> None:

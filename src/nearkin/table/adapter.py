@@ -170,7 +170,8 @@ def _as_pandas(series: Any) -> pd.Series:
         numbered = text.replace_strict(levels, range(len(levels)), return_dtype=nw.Int32)
         codes = numbered.fill_null(-1).to_numpy() if levels else np.full(len(series), -1)
         column = pd.Series(pd.Categorical.from_codes(codes, levels, is_ordered))
-        return column.astype("str") if series.dtype == nw.String else column
+        # pandas 2 would spell a gap as "nan".
+        return column.astype("str").where(column.notna()) if series.dtype == nw.String else column
     if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):
         return pd.Series(series.to_list(), dtype=object)
     if series.dtype.is_integer() and series.null_count():
