@@ -21,7 +21,12 @@ class UnusableColumns:
 
     def add(self, cells: np.ndarray) -> None:
         self._rows += len(cells)
+        # A quick way out, where the first row has neither a gap nor a new level.
+        if len(cells) and not any(cell != cell or cell == UNSEEN for cell in cells[0].tolist()):
+            self._suspects = self._suspects[:0]
         for block in cells[:1], cells:  # the first row clears nearly every column
+            if not len(self._suspects):
+                return
             at = self._schema.own[self._suspects]
             own = block[:, at]
             is_new = (own == UNSEEN) & self._schema.is_category[at]
