@@ -220,5 +220,7 @@ def _time_format(cell: Any) -> str:
         return "[h]:mm:ss" if 0 <= cell.days < 59 else ""  # later days meet 29 February 1900
     if isinstance(cell, datetime.time):
         return "hh:mm:ss"
+    if not 1900 < cell.year <= 9999:
+        return ""
     has_time = isinstance(cell, datetime.datetime) and cell.time() != datetime.time.min
-    return "" if cell.year <= 1900 else "yyyy-mm-dd hh:mm:ss" if has_time else "yyyy-mm-dd"
+    return "yyyy-mm-dd hh:mm:ss" if has_time else "yyyy-mm-dd"
