@@ -14,7 +14,7 @@ import numpy as np
 import rivals
 from tables import load_field_tables, load_tables
 
-from nearkin.auto import binning, candidates, fit, views
+from nearkin.auto import candidates, fit, views
 from nearkin.auto.calibration_fit import uncalibrated
 from nearkin.metric_learning.sample import LooSample
 
@@ -55,7 +55,6 @@ FIELD = BOTH | {
     "The backtest": patch.object(fit.Backtest, "of", lambda *_: None),
     "Stacking, with equal shares instead": patch.object(fit, "stack", equal_shares),
     "The log scale for skewed targets": patch.object(LooSample, "is_skewed", False),
-    "The summed effects of large categories": patch.object(binning, "JOINT_LEVELS", np.inf),
 }
 
 

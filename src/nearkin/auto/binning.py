@@ -17,9 +17,6 @@ INNER_FOLDS = 8
 ENCODING_BINS = 64
 MAX_ENCODED_OUTPUTS = 4
 COUNTED_LEVELS = 10  # with more, how common a level is becomes a feature too
-JOINT_LEVELS = 30  # categories with more also get one feature for the sum of their effects
-JOINT_SWEEPS = 4
-JOINT_RANGE = 3.0  # standard deviations that its bins cover on each side
 # A level's mean over so many rows says nothing of any one row, unless one fold holds most of them.
 SAFE_ROWS, SAFE_SHARE = 100, 0.3
 
@@ -63,29 +60,17 @@ class Binner:
         """The binning for new rows, and the bins of these rows. `targets` are (outputs, rows)."""
         blocks = list(self.blocks)
         features = [Curves.of(self.knots, blocks)(cells)] if blocks else []
-
-        def add(tables: dict[int, np.ndarray], own: np.ndarray) -> None:
-            at = blocks[-1].first + 1 if blocks else 0
-            blocks.extend(CurveBlock(j, at, table[:, None]) for j, table in tables.items())
-            features.append(own[:, None].astype(np.float32))
-
-        levels = {
-            j: _Levels(level_lines(size - 2, cells[:, j]), size, weights, folds)
-            for j, size in self.encoded.items()
-        }
         centred = targets - np.average(targets, axis=1, weights=weights)[:, None]
-        for j, column in levels.items():
+        for j, size in self.encoded.items():
+            column = _Levels(level_lines(size - 2, cells[:, j]), size, weights, folds)
             encodings = [column.encode(target) for target in centred[:MAX_ENCODED_OUTPUTS]]
             if column.seen > COUNTED_LEVELS:
                 encodings.append((column.counts, column.counts[column.lines] - 1))
             for table, own in encodings:
                 edges = _quantile_knots(own, ENCODING_BINS)
                 ranks = np.arange(len(edges))
-                add({j: np.interp(table, edges, ranks)}, np.interp(own, edges, ranks))
-        large = {j: column for j, column in levels.items() if column.seen > JOINT_LEVELS}
-        if len(large) > 1:
-            for target in centred[:MAX_ENCODED_OUTPUTS]:
-                add(*_joint_encoding(large, target))
+                blocks.append(CurveBlock(j, len(blocks), np.interp(table, edges, ranks)[:, None]))
+                features.append(np.interp(own, edges, ranks).astype(np.float32)[:, None])
         return Curves.of(self.knots, blocks), to_bins(np.hstack(features))
 
 
@@ -124,23 +109,6 @@ class _Levels:
     def _by_fold(self, values: np.ndarray) -> np.ndarray:
         sums = np.bincount(self._keys, values, len(self.counts) * INNER_FOLDS)
         return sums.reshape(-1, INNER_FOLDS)
-
-
-def _joint_encoding(
-    columns: dict[int, _Levels], target: np.ndarray
-) -> tuple[dict[int, np.ndarray], np.ndarray]:
-    """Effects that add up, by backfitting: a film's, say, given who rated it. In bins."""
-    tables = {j: np.zeros(len(column.counts)) for j, column in columns.items()}
-    residuals, own = target, {}
-    for _ in range(JOINT_SWEEPS):
-        for j, column in columns.items():
-            partial_residuals = residuals + tables[j][column.lines]
-            tables[j], own[j] = column.encode(partial_residuals)
-            residuals = partial_residuals - tables[j][column.lines]
-    total = np.sum(list(own.values()), axis=0)
-    gain, middle = ENCODING_BINS / (JOINT_RANGE * total.std() + 1e-12), ENCODING_BINS
-    scaled = {j: gain * table + middle / len(tables) for j, table in tables.items()}
-    return scaled, np.clip(gain * total + middle, 0, 2 * middle)
 
 
 def _quantile_knots(cells: np.ndarray, count: int) -> np.ndarray:
