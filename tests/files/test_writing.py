@@ -176,5 +176,5 @@ def test_writing_a_file_back_changes_nothing(save, content):
 def test_a_moment_after_the_last_day_of_a_sheet_stays_text(tmp_path):
     (source := tmp_path / "late.csv").write_text("d\n9999-12-31 24:00:00\n9999-12-31 23:00:00\n")
     path = write(tmp_path / "late.xlsx", read_table(source), {})
-    sheet = CalamineWorkbook.from_path(path, load_merged_cells=False).get_sheet_by_index(0)
+    sheet = CalamineWorkbook.from_path(path).get_sheet_by_index(0)
     assert sheet.to_python()[1:] == [["9999-12-31 24:00:00"], [datetime.datetime(9999, 12, 31, 23)]]
