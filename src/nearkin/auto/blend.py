@@ -43,7 +43,7 @@ class Blend:
         for view in self.measuring:
             mean.nearest[:] += self.distance_shares[view] * raws[view].nearest
             mean.mean_distance[:] += self.distance_shares[view] * raws[view].mean_distance
-        has_duplicate = mean.nearest.min(axis=1) == 0
+        has_duplicate = mean.has_duplicate
         for view in self.used:
             share = self.share(view, has_duplicate)
             mean.outputs[:] += share[:, None] * raws[view].outputs

@@ -16,6 +16,7 @@ from nearkin.utils.threads import run_chunks
 from nearkin.utils.validation import Float32Array, Float64Array, Int64Array, finite, require, within
 
 JITTER_SIZE = 1e-4
+MIN_TYPICAL_DISTANCE = 100 * JITTER_SIZE  # so that the jitter never sets the scale
 
 
 class CurveBlock(NamedTuple):

@@ -30,7 +30,7 @@ class BlendedViews:
             parts[at], raws[at] = self.views[at].contributions(
                 self.indexes[at], cells, mean_weight, blend.duplicate_share
             )
-        has_duplicate = raws[blend.measuring[0]].nearest.min(axis=1) == 0
+        has_duplicate = raws[blend.measuring[0]].has_duplicate
         every = Contributions.join(
             [
                 part._replace(shares=blend.share(at, has_duplicate)[part.queries] * part.shares)

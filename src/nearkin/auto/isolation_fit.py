@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearkin.auto.basis import ColumnBasis, column_bases
-from nearkin.auto.curves import JITTER_SIZE, CurveBlock, Curves
+from nearkin.auto.curves import MIN_TYPICAL_DISTANCE, CurveBlock, Curves
 from nearkin.auto.isolation import isolated
 from nearkin.auto.kriging import View
 from nearkin.auto.views import K
@@ -38,7 +38,7 @@ def isolation_view(level_counts: np.ndarray, sample: LooSample, whole: LooSample
     rank = min(USUAL_RANK, len(uniques) // 4 + 1, len(uniques) - 1)
     distances = index.searcher.query(view.curves(whole.query_cells[:PROBES]), rank + 1)[0]
     view = replace(
-        view, typical_distance=max(float(np.median(distances[:, rank])), 100 * JITTER_SIZE)
+        view, typical_distance=max(float(np.median(distances[:, rank])), MIN_TYPICAL_DISTANCE)
     )
     unique_of = np.repeat(
         np.arange(len(uniques)), uniques.spans["last_total"] - uniques.spans["first_total"]

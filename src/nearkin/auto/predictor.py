@@ -214,7 +214,7 @@ class KrigingEnsemble:
         blend: Blend,
     ) -> RawPrediction:
         raw = blend.mean(raws, forecast=blend is not self.blend)
-        has_duplicate = raw.nearest.min(axis=1, keepdims=True) == 0
+        has_duplicate = raw.has_duplicate[:, None]
         outputs = blend.calibration(raw.outputs, 1 - blend.duplicate_share * has_duplicate)
         if apart:
             outputs *= 1 - apart.shares[:, None]

@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from nearkin.auto.nbsvm import NgramMatrix, fit_folds, quantiles
 from nearkin.kernels.hashing import scramble
 from nearkin.kernels.learn.linear import LANES
+from nearkin.metric_learning.significance import CHANCE
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.training import Training
 from nearkin.table.category import level_text
@@ -31,7 +32,6 @@ VOCABULARY_CHARACTERS = 5_000_000
 MAX_TRAINING_CHARACTERS = 32_000_000  # the models learn from a sample of any more
 # Characters times models. More scores get fewer folds to stay within it.
 MAX_WORK = 64_000_000
-CHANCE = 3.5  # standard errors; texts predict each other, which widens the spread by up to 1.4
 
 
 def with_text_scores(problem: Problem, seed: int, n_jobs: int | None) -> Problem:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nearkin.auto.calibration_fit import uncalibrated
-from nearkin.auto.curves import JITTER_SIZE, Curves, Knots
+from nearkin.auto.curves import MIN_TYPICAL_DISTANCE, Curves, Knots
 from nearkin.auto.features import Axes, ViewFeatures
 from nearkin.auto.kriging import MAX_NEIGHBOURS, LinearView, View, mean_rank_distance
 from nearkin.metric_learning.nca import learn_weights
@@ -74,7 +74,7 @@ def _tuned(
     probes = sample.map_left_out(
         mean_rank_distance, searcher, queries[:PROBES], view.k, slice(PROBES)
     )
-    typical_distance = max(float(np.concatenate(probes).mean()), 100 * JITTER_SIZE)
+    typical_distance = max(float(np.concatenate(probes).mean()), MIN_TYPICAL_DISTANCE)
     view = replace(view, typical_distance=typical_distance)
 
     def visit(ranked: RankedNeighbors) -> list[tuple[np.ndarray, RawPrediction]]:

@@ -16,6 +16,11 @@ class RawPrediction(NamedTuple):
     mean_distance: np.ndarray  # (queries,): the neighbours' mean distance
     later: np.ndarray  # (queries,): whether the prediction is a forecast
 
+    @property
+    def has_duplicate(self) -> np.ndarray:
+        """For each query, whether a training row lies at distance 0."""
+        return self.nearest.min(axis=1) == 0
+
     @classmethod
     def empty(cls, queries: int, n_outputs: int) -> "RawPrediction":
         wide = (queries, n_outputs)
