@@ -16,7 +16,7 @@ import numpy as np
 from nearkin.utils.atomic import StrPath, atomic_write
 from nearkin.utils.errors import InputError, ModelFileError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "nearkin.json"
 
 

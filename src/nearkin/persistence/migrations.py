@@ -96,7 +96,23 @@ def _predictor_from_version_1(old: State) -> State | None:
     }
 
 
-_STEPS: list[Callable[[State], State]] = [_from_version_1]
+# By type tag: the keys that version 3 added, with the values that an older record stands for.
+_ADDED_IN_VERSION_3: dict[str, State] = {}
+
+
+def _from_version_2(state: State) -> State:
+    def completed(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(completed, node))
+        if not isinstance(node, dict):
+            return node
+        added = _ADDED_IN_VERSION_3.get(node.get("type", ""), {})
+        return added | {key: completed(value) for key, value in node.items()}
+
+    return state | {key: completed(state[key]) for key in ("model", "tuning")}
+
+
+_STEPS: list[Callable[[State], State]] = [_from_version_1, _from_version_2]
 
 
 def migrated(state: State, version: int) -> State:
