@@ -174,8 +174,8 @@ def test_foreign_files(content, tmp_path):
 
 
 def test_a_newer_format(tmp_path):
-    path = write(tmp_path / "model.nkn", {"nearkin.json": '{"format": 3}'})
-    with pytest.raises(ModelFileError, match=r"version 3.*Upgrade"):
+    path = write(tmp_path / "model.nkn", {"nearkin.json": '{"format": 4}'})
+    with pytest.raises(ModelFileError, match=r"version 4.*Upgrade"):
         nearkin.load(path)
 
 
