@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.jit.target import REGISTER_BYTES
 from nearkin.kernels.search.distances import EUCLIDEAN
 from nearkin.kernels.search.projection import orthonormalise, project
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Quantizer
 from nearkin.kernels.search.sweep import Log, Panels, form_of, sweep
+from nearkin.search.costs import COSTS
 from nearkin.search.method import aligned_empty
 from nearkin.utils.threads import run_chunks
 
@@ -69,7 +69,7 @@ def fine_quantizer(centre: np.ndarray, half_width: float) -> Quantizer:
 
 
 def projecting_cost(columns: int, count: int) -> float:
-    return columns * (0.6 + 0.005 * count * 64 / REGISTER_BYTES)
+    return columns * (COSTS["project_column"] + COSTS["project_column_axis"] * count)
 
 
 def principal_axes(

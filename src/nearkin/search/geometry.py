@@ -8,6 +8,7 @@ import numpy as np
 from nearkin.kernels.search import distances
 from nearkin.kernels.search.copying import scatter
 from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MetricSpace
+from nearkin.search.costs import COSTS
 from nearkin.search.metrics import METRICS, equivalent_metric
 from nearkin.utils.errors import InputError
 from nearkin.utils.threads import run_chunks
@@ -130,10 +131,10 @@ class Geometry:
         """Nanoseconds to measure one row that is in the cache."""
         columns = self.space.columns
         if self.is_distance and columns < 8 and not len(self.mismatch):
-            return 0.5 + 0.25 * columns
+            return COSTS["narrow_row"] + COSTS["narrow_column"] * columns
         if self.space.metric in (EUCLIDEAN, MANHATTAN) and not len(self.mismatch):
-            return 1.5 + 0.07 * columns
-        return 3 + columns * self.metric.column_cost
+            return COSTS["plain_row"] + COSTS["plain_column"] * columns
+        return COSTS["other_row"] + columns * self.metric.column_cost
 
 
 def scattered(total: int, count: int) -> np.ndarray:

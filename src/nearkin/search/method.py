@@ -10,11 +10,11 @@ import numpy as np
 from nearkin.kernels.search.collect import BLOCK, Batch, Shortlist, search_every_row
 from nearkin.kernels.search.copying import merge_results
 from nearkin.kernels.search.top_k import RUN, SPARE_LANES
+from nearkin.search.costs import CACHE_BYTES, COSTS
 from nearkin.search.geometry import Geometry
 from nearkin.utils.threads import WORTH_A_THREAD, run_chunks
 
 Memory = TypeVar("Memory")
-CACHE_BYTES = 16_000_000
 LONGEST_KEPT_LIST = 20_000
 
 
@@ -39,7 +39,8 @@ class EveryRow(Method):
 
     @staticmethod
     def cost(geometry: Geometry, k: int) -> float:
-        return geometry.count * geometry.measuring_cost() + 300 + 14 * k
+        ranking = COSTS["every_row_query"] + COSTS["every_row_neighbor"] * k
+        return geometry.count * geometry.measuring_cost() + ranking
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         space, length = self.geometry.space, list_length(batch.k, self.geometry.count)
@@ -72,7 +73,8 @@ class EveryRow(Method):
 
 def fetching_cost(geometry: Geometry) -> float:
     """Of measuring a row that a scan or a tree has picked out."""
-    return 8 + geometry.measuring_cost() + 45 * min(1, geometry.points.nbytes / CACHE_BYTES)
+    from_memory = min(1, geometry.points.nbytes / CACHE_BYTES)
+    return COSTS["fetch"] + geometry.measuring_cost() + COSTS["fetch_from_memory"] * from_memory
 
 
 def added_up(counts: list[tuple[int, int]]) -> tuple[int, int]:

@@ -7,6 +7,7 @@ import numpy as np
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import EUCLIDEAN
 from nearkin.search.axes import fine_quantizer, principal_axes, projecting_cost
+from nearkin.search.costs import COSTS
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import Method
 from nearkin.search.packed_rows import SAMPLE, choose_quantizer
@@ -49,7 +50,8 @@ class ProjectedScan(Method):
     @staticmethod
     def building_cost(geometry: Geometry, count: int) -> float:
         rows = len(geometry.points) + 12 * ROWS_PER_AXIS * count
-        ordering_and_packing = geometry.count * (200 + count)
+        each = COSTS["projected_build_row"] + COSTS["projected_build_cell"] * count
+        ordering_and_packing = geometry.count * each
         return rows * projecting_cost(geometry.embedded.shape[1], count) + ordering_and_packing
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:

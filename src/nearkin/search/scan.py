@@ -5,12 +5,13 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from nearkin.kernels.jit.target import REGISTER_BYTES, VNNI
+from nearkin.kernels.jit.target import VNNI
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE
 from nearkin.kernels.search.scan import GAVE_UP, GUESSED_SHORT, QueryGroup, Stages, scan
 from nearkin.kernels.search.sweep import Log
+from nearkin.search.costs import COSTS
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
     EveryRow,
@@ -30,8 +31,12 @@ LONGEST_BLOCK = 128  # panels
 LARGEST_GROUP = 16 * TILE
 RISK = 0.002  # that a stage guesses too short a radius
 
-# Nanoseconds for one word of one row, with 64-byte registers.
-_WORD_COSTS = {EUCLIDEAN: 0.010, MANHATTAN: 0.010, CHEBYSHEV: 0.015, MASKED: 0.018}
+_WORD_COSTS = {
+    EUCLIDEAN: "scan_euclidean_word",
+    MANHATTAN: "scan_manhattan_word",
+    CHEBYSHEV: "scan_chebyshev_word",
+    MASKED: "scan_masked_word",
+}
 
 
 class Scan(Method):
@@ -57,17 +62,19 @@ class Scan(Method):
 
     @staticmethod
     def building_cost(geometry: Geometry) -> float:
-        return 90_000 + geometry.count * (7 + 0.75 * geometry.embedded.shape[1])
+        each = COSTS["scan_build_row"] + COSTS["scan_build_cell"] * geometry.embedded.shape[1]
+        return COSTS["scan_build"] + geometry.count * each
 
     @staticmethod
     def cost(geometry: Geometry, k: int, parts: int, measured: float) -> float:
         """Of a query that measures so many rows."""
         numbers, others = word_counts(geometry, parts)
-        slower = 1.8 if parts == 1 and geometry.norm == MANHATTAN else 1
-        each = 0.03 + _WORD_COSTS[geometry.norm] * slower * numbers + 0.014 * others
-        sweeping = geometry.count * each * 64 / REGISTER_BYTES
-        ranking = (50 + 0.8 * k) * math.log2(geometry.count)
-        return sweeping + ranking + measured * fetching_cost(geometry)
+        floats = parts == 1 and geometry.norm == MANHATTAN
+        word = COSTS["scan_manhattan_float" if floats else _WORD_COSTS[geometry.norm]]
+        each = COSTS["scan_row"] + word * numbers + COSTS["scan_code_word"] * others
+        level = COSTS["scan_level"] + COSTS["scan_level_neighbor"] * k
+        ranking = level * math.log2(geometry.count)
+        return geometry.count * each + ranking + measured * fetching_cost(geometry)
 
     @staticmethod
     def size(geometry: Geometry, parts: int) -> int:

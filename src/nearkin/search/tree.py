@@ -23,9 +23,9 @@ from nearkin.kernels.search.tree_search import (
     search_tree,
     sort_by_first_node,
 )
+from nearkin.search.costs import CACHE_BYTES, COSTS
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
-    CACHE_BYTES,
     Method,
     added_up,
     aligned_empty,
@@ -54,14 +54,17 @@ class KdTree(Method):
     def building_cost(geometry: Geometry) -> float:
         count = geometry.count
         levels = math.log2(2 + count / LEAF)
-        return 130_000 + count * (geometry.embedded.shape[1] + 1) * (2 + 0.3 * levels)
+        each = COSTS["tree_build_cell"] + COSTS["tree_build_cell_level"] * levels
+        return COSTS["tree_build"] + count * (geometry.embedded.shape[1] + 1) * each
 
     @staticmethod
     def cost(geometry: Geometry, k: int, visits: float) -> float:
         """Of a query that scores so many nodes and leaves."""
         columns = geometry.embedded.shape[1]
         from_memory = geometry.embedded.nbytes > CACHE_BYTES and visits * columns > 10_000
-        return 60 + 12 * k + visits * (22 + 2.6 * columns * (1 + from_memory))
+        column = COSTS["tree_visit_column"] + COSTS["tree_visit_column_from_memory"] * from_memory
+        walking = visits * (COSTS["tree_visit"] + column * columns)
+        return COSTS["tree_query"] + COSTS["tree_neighbor"] * k + walking
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         visits, measured = self.walk(batch, queries, cost)

@@ -1,0 +1,57 @@
+"""What each step of a search takes, in nanoseconds on one thread.
+
+The planner's estimates are sums of these, each times a count. They must stay linear in `COSTS`,
+and read it when they are called: that is how benchmarks/costs.py refits the table.
+"""
+
+from nearkin.kernels.jit.target import REGISTER_BYTES
+
+CACHE_BYTES = 16_000_000  # beyond which rows come from memory
+WIDTHS = (64, 32, 16)  # of a register, in bytes: AVX-512; AVX2; SSE and Neon
+
+# A cost for each of the widths.
+TABLE = {
+    # Measuring a row exactly: by the number of columns, and by the metric.
+    "narrow_row": (0.5, 0.5, 0.5),
+    "narrow_column": (0.25, 0.25, 0.25),
+    "plain_row": (1.5, 1.5, 1.5),
+    "plain_column": (0.07, 0.07, 0.07),
+    "other_row": (3, 3, 3),
+    # Fetching a row that a scan or a tree has picked out.
+    "fetch": (8, 8, 8),
+    "fetch_from_memory": (45, 45, 45),
+    # Measuring every row.
+    "every_row_query": (300, 300, 300),
+    "every_row_neighbor": (14, 14, 14),
+    # Building a tree. A level is one split in two.
+    "tree_build": (130_000, 130_000, 130_000),
+    "tree_build_cell": (2, 2, 2),
+    "tree_build_cell_level": (0.3, 0.3, 0.3),
+    # Searching a tree. A visit scores a node or a leaf.
+    "tree_query": (60, 60, 60),
+    "tree_neighbor": (12, 12, 12),
+    "tree_visit": (22, 22, 22),
+    "tree_visit_column": (2.6, 2.6, 2.6),
+    "tree_visit_column_from_memory": (2.6, 2.6, 2.6),
+    # Packing rows for a scan.
+    "scan_build": (90_000, 90_000, 90_000),
+    "scan_build_row": (7, 7, 7),
+    "scan_build_cell": (0.75, 0.75, 0.75),
+    # Scanning: a row, and one word of it. A level is a doubling of the rows.
+    "scan_row": (0.03, 0.06, 0.12),
+    "scan_euclidean_word": (0.01, 0.02, 0.04),
+    "scan_manhattan_word": (0.01, 0.02, 0.04),
+    "scan_manhattan_float": (0.018, 0.036, 0.072),
+    "scan_chebyshev_word": (0.015, 0.03, 0.06),
+    "scan_masked_word": (0.018, 0.036, 0.072),
+    "scan_code_word": (0.014, 0.028, 0.056),
+    "scan_level": (50, 50, 50),
+    "scan_level_neighbor": (0.8, 0.8, 0.8),
+    # Projecting a row on principal axes, and ordering and packing the result.
+    "project_column": (0.6, 0.6, 0.6),
+    "project_column_axis": (0.005, 0.01, 0.02),
+    "projected_build_row": (200, 200, 200),
+    "projected_build_cell": (1, 1, 1),
+}
+
+COSTS: dict[str, float] = {name: row[WIDTHS.index(REGISTER_BYTES)] for name, row in TABLE.items()}
