@@ -35,6 +35,7 @@ class Metric:
     in_index: bool = True  # whether `NeighborIndex` offers it
     in_estimators: bool = True  # whether the classic estimators do
 
+    takes_sparse: bool = False  # see `check_sparse_metric`
     takes_p: bool = False
     power: float | None = None  # the p at which Minkowski's distance is this one
     all_codes: bool = False  # every column is equal or not, as a category is
@@ -74,6 +75,17 @@ def _gower_bound(_columns: int, _p: float, mismatch: np.ndarray) -> NormBound:
     return NormBound(MASKED, math.sqrt(weights.max() / weights.sum()))
 
 
+def _jaccard_bound(*_: Any) -> NormBound:
+    return NormBound(EUCLIDEAN, slack=2.0**-22, ranks_alike=False)
+
+
+def _unit_pattern(rows: np.ndarray) -> np.ndarray:
+    """Rows of length 1 that are equal wherever the given ones are not zero."""
+    pattern = rows != 0
+    heights = np.maximum(pattern.sum(axis=1, keepdims=True), 1) ** -0.5
+    return pattern * heights.astype(np.float32)
+
+
 def _on_sphere(places: np.ndarray) -> np.ndarray:
     latitude, longitude = places.T.astype(np.float64)
     radius = np.cos(latitude)
@@ -100,11 +112,31 @@ def _check_places(rows: np.ndarray, what: str) -> None:
 METRICS = {
     metric.name: metric
     for metric in [
-        Metric("euclidean", EUCLIDEAN, _within(EUCLIDEAN), power=2, norm=EUCLIDEAN),
-        Metric("manhattan", MANHATTAN, _within(MANHATTAN), power=1, norm=MANHATTAN),
+        Metric(
+            "euclidean", EUCLIDEAN, _within(EUCLIDEAN), power=2, norm=EUCLIDEAN, takes_sparse=True
+        ),
+        Metric(
+            "manhattan", MANHATTAN, _within(MANHATTAN), power=1, norm=MANHATTAN, takes_sparse=True
+        ),
         Metric("chebyshev", CHEBYSHEV, _within(CHEBYSHEV), power=math.inf, norm=CHEBYSHEV),
         Metric("minkowski", distances.MINKOWSKI, _minkowski_bound, 15.0, takes_p=True),
-        Metric("cosine", distances.COSINE, _within(EUCLIDEAN), 0.15, unit_length=True),
+        Metric(
+            "cosine",
+            distances.COSINE,
+            _within(EUCLIDEAN),
+            0.15,
+            unit_length=True,
+            takes_sparse=True,
+        ),
+        Metric(
+            "jaccard",
+            distances.JACCARD,
+            _jaccard_bound,
+            0.25,
+            in_estimators=False,
+            takes_sparse=True,
+            embed=_unit_pattern,
+        ),
         Metric(
             "hamming",
             distances.HAMMING,
@@ -145,6 +177,19 @@ _BY_POWER = {metric.power: metric for metric in METRICS.values() if metric.power
 def equivalent_metric(metric: Metric, p: float) -> Metric:
     """The metric, or the quicker one that it equals at this p."""
     return _BY_POWER.get(p, metric) if metric.code == distances.MINKOWSKI else metric
+
+
+def check_sparse_metric(metric: str, p: float | None) -> Metric:
+    """Refuse a metric that takes no sparse rows, or return the one that measures them."""
+    kind = equivalent_metric(METRICS[metric], 2.0 if p is None else float(p))
+    if not kind.takes_sparse:
+        names = ", ".join(repr(name) for name, other in METRICS.items() if other.takes_sparse)
+        given = f"metric={metric!r}" + f" with p={p}" * kind.takes_p
+        raise InputError(
+            f"A sparse matrix cannot be searched by {given}. "
+            f"Use one of {names}, or convert it with .toarray()."
+        )
+    return kind
 
 
 def check_metric(metric: Any, p: Any, known: Collection[str] = INDEX_METRICS) -> None:

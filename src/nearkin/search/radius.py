@@ -8,11 +8,12 @@ import numpy as np
 from nearkin.kernels.search.copying import copy_runs, count_found
 from nearkin.search.geometry import scattered
 from nearkin.utils.limits import check_result_size
+from nearkin.utils.sparse import Matrix
 from nearkin.utils.threads import run_chunks
 
 BLOCK_CELLS = 2_000_000
 # (queries, k, radii) -> distances and rows, each (queries, k)
-Nearest = Callable[[np.ndarray, int, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Nearest = Callable[[Matrix, int, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Hits(NamedTuple):
@@ -24,9 +25,9 @@ class Hits(NamedTuple):
 
 
 def search_radius(
-    nearest: Nearest, stored: int, queries: np.ndarray, radii: np.ndarray, n_jobs: int | None
+    nearest: Nearest, stored: int, queries: Matrix, radii: np.ndarray, n_jobs: int | None
 ) -> Hits:
-    counts, pending = np.zeros(len(queries), np.int64), np.arange(len(queries))
+    counts, pending = np.zeros(len(radii), np.int64), np.arange(len(radii))
     k = _likely_enough(nearest, stored, queries, radii)
     parts, total = [], 0
     while len(pending):
@@ -40,7 +41,7 @@ def search_radius(
             _copy(Hits(distances, rows, done * k), found[done], part, n_jobs)
             parts.append((chosen[done], part))
             total += len(part.rows)
-            check_result_size(len(queries), total // len(queries))
+            check_result_size(len(radii), total // len(radii))
         pending = pending[(counts[pending] == k) & (k < stored)]
         k *= 4
     if len(parts) == 1:
@@ -52,15 +53,15 @@ def search_radius(
     return hits
 
 
-def _likely_enough(nearest: Nearest, stored: int, queries: np.ndarray, radii: np.ndarray) -> int:
+def _likely_enough(nearest: Nearest, stored: int, queries: Matrix, radii: np.ndarray) -> int:
     """A k that few queries will fill, judging by a sample. Also refuses a huge result early."""
     k = min(256, stored)
-    if len(queries) < 500:
+    if len(radii) < 500:
         return k
-    some = scattered(len(queries), 32)
+    some = scattered(len(radii), 32)
     while True:
         found = _count(nearest(queries[some], k, radii[some])[1], 1)
-        check_result_size(len(queries), int(np.median(found)))
+        check_result_size(len(radii), int(np.median(found)))
         if k == stored or np.median(found) < k:
             return int(1.3 * found.max()) + 16
         k = min(8 * k, stored)

@@ -8,10 +8,12 @@ import numpy as np
 from nearkin.kernels.search.copying import drop_own_rows, merge_results
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.gower import GowerSegment
+from nearkin.search.metrics import check_sparse_metric
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
+from nearkin.search.sparse import SparseSegment
 from nearkin.utils.errors import InputError
-from nearkin.utils.growth import appended
+from nearkin.utils.sparse import Matrix, stored_like, with_rows
 
 Algorithm = Literal["auto", "brute", "kd_tree"]
 ALGORITHMS = get_args(Algorithm)
@@ -44,22 +46,28 @@ class Searcher:
     each column of numbers, and one column must have no gaps. For "masked", a negative `mismatch`
     marks a further coordinate of the column before it, which is not counted as shared again.
 
+    Either may instead be a CSR array as `table.sparse.as_csr` gives it, with the same results.
+    Sparse points have no `mismatch`, and `algorithm` does not apply to them.
+
     Structures are built when queries need them, and are not pickled.
     """
 
     def __init__(
         self,
-        points: np.ndarray,
+        points: Matrix,
         metric: str = "euclidean",
         p: float | None = None,
         mismatch: np.ndarray | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        _check_rows(len(points))
+        _check_rows(points.shape[0])
+        if not isinstance(points, np.ndarray):
+            check_sparse_metric(metric, p)
         self.points, self.metric, self.p, self.mismatch = points, metric, p, mismatch
         self.algorithm, self.n_jobs = algorithm, n_jobs
-        self._segments: list[Segment] = []  # of consecutive rows, each shorter than the one before
+        # Of consecutive rows, each shorter than the one before.
+        self._segments: list[Segment | SparseSegment] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Searcher, (self.points, *self.settings)
@@ -69,29 +77,29 @@ class Searcher:
         """The arguments that make a like searcher of other points."""
         return self.metric, self.p, self.mismatch, self.algorithm, self.n_jobs
 
-    def extended(self, points: np.ndarray) -> "Searcher":
+    def extended(self, points: Matrix) -> "Searcher":
         """A searcher with these rows too. Copying and indexing are amortised over the calls."""
-        _check_rows(len(self.points) + len(points))
-        grown = Searcher(appended(self.points, points), *self.settings)
-        if grown.points.base is self.points.base:  # or else they would keep the old copy alive
+        _check_rows(self.points.shape[0] + points.shape[0])
+        grown = Searcher(with_rows(self.points, points), *self.settings)
+        if _buffer(grown.points) is _buffer(self.points):  # or else they keep the old copy alive
             grown._segments = self._segments
         return grown
 
-    def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def query(self, queries: Matrix, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances and rows of the k nearest, each (queries, k)."""
         return self._nearest(self._segments_for(queries), queries, int(k), NOTHING)
 
-    def query_radius(self, queries: np.ndarray, r: float | np.ndarray) -> Hits:
+    def query_radius(self, queries: Matrix, r: float | np.ndarray) -> Hits:
         """Flat (distances, rows, offsets) of the rows within r, which may differ by query."""
-        radii = np.broadcast_to(np.asarray(r, np.float64), len(queries))
+        radii = np.broadcast_to(np.asarray(r, np.float64), queries.shape[0])
         nearest = partial(self._nearest, self._segments_for(queries))
-        return search_radius(nearest, len(self.points), queries, radii, self.n_jobs)
+        return search_radius(nearest, self.points.shape[0], queries, radii, self.n_jobs)
 
     def _nearest(
-        self, segments: list[Segment], queries: np.ndarray, k: int, radii: np.ndarray
+        self, segments: list[Segment | SparseSegment], queries: Matrix, k: int, radii: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         count, columns = queries.shape
-        if columns != self.points.shape[1] or k < 1 or not len(self.points):
+        if columns != self.points.shape[1] or k < 1 or not self.points.shape[0]:
             raise ValueError(f"cannot search {self.points.shape} for {k} of {queries.shape}")
         if not columns:
             rows = np.tile(np.arange(k), (count, 1))
@@ -99,39 +107,53 @@ class Searcher:
         first, *others = segments
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         # Working memory grows with the queries, so take them in slabs.
-        step = max(len(self.points) // 3, SLAB_CELLS // columns)
-        if count <= step and not others:
+        cells = 8 if isinstance(first, SparseSegment) else columns
+        step = max(self.points.shape[0] // 3, SLAB_CELLS // cells)
+        if not others and (
+            count <= step or (queries is self.points and isinstance(first, SparseSegment))
+        ):
             if count:
-                first.search(queries, radii, distances, rows)
+                first.search(stored_like(queries, self.points), radii, distances, rows)
             return distances, rows
         for start in range(0, count, step):
             slab = slice(start, start + step)
-            first.search(queries[slab], radii[slab], distances[slab], rows[slab])
-            shift = first.geometry.count
+            some = stored_like(queries[slab], self.points)
+            first.search(some, radii[slab], distances[slab], rows[slab])
+            shift = first.count
             for segment in others:
                 later = np.empty_like(distances[slab]), np.empty_like(rows[slab])
-                segment.search(queries[slab], radii[slab], *later)
+                segment.search(some, radii[slab], *later)
                 merge_results(distances[slab], rows[slab], *later, shift, k)
-                shift += segment.geometry.count
+                shift += segment.count
         return distances, rows
 
-    def _segments_for(self, queries: np.ndarray) -> list[Segment]:
+    def _segments_for(self, queries: Matrix) -> list[Segment | SparseSegment]:
         """Cover any rows added since the last search, and tell each segment what is coming."""
         segments, points = self._segments, self.points
         start = 0
         for segment in segments:
-            start += segment.geometry.count
-        if start < len(points) and points.size:
+            start += segment.count
+        count, columns = points.shape
+        if start < count and columns:
             segments = segments.copy()
-            while segments and segments[-1].geometry.count < 8 * (len(points) - start) + 256:
-                start -= segments.pop().geometry.count
-            geometry = Geometry(points[start:], self.metric, self.p, self.mismatch, self.n_jobs)
-            kind = GowerSegment if geometry.metric.by_gap_pattern else Segment
-            segments.append(kind(geometry, self.algorithm, self.n_jobs))
+            while segments and segments[-1].count < 8 * (count - start) + 256:
+                start -= segments.pop().count
+            segments.append(self._segment_of(points[start:] if start else points))
             self._segments = segments
         for segment in segments:
-            segment.expect(len(queries))
+            segment.expect(queries.shape[0])
         return segments
+
+    def _segment_of(self, points: Matrix) -> Segment | SparseSegment:
+        if not isinstance(points, np.ndarray):
+            return SparseSegment(points, check_sparse_metric(self.metric, self.p), self.n_jobs)
+        geometry = Geometry(points, self.metric, self.p, self.mismatch, self.n_jobs)
+        kind = GowerSegment if geometry.metric.by_gap_pattern else Segment
+        return kind(geometry, self.algorithm, self.n_jobs)
+
+
+def _buffer(points: Matrix) -> object:
+    return (points if isinstance(points, np.ndarray) else points.data).base
 
 
 def _check_rows(count: int) -> None:

@@ -24,6 +24,7 @@ class Segment:
 
     def __init__(self, geometry: Geometry, algorithm: str, n_jobs: int | None) -> None:
         self.geometry, self._algorithm, self._n_jobs = geometry, algorithm, n_jobs
+        self.count = geometry.count
         self._expected = 0  # queries, past and announced
         self._searched: Geometry | None = None  # all rows, or only the distinct ones
         self._following: np.ndarray | None = None  # in that case, each row's next duplicate
@@ -51,7 +52,8 @@ class Segment:
             self._plans[size] = plan, 4 * self._expected
         plan.method.search(batch, np.arange(count, dtype=np.int32), plan.cost)
         if plan.method.geometry.count < self.geometry.count:
-            self._add_duplicates(batch)
+            assert self._following is not None
+            include_duplicates(self._following, batch, self._n_jobs)
 
     def _plan(self, batch: Batch) -> Plan:
         geometry = self.geometry
@@ -88,13 +90,15 @@ class Segment:
         table, self._following = _link(self.geometry.points)
         return self.geometry.only(np.sort(table[table >= 0]))
 
-    def _add_duplicates(self, batch: Batch) -> None:
-        following, length = self._following, list_length(batch.k, self.geometry.count)
 
-        def work(start: int, stop: int) -> None:
-            add_duplicates(following, batch, start, stop, per_thread(shortlists, 0, length, 1))
+def include_duplicates(following: np.ndarray, batch: Batch, n_jobs: int | None) -> None:
+    """Turn results among the distinct rows into results among all."""
+    length = list_length(batch.k, len(following))
 
-        run_chunks(work, len(batch.rows), 40 + 10 * batch.k, self._n_jobs)
+    def work(start: int, stop: int) -> None:
+        add_duplicates(following, batch, start, stop, per_thread(shortlists, 0, length, 1))
+
+    run_chunks(work, len(batch.rows), 40 + 10 * batch.k, n_jobs)
 
 
 def _link(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

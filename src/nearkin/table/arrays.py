@@ -4,6 +4,7 @@ import numpy as np
 
 from nearkin.kernels.search.copying import copy_finite
 from nearkin.table.adapter import TableAdapter, is_sparse
+from nearkin.table.sparse import not_finite
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
 from nearkin.utils.threads import run_chunks
@@ -46,11 +47,7 @@ def as_rows(
     run_chunks(work, len(table), 0.3 * table.shape[1], n_jobs)
     if faults:
         row, column = np.argwhere(~np.isfinite(table[min(faults) :]))[0] + (min(faults), 0)
-        fault = "a missing value (NaN)" if np.isnan(table[row, column]) else "an infinite value"
-        raise InputError(
-            f"The {what} have {fault} in row {row}, column {names[column] if names else column}. "
-            "An index needs finite numbers: drop or fill such cells first."
-        )
+        raise not_finite(what, table[row, column], row, names[column] if names else column)
     return rows
 
 

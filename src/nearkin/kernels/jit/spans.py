@@ -36,11 +36,11 @@ _PYBUF_FORMAT = 4
 
 
 class Span(types.Type):
-    """Elements of `dtype`. A flexible span reads as float64 and may hold either kind of float."""
+    """Elements of `dtype`. A flexible span reads as 64 bits, and may hold 32 or 64."""
 
     def __init__(self, dtype: Any, flexible: bool = False, writable: bool = False) -> None:
         self.dtype, self.flexible, self.writable = dtype, flexible, writable
-        super().__init__(f"Span({'real' if flexible else dtype}{', writable' * writable})")
+        super().__init__(f"Span({dtype}{' or narrower' * flexible}{', writable' * writable})")
 
     def unify(self, context: Any, other: Any) -> "Span | None":
         """A variable that holds now a writable span and now a read-only one is read-only."""
@@ -66,6 +66,7 @@ Longs = Annotated[Any, Span(types.int64)]
 Singles = Annotated[Any, Span(types.float32)]
 Doubles = Annotated[Any, Span(types.float64)]
 Reals = Annotated[Any, Span(types.float64, flexible=True)]
+Indices = Annotated[Any, Span(types.int64, flexible=True)]
 
 WRITABLE = "writable"
 _T = TypeVar("_T")
@@ -167,9 +168,9 @@ def access(
 
     if not kind.flexible:
         return act_on(kind.dtype)
-    outcomes = []
+    outcomes, narrow = [], types.float32 if kind.dtype == types.float64 else types.int32
     with builder.if_else(builder.extract_value(span, 2)) as branches:
-        for branch, dtype in zip(branches, (types.float32, types.float64), strict=True):
+        for branch, dtype in zip(branches, (narrow, kind.dtype), strict=True):
             with branch:
                 outcomes.append((act_on(dtype), builder.block))
     return None if outcomes[0][0] is None else _merged(builder, outcomes)

@@ -26,9 +26,12 @@ from nearkin.kernels.jit.vectors import (
 
 # The first three are also the norms that scans and trees work in.
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING, COSINE, HAVERSINE, MASKED, GOWER = range(9)
+JACCARD, INNER_PRODUCT = 9, 10
 
 # Outside this range, a sum of powers may have lost terms to underflow or overflow.
 SAFE_LOW, SAFE_HIGH = 1e-290, 1e305
+# Above this cosine, subtracting from 1 would cancel the digits that tell near rows apart.
+NEARLY_PARALLEL = 0.75
 
 
 class MetricSpace(NamedTuple):
@@ -59,6 +62,8 @@ def measure(
                 distances[i] = _cosine_with_codes(row, query, len(space.mismatch))
             else:
                 distances[i] = _cosine(row, query, space.mismatch, upcoming)
+        elif metric == JACCARD:
+            distances[i] = _jaccard(row, query)
         elif metric == GOWER:
             distances[i] = _gower(row, query, space.mismatch)
         elif metric == HAVERSINE:
@@ -142,6 +147,8 @@ def distance_in_norm(space: MetricSpace, distance: float) -> float:
     """A distance in the units of the metric's norm. Times the stretch, it bounds that norm."""
     if space.metric == COSINE:
         return math.sqrt(2 * distance)
+    if space.metric == JACCARD:
+        return math.sqrt(2 * distance / maximum(2 - distance, 1.0))
     return distance * space.columns if space.metric == HAMMING else distance
 
 
@@ -188,14 +195,14 @@ def _fold(
 
 
 @inline
-def _rescaling(rough: float) -> float:
+def rescaling(rough: float) -> float:
     """A power of two that brings squares into range, when their sum came out too small or large."""
     return 2.0**600 if rough < 1 else 2.0**-600
 
 
 @routine
 def _rescaled_euclidean(row: Reals, query: Doubles, mismatch: Doubles, rough: float) -> float:
-    factor = _rescaling(rough)
+    factor = rescaling(rough)
     return math.sqrt(_fold(EUCLIDEAN, row, query, mismatch, row, factor)) / factor
 
 
@@ -220,7 +227,7 @@ def _minkowski(row: Reals, query: Doubles, mismatch: Doubles, p: float) -> float
 def _cosine(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> float:
     """Rows and queries have length 1, or are zero."""
     product = _dot(row, query, upcoming)
-    if product > 0.75:  # subtracting from 1 would cancel the digits that tell near rows apart
+    if product > NEARLY_PARALLEL:
         return _fold(EUCLIDEAN, row, query, mismatch, row, 1.0) / 2
     return 1 - maximum(product, -1.0)
 
@@ -236,7 +243,7 @@ def _cosine_with_codes(row: Reals, query: Doubles, codes: int) -> float:
         same_axis = j < numbers or row[j] == query[j]
         product += a * b if same_axis else 0.0
         squared += (a - b) * (a - b) if same_axis else a * a + b * b
-    return squared / 2 if product > 0.75 else 1 - maximum(product, -1.0)
+    return squared / 2 if product > NEARLY_PARALLEL else 1 - maximum(product, -1.0)
 
 
 @TypedKernel
@@ -265,7 +272,7 @@ def normalise(rows: Reals, columns: int, units: Out[Doubles]) -> None:
             unit[j] = rows[start + j]
         squared = _dot(unit, unit, unit)
         if squared < SAFE_LOW or squared > SAFE_HIGH:
-            _divide(unit, 1 / _rescaling(squared))
+            _divide(unit, 1 / rescaling(squared))
             squared = _dot(unit, unit, unit)
         _divide(unit, math.sqrt(squared) if squared else 1.0)
 
@@ -287,6 +294,22 @@ def _dot(row: Reals, query: Doubles, upcoming: Reals) -> float:
     for j in range(whole, len(row)):
         product += row[j] * query[j]
     return product
+
+
+@inline
+def _jaccard(row: Reals, query: Doubles) -> float:
+    shared = entries = 0
+    for j in range(len(row)):
+        left, right = row[j] != 0, query[j] != 0
+        shared += left & right
+        entries += int(left) + int(right)
+    return jaccard(shared, entries)
+
+
+@inline
+def jaccard(shared: int, entries: int) -> float:
+    """Of two rows with so many non-zero entries in all, and so many columns in common."""
+    return (entries - 2 * shared) / maximum(entries - shared, 1)
 
 
 @inline

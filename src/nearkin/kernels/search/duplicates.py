@@ -28,3 +28,14 @@ def add_duplicates(
             if held > trimmed_size(k):
                 held, _radius = trim(found.distances, found.rows, held, k, k, found.spare)
         write_result(batch, query, found, held)
+
+
+@TypedKernel
+def copy_to_duplicates(following: Ints, batch: Batch) -> None:
+    """Give each query's result to its duplicates, when only the first of them was searched."""
+    k = batch.k
+    for query in range(len(following)):
+        if following[query] >= 0:
+            for i in range(k):
+                batch.distances[following[query] * k + i] = batch.distances[query * k + i]
+                batch.rows[following[query] * k + i] = batch.rows[query * k + i]

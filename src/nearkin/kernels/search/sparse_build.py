@@ -1,0 +1,105 @@
+"""Builds the inverted index of sparse rows: for each column, the rows that have a value there."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.jit.compile import TypedKernel, inline
+from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, Reals
+from nearkin.kernels.jit.vectors import reinterpret
+from nearkin.kernels.search.distances import JACCARD
+from nearkin.kernels.search.sparse_distances import SparseRow, SparseRows, row_of, size_of, value_at
+
+MULTIPLIER = -0x61C8864680B583EB  # 2⁶⁴ over the golden ratio, as a signed integer
+
+
+class Postings(NamedTuple):
+    """A hash table of the columns in use, so that the unused ones cost nothing."""
+
+    columns: Longs  # of each slot, or -1; the length is a power of two
+    starts: Longs  # slot i has the entries from starts[i] to starts[i + 1]
+    places: Ints  # of each entry's row among the distinct rows; ascending within a column
+    values: Reals
+
+
+@inline
+def _first_slot(key: int, slots: int) -> int:
+    return (key ^ key >> 32) * MULTIPLIER >> 32 & slots - 1
+
+
+@inline
+def slot_of(columns: Longs, column: int) -> int:
+    """The column's slot, or the free one in which it belongs."""
+    slot = _first_slot(column, len(columns))
+    while columns[slot] != column and columns[slot] >= 0:
+        slot = slot + 1 & len(columns) - 1
+    return slot
+
+
+@inline
+def weight_at(metric: int, row: SparseRow, i: int) -> float:
+    return 1.0 if metric == JACCARD else value_at(row, i)
+
+
+@TypedKernel
+def count_postings(rows: SparseRows, distinct: Ints, postings: Out[Postings]) -> None:
+    """Give each column of these rows a slot, and add their entries to its count in `starts`."""
+    for place in range(len(distinct)):
+        for at in range(rows.starts[distinct[place]], rows.starts[distinct[place] + 1]):
+            slot = slot_of(postings.columns, rows.columns[at])
+            postings.columns[slot] = rows.columns[at]
+            postings.starts[slot] += 1
+
+
+@TypedKernel
+def fill_postings(
+    metric: int,
+    rows: SparseRows,
+    distinct: Ints,
+    start: int,
+    stop: int,
+    postings: Out[Postings],
+    sizes: Out[Doubles],
+) -> None:
+    """Enter rows, last first. `starts` begins as each column's end, and moves down."""
+    for place in range(stop - 1, start - 1, -1):
+        row = row_of(rows, distinct[place])
+        sizes[place] = size_of(metric, row)
+        for i in range(len(row.columns)):
+            slot = slot_of(postings.columns, row.columns[i])
+            at = postings.starts[slot] - 1
+            postings.starts[slot] = at
+            postings.places[at], postings.values[at] = place, weight_at(metric, row, i)
+
+
+@TypedKernel
+def link_sparse_rows(
+    metric: int,
+    rows: SparseRows,
+    start: int,
+    stop: int,
+    table: Out[Ints],
+    following: Out[Ints],
+) -> None:
+    """As `hashing.link_duplicates`, for rows that the metric cannot tell apart."""
+    for at in range(stop - 1, start - 1, -1):
+        row, key = row_of(rows, at), 0
+        for i in range(len(row.columns)):
+            key = (key ^ key >> 29) * MULTIPLIER + row.columns[i] + 1
+            key = key * MULTIPLIER + reinterpret(weight_at(metric, row, i), np.int64)
+        slot = _first_slot(key, len(table))
+        while table[slot] >= 0 and not _same(metric, row, row_of(rows, table[slot])):
+            slot = slot + 1 & len(table) - 1
+        following[at], table[slot] = table[slot], at
+
+
+@inline
+def _same(metric: int, row: SparseRow, other: SparseRow) -> bool:
+    if len(row.columns) != len(other.columns):
+        return False
+    for i in range(len(row.columns)):
+        if row.columns[i] != other.columns[i]:
+            return False
+        if weight_at(metric, row, i) != weight_at(metric, other, i):
+            return False
+    return True

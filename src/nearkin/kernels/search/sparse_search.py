@@ -1,0 +1,293 @@
+"""Searches an inverted index, a column at a time, for one window of rows after another.
+
+The sums over the shared columns give an estimate of each distance, which only rules rows out.
+Rows that share no column with the query are then taken in order of size. docs/search.md has the
+bounds.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.jit.compile import TypedKernel, inline, routine
+from nearkin.kernels.jit.instructions import append
+from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, prefetch
+from nearkin.kernels.jit.vectors import (
+    absolute,
+    bits,
+    full,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    store,
+)
+from nearkin.kernels.search.collect import Batch, Shortlist, first_radius, write_result
+from nearkin.kernels.search.distances import COSINE, EUCLIDEAN, INNER_PRODUCT, JACCARD, MANHATTAN
+from nearkin.kernels.search.sparse_build import Postings, slot_of, weight_at
+from nearkin.kernels.search.sparse_distances import (
+    SparseRow,
+    SparseRows,
+    row_of,
+    shared_columns,
+    size_of,
+    sparse_distance,
+)
+from nearkin.kernels.search.top_k import cutoff, keep_within, trim, trimmed_size
+
+WINDOW = 4096  # rows whose sums fit in the first cache
+LANES = 32
+FEW_ENTRIES = 64  # in a window: visiting them again is then quicker than a pass over all its rows
+# A sum starts as -0.0, which it can never become again, since no term is -0.0.
+UNTOUCHED = -(2**63)
+LARGEST_SIZE = 1e300  # beyond which an estimate might overflow
+
+
+class InvertedIndex(NamedTuple):
+    metric: int
+    rows: SparseRows
+    distinct: Ints  # the row at each place
+    postings: Postings
+    sizes: Doubles  # by place, with LANES of padding
+    by_size: Ints  # the places, nearest first for a query with which they share no column
+    largest: float  # of the sizes
+    longest: int  # the most entries in a row
+
+
+class Workspace(NamedTuple):
+    sums: Doubles  # WINDOW + LANES of -0.0, as every search leaves them
+    weights: Doubles  # this and the next three have a value for each entry of the query
+    previous: Longs  # where its column's postings for this window began
+    cursors: Longs
+    ends: Longs
+    estimates: Doubles  # of the rows that wait to be measured
+    places: Ints
+
+
+class Query(NamedTuple):
+    row: SparseRow
+    k: int
+    size: float
+    relative: float  # twice the error of an estimate e is below relative × |e| + margin
+    margin: float
+
+
+@TypedKernel
+def search_inverted(
+    index: InvertedIndex,
+    queries: SparseRows,
+    chosen: Ints,
+    batch: Batch,
+    work: Out[Workspace],
+    found: Out[Shortlist],
+) -> None:
+    """Write the results of the chosen queries, among the distinct rows."""
+    for i in range(len(chosen)):
+        query = _prepare(index, row_of(queries, chosen[i]), batch.k)
+        held, radius = 0, first_radius(batch, chosen[i])
+        if query.margin < np.inf:
+            held, radius = _search_sharing(index, query, radius, work, found)
+        held = _search_others(index, query, held, radius, found)
+        write_result(batch, chosen[i], found, held)
+
+
+@inline
+def _prepare(index: InvertedIndex, row: SparseRow, k: int) -> Query:
+    size = size_of(index.metric, row)
+    relative = (index.longest + len(row.columns) + 8) * 2.0**-48
+    if index.metric == COSINE:
+        margin = relative + 2.0**-22
+    elif maximum(size, index.largest) > LARGEST_SIZE:
+        margin = np.inf
+    else:
+        margin = relative * size * (index.largest if index.metric == INNER_PRODUCT else 1) + 1e-300
+    return Query(row, k, size, relative, margin)
+
+
+@inline
+def _estimate(metric: int, sums: Any, sizes: Any, own_size: float) -> Any:
+    """The distance, squared if Euclidean, from the sums over shared columns. Vectors or numbers."""
+    if metric == COSINE:
+        return sums * -1.0 + 1.0
+    if metric == INNER_PRODUCT:
+        return sums * -1.0
+    unshared = sizes + own_size - sums * 2.0
+    return unshared / maximum(unshared + sums, 1.0) if metric == JACCARD else unshared
+
+
+@inline
+def _widened(query: Query, estimate: float) -> float:
+    return estimate + query.relative * absolute(estimate) + query.margin
+
+
+@inline
+def _limit(metric: int, query: Query, radius: float) -> float:
+    """The largest estimate that a row within the radius can have."""
+    return _widened(query, radius * radius if metric == EUCLIDEAN else radius)
+
+
+@inline
+def _search_sharing(
+    index: InvertedIndex, query: Query, radius: float, work: Workspace, found: Shortlist
+) -> Any:
+    """Search the rows that share a column with the query. Returns `held` and the new radius."""
+    metric, postings, count = index.metric, index.postings, len(index.distinct)
+    terms, start = len(query.row.columns), count
+    for term in range(terms):
+        slot = slot_of(postings.columns, query.row.columns[term])
+        work.weights[term] = weight_at(metric, query.row, term)
+        work.cursors[term], work.ends[term] = postings.starts[slot], postings.starts[slot + 1]
+        if work.cursors[term] < work.ends[term]:
+            start = minimum(start, postings.places[work.cursors[term]])
+    held = waiting = 0
+    limit, room = _limit(metric, query, radius), 2 * trimmed_size(query.k)
+    while start < count:
+        stop = minimum(start + WINDOW, count)
+        entries, following = _accumulate(index, terms, start, stop, work)
+        at = start
+        while at < stop:
+            if entries <= FEW_ENTRIES:
+                at, waiting = stop, _revisit(index, query, start, limit, waiting, work)
+            else:
+                at, waiting = _sweep(index, query, start, at, stop, limit, waiting, room, work)
+            if waiting >= room:
+                limit, waiting = _tighten(query, limit, waiting, work, found)
+                if waiting > trimmed_size(query.k):  # too many ties for estimates to settle
+                    held, radius = _measure(index, query, work, waiting, held, radius, found)
+                    limit, waiting = minimum(limit, _limit(metric, query, radius)), 0
+        start = following
+    if waiting > query.k:
+        limit, waiting = _tighten(query, limit, waiting, work, found)
+    return _measure(index, query, work, waiting, held, radius, found)
+
+
+@inline
+def _accumulate(index: InvertedIndex, terms: int, start: int, stop: int, work: Workspace) -> Any:
+    """Sum a window's entries. Returns their number, and the next place that has one."""
+    places, values, sums = index.postings.places, index.postings.values, work.sums
+    entries, following = 0, len(index.distinct)
+    for term in range(terms):
+        at, end, weight = work.cursors[term], work.ends[term], work.weights[term]
+        work.previous[term] = at
+        if index.metric == MANHATTAN:  # the part of the two values that cancels
+            sign = 1.0 if weight > 0 else -1.0
+            while at < end and places[at] < stop:
+                sums[places[at] - start] += minimum(maximum(sign * values[at], 0.0), sign * weight)
+                at += 1
+        else:
+            while at + 4 <= end and places[at + 3] < stop:
+                for i in range(4):
+                    sums[places[at + i] - start] += weight * values[at + i] + 0.0
+                at += 4
+            while at < end and places[at] < stop:
+                sums[places[at] - start] += weight * values[at] + 0.0
+                at += 1
+        entries += at - work.previous[term]
+        work.cursors[term] = at
+        if at < end:
+            following = minimum(following, places[at])
+    return entries, following
+
+
+@inline
+def _sweep(
+    index: InvertedIndex,
+    query: Query,
+    start: int,
+    at: int,
+    stop: int,
+    limit: float,
+    waiting: int,
+    room: int,
+    work: Workspace,
+) -> Any:
+    """Queue the rows within the limit and reset their sums, until `stop` or until out of room."""
+    while at < stop and waiting < room:
+        sums = load(work.sums, at - start, LANES)
+        store(work.sums, at - start, full(-0.0, LANES))
+        estimates = _estimate(index.metric, sums, load(index.sizes, at, LANES), query.size)
+        if bits(estimates <= limit):
+            passed = (estimates <= limit) & (reinterpret(sums, np.int64) != UNTOUCHED)
+            append(work.places, waiting, lane_numbers(LANES) + at, passed)
+            waiting = append(work.estimates, waiting, estimates, passed)
+        at += LANES
+    return at, waiting
+
+
+@inline
+def _revisit(
+    index: InvertedIndex, query: Query, start: int, limit: float, waiting: int, work: Workspace
+) -> int:
+    """As `_sweep`, but by the window's entries."""
+    for term in range(len(query.row.columns)):
+        for at in range(work.previous[term], work.cursors[term]):
+            place = index.postings.places[at]
+            shared = work.sums[place - start]
+            work.sums[place - start] = -0.0
+            estimate = _estimate(index.metric, shared, index.sizes[place], query.size)
+            work.estimates[waiting], work.places[waiting] = estimate, place
+            waiting += (estimate <= limit) & (reinterpret(shared, np.int64) != UNTOUCHED)
+    return waiting
+
+
+@routine
+def _tighten(query: Query, limit: float, waiting: int, work: Workspace, found: Shortlist) -> Any:
+    """Drop the waiting rows that k others are sure to beat. Returns the limit and their number."""
+    kth = cutoff(work.estimates, waiting, query.k, query.k >> 3, found.spare)
+    limit = minimum(limit, _widened(query, kth))
+    return limit, keep_within(work.estimates, work.places, 0, waiting, limit)
+
+
+@routine
+def _measure(
+    index: InvertedIndex,
+    query: Query,
+    work: Workspace,
+    waiting: int,
+    held: int,
+    radius: float,
+    found: Shortlist,
+) -> Any:
+    rows = index.rows
+    for i in range(waiting):  # none is empty, as each shares a column
+        first = rows.starts[index.distinct[work.places[i]]]
+        prefetch(rows.columns, first)
+        prefetch(rows.values, first)
+    for i in range(waiting):
+        held, radius = _offer(index, query, index.distinct[work.places[i]], held, radius, found)
+    if held >= query.k:
+        return trim(found.distances, found.rows, held, query.k, query.k, found.spare)
+    return held, radius
+
+
+@routine
+def _offer(
+    index: InvertedIndex, query: Query, row: int, held: int, radius: float, found: Shortlist
+) -> Any:
+    distance = sparse_distance(index.metric, row_of(index.rows, row), query.row)
+    found.distances[held], found.rows[held] = distance, row
+    held += distance <= radius
+    if held >= 2 * trimmed_size(query.k):
+        return trim(found.distances, found.rows, held, query.k, query.k, found.spare)
+    return held, radius
+
+
+@inline
+def _search_others(
+    index: InvertedIndex, query: Query, held: int, radius: float, found: Shortlist
+) -> int:
+    """Search the rows that share no column with the query, or all if estimates might overflow."""
+    metric, bounded = index.metric, query.margin < np.inf
+    # Where these rows all tie, only the first k matter, and the empty row that Jaccard puts first.
+    wanted = query.k + 1 if bounded and metric > MANHATTAN else len(index.by_size)
+    for i in range(len(index.by_size)):
+        place = index.by_size[i]
+        estimate = _estimate(metric, 0.0, index.sizes[place], query.size)
+        if not wanted or estimate > _limit(metric, query, radius):
+            break
+        row = index.distinct[place]
+        if not bounded or not shared_columns(row_of(index.rows, row), query.row):
+            held, radius = _offer(index, query, row, held, radius, found)
+            wanted -= 1
+    return held

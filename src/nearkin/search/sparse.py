@@ -1,0 +1,152 @@
+"""Exact search of sparse rows, by an inverted index."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.distances import COSINE, EUCLIDEAN, JACCARD, MANHATTAN
+from nearkin.kernels.search.duplicates import copy_to_duplicates
+from nearkin.kernels.search.sparse_build import (
+    Postings,
+    count_postings,
+    fill_postings,
+    link_sparse_rows,
+)
+from nearkin.kernels.search.sparse_distances import SparseRows, find_lengths
+from nearkin.kernels.search.sparse_search import (
+    FEW_ENTRIES,
+    LANES,
+    WINDOW,
+    InvertedIndex,
+    Workspace,
+    search_inverted,
+)
+from nearkin.search.geometry import NOTHING
+from nearkin.search.method import per_thread, shortlists
+from nearkin.search.metrics import Metric
+from nearkin.search.segment import include_duplicates
+from nearkin.utils.threads import run_chunks
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+ENTRIES_A_CALL = 2_000_000  # short calls let Ctrl-C through
+
+
+class SparseSegment:
+    """A fixed set of sparse rows. Only the first of each set of duplicates is indexed."""
+
+    def __init__(self, points: "csr_array", metric: Metric, n_jobs: int | None) -> None:
+        self.count, self._points, self._n_jobs = points.shape[0], points, n_jobs
+        code = metric.code
+        rows = _as_measured(points, code, n_jobs)
+        self._following, distinct = _link(rows, code)
+        lengths = np.diff(points.indptr)
+        postings, sizes = _invert(rows, code, distinct, int(lengths[distinct].sum()))
+        own = sizes[: len(distinct)]
+        order = own if code in (EUCLIDEAN, MANHATTAN) else (own > 0) & (code == JACCARD)
+        by_size = np.argsort(order, kind="stable").astype(np.int32)
+        self._index = InvertedIndex(
+            code, rows, distinct, postings, sizes, by_size, float(own.max()), int(lengths.max())
+        )
+        # The entries that are summed for a query like the stored rows.
+        counts = np.diff(postings.starts).astype(np.float64)
+        self._entries = float(np.square(counts).sum()) / len(distinct)
+
+    def expect(self, queries: int) -> None:
+        """There is nothing to plan: building costs about as much as one query would without it."""
+
+    def search(
+        self, queries: "csr_array", radii: np.ndarray, distances: np.ndarray, rows: np.ndarray
+    ) -> None:
+        """Fill the results with each query's nearest rows, within its radius if there are any."""
+        index, (count, k) = self._index, rows.shape
+        if queries is self._points:
+            measured, following, chosen = index.rows, self._following, index.distinct
+        else:
+            measured = _as_measured(queries, index.metric, self._n_jobs)
+            following, chosen = _link(measured, index.metric)
+        if len(radii) and radii.min() < radii.max():
+            chosen = np.arange(count, dtype=np.int32)
+        batch = Batch(NOTHING, NOTHING, radii, k, distances, rows)
+        terms = 1 << int(np.diff(queries.indptr).max()).bit_length()
+        length = 3 * min(k, self.count) + FEW_ENTRIES + 4 * LANES
+
+        def work(start: int, stop: int) -> None:
+            memory = per_thread(_workspace, terms, length), per_thread(shortlists, 0, length, 1)
+            search_inverted(index, measured, chosen[start:stop], batch, *memory)
+
+        run_chunks(work, len(chosen), 2000 + 200 * k + self._entries, self._n_jobs)
+        if len(chosen) < count:
+            copy_to_duplicates(following, batch)
+        if len(index.distinct) < self.count:
+            include_duplicates(self._following, batch, self._n_jobs)
+
+
+def _as_measured(matrix: "csr_array", metric: int, n_jobs: int | None) -> SparseRows:
+    count, width = matrix.shape
+    rows = SparseRows(matrix.indptr, matrix.indices, matrix.data, width, NOTHING)
+    if metric != COSINE:
+        return rows
+    units = np.empty(2 * count)
+
+    def work(start: int, stop: int) -> None:
+        find_lengths(rows, start, stop, units)
+
+    run_chunks(work, count, 10 + 3 * len(rows.values) / count, n_jobs)
+    return rows._replace(units=units)
+
+
+def _link(rows: SparseRows, metric: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's next duplicate or -1, and the rows that are the first of their kind."""
+    count = len(rows.starts) - 1
+    table, following = np.full(_slots(count), -1, np.int32), np.empty(count, np.int32)
+    for start, stop in _backwards(count, len(rows.values)):
+        link_sparse_rows(metric, rows, start, stop, table, following)
+    return following, np.sort(table[table >= 0])
+
+
+def _invert(
+    rows: SparseRows, metric: int, distinct: np.ndarray, entries: int
+) -> tuple[Postings, np.ndarray]:
+    """The postings of the distinct rows, and their sizes."""
+    used = min(rows.width, entries)
+    if used > len(rows.columns) // 16:  # a table for so many would outweigh the postings
+        ordered = np.sort(rows.columns)
+        used = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+        del ordered
+    postings = Postings(
+        np.full(_slots(used), -1, np.int64),
+        np.zeros(_slots(used) + 1, np.int64),
+        np.empty(entries, np.int32),
+        np.empty(entries, np.float32 if metric in (COSINE, JACCARD) else rows.values.dtype),
+    )
+    for start, stop in _backwards(len(distinct), entries):
+        count_postings(rows, distinct[start:stop], postings)
+    np.cumsum(postings.starts, out=postings.starts)
+    sizes = np.zeros(len(distinct) + LANES)
+    for start, stop in _backwards(len(distinct), entries):
+        fill_postings(metric, rows, distinct, start, stop, postings, sizes)
+    return postings, sizes
+
+
+def _slots(keys: int) -> int:
+    """The size of a hash table that is at most two thirds full."""
+    return 1 << (keys + keys // 2).bit_length()
+
+
+def _backwards(rows: int, entries: int) -> Iterator[tuple[int, int]]:
+    step = 1 + ENTRIES_A_CALL * rows // (entries + rows)
+    return ((max(0, stop - step), stop) for stop in range(rows, 0, -step))
+
+
+def _workspace(terms: int, length: int) -> Workspace:
+    return Workspace(
+        np.full(WINDOW + LANES, -0.0),
+        np.empty(terms),
+        *np.empty((3, terms), np.int64),
+        np.empty(length),
+        np.empty(length, np.int32),
+    )
