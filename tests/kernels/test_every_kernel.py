@@ -65,6 +65,13 @@ def a_classic_vote_with_rare_levels():
 
 
 @job
+def a_name_with_a_typo():
+    names = pd.DataFrame({"name": ["Ada Byron", "Åda Bryon", "Bea  Myron"]})
+    model = nearkin.KNNRegressor(1, text="name").fit(names, [0, 1, 2])
+    assert model.predict(pd.DataFrame({"name": ["bea miron"]})) == 2
+
+
+@job
 def a_selection():
     X = np.random.default_rng(0).normal(size=(700, 6))
     selector = nearkin.GreedySelector(nearkin.KNNRegressor(5), max_features=2)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNNClassifier, KNNRegressor
 from nearkin.table import lsa
-from nearkin.table.ngrams import MAX_CHARACTERS, NgramMap, Ngrams, Vocabulary, map_chunks
+from nearkin.table.ngrams import MAX_CHARACTERS, NgramMap, Ngrams, Vocabulary, map_chunks, spelling
 from nearkin.table.schema import Schema
 
 ALPHABETS = {
@@ -142,6 +143,28 @@ def test_a_title_with_a_typo_finds_its_original(script, rng):
     typos = [title[:at] + title[at + 1 :] for title, at in zip(titles, places, strict=True)]
     model = KNNRegressor(n_neighbors=1, text="t").fit(pd.DataFrame({"t": titles}), np.arange(200))
     assert np.mean(model.predict(pd.DataFrame({"t": typos})) == np.arange(200)) >= 0.95
+
+
+def test_spelling_is_a_linear_map_of_the_counts_of_characters_and_pairs(rng):
+    def counts(text):
+        line = "".join(f"{word} " for word in text.casefold().split())
+        return Counter([*line, *pairwise(f" {line}")])
+
+    texts = random_texts(rng, "abAé中 \t", 200, 12) + ["", " "]
+    matrix = pd.DataFrame(map(counts, texts)).fillna(0).to_numpy()
+    found = spelling(texts)
+    assert_allclose(matrix @ np.linalg.lstsq(matrix, found)[0], found, atol=1e-9)
+    assert np.linalg.matrix_rank(found) == np.linalg.matrix_rank(matrix)
+
+
+@pytest.mark.parametrize(("length", "is_spelled"), [(64, True), (65, False)])
+def test_only_short_texts_are_spelled_and_either_kind_counts_as_one_column(length, is_spelled, rng):
+    table = pd.DataFrame({"t": [*random_texts(rng, "abcdefgh", 300, length), None]})
+    model = KNNRegressor(1, weights="uniform", text="t").fit(table, np.zeros(301))
+    assert bool(len(model.model_.schema.columns[0].spelling_spreads)) == is_spelled
+    assert_array_equal(model.kneighbors(table)[0], 0)
+    distances = model.kneighbors(table[:300], 301)[0]
+    assert np.mean(distances**2) == pytest.approx(2, rel=0.1)
 
 
 def test_the_classic_classifier_finds_spam(data_folder):

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.classic.feature_weights import learn_column_weights
 from nearkin.classic.predictor import ClassicPredictor, cell_weights
+from nearkin.classic.spelling import with_spelling
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.loo import LooScorer, ScoreGrid
@@ -23,6 +24,7 @@ def fit_classic(
     problem: Problem, settings: Settings
 ) -> tuple[Model[ClassicPredictor], Tuning | None]:
     """The model, and the scores behind it if there was anything to choose."""
+    problem = with_spelling(problem)
     schema, training = problem.schema, problem.training
     settings.check_ks(len(training.voters))
 

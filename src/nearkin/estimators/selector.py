@@ -8,6 +8,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from nearkin.classic.spelling import with_spelling
 from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
 from nearkin.neighbors.problem import holds_classes
@@ -123,7 +124,7 @@ class GreedySelector(SelectorMixin, TableEstimator):
                 f"`estimator` must be nearkin's KNNClassifier or KNNRegressor, not {estimator!r}."
             )
         settings = estimator._settings()
-        problem = estimator._validate(X, y, groups=groups, **fit_params)
+        problem = with_spelling(estimator._validate(X, y, groups=groups, **fit_params))
         self._steps, self.n_features_ = select_columns(
             problem, settings, self.patience, self.max_features
         )

@@ -70,7 +70,16 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "ordered": (OrderedColumn, _keys("name", "empty", "levels", "respell", "order")),
     "text": (
         TextColumn,
-        _keys("name", "empty", "levels", "respell", "projection", "spreads", "scores"),
+        _keys(
+            "name",
+            "empty",
+            "levels",
+            "respell",
+            "projection",
+            "spreads",
+            "spelling_spreads",
+            "scores",
+        ),
     ),
     "text_scores": (TextScores, _keys("linear", "intercepts", "out_of_fold")),
     "ngram_map": (NgramMap, _keys("vocabulary", "coefficients", "sketch")),

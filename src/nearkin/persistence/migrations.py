@@ -97,7 +97,9 @@ def _predictor_from_version_1(old: State) -> State | None:
 
 
 # By type tag: the keys that version 3 added, with the values that an older record stands for.
-_ADDED_IN_VERSION_3: dict[str, State] = {}
+_ADDED_IN_VERSION_3: dict[str, State] = {
+    "text": {"spelling_spreads": np.empty(0)},
+}
 
 
 def _from_version_2(state: State) -> State:

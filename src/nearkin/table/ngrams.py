@@ -25,6 +25,7 @@ from nearkin.utils.validation import Float32Array, UInt32Array, finite, require
 
 MAX_CHARACTERS = 50_000  # the rest of a longer text has no n-grams
 CHARACTER_NANOSECONDS = 100
+SPELLING_WIDTH = 64
 IDEOGRAPHS = 0x20000  # the first of the planes that hold little else
 
 Result = TypeVar("Result")
@@ -38,12 +39,9 @@ class Ngrams(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[str], extended: bool = False) -> "Ngrams":
-        folded = [_folded(text) + " " for text in texts]
-        codes = np.frombuffer("".join(folded).encode("utf-32-le", "surrogatepass"), "<u4")
-        ends = np.cumsum([len(text) for text in folded], dtype=np.int64)
+        codes, ends, classes = _characters(texts)
         hashes = np.empty(kernels.NGRAMS_PER_CHARACTER * len(codes), np.uint32)
         starts = np.empty(len(texts) + 1, np.int64)
-        classes = _character_classes(128 if codes.max(initial=0) < 128 else IDEOGRAPHS)
         kernels.hash_ngrams(codes, ends, classes, extended, hashes, starts)
         return cls(hashes[: starts[-1]], starts)
 
@@ -112,6 +110,17 @@ class NgramMap:
         return outputs
 
 
+def spelling(texts: Sequence[str]) -> np.ndarray:
+    """A random projection of each text's counts of characters and of pairs of them.
+
+    An edit changes few of those counts (Ukkonen, 1992). IDF would stress the rare pairs, which are
+    just what a typo makes, so they are not weighted.
+    """
+    outputs = np.zeros((len(texts), SPELLING_WIDTH))
+    kernels.project_spelling(*_characters(texts), outputs)
+    return outputs
+
+
 def text_sizes(texts: Sequence[str]) -> np.ndarray:
     """How many characters of each text are read, counting its end."""
     return np.minimum(np.fromiter(map(len, texts), np.int64, len(texts)), MAX_CHARACTERS) + 1
@@ -132,6 +141,14 @@ def map_chunks(
 
     run_chunks(chunk, int(lengths.sum()), CHARACTER_NANOSECONDS, n_jobs)
     return [results[start] for start in sorted(results)]
+
+
+def _characters(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The code points with a space after each text, where each text ends, and their classes."""
+    folded = [_folded(text) + " " for text in texts]
+    codes = np.frombuffer("".join(folded).encode("utf-32-le", "surrogatepass"), "<u4")
+    ends = np.cumsum([len(text) for text in folded], dtype=np.int64)
+    return codes, ends, _character_classes(128 if codes.max(initial=0) < 128 else IDEOGRAPHS)
 
 
 def _folded(text: str) -> str:

@@ -10,11 +10,13 @@ import pandas as pd
 
 from nearkin.table.category import CategoryColumn, _factorize, level_text
 from nearkin.table.lsa import fit_lsa, sample_texts
-from nearkin.table.ngrams import NgramMap, Ngrams, map_chunks
+from nearkin.table.ngrams import SPELLING_WIDTH, NgramMap, Ngrams, map_chunks, spelling
 from nearkin.utils.validation import Float32Array, Float64Array, finite, require
 
 LEVEL_WEIGHT = 0.25  # small, as equal texts have equal coordinates anyway
 MIN_SPREAD = 1e-3
+MAX_SHORT_LENGTH = 64  # of the median text; long texts all have much the same letters
+SPELLING_SHARE = 0.8  # of the mean squared distance
 
 
 @dataclass(frozen=True)
@@ -47,28 +49,40 @@ class TextColumn(CategoryColumn):
     """Its further cells are the direction of a text's projection, each divided by its spread.
 
     Their weights restore the spreads, so the distance between two texts is the same whether or
-    not cells are standardised, and has the mean square of one standardised column's. Any
-    scores follow them.
+    not cells are standardised, and has the mean square of one standardised column's. Any cells
+    for its spelling, which are alike in that, and any scores follow them.
     """
 
     kind = "text"
 
     projection: NgramMap | None = None  # set by the first `learn`, and then kept
     spreads: Float64Array = field(default_factory=lambda: np.empty(0))  # of those in use
+    spelling_spreads: Float64Array = field(default_factory=lambda: np.empty(0))
     scores: TextScores | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         width = self.projection.width if self.projection else 0
         require(self.spreads.ndim == 1 and len(self.spreads) <= width, "spreads")
-        require(((self.spreads >= MIN_SPREAD) & (self.spreads <= 2)).all(), "spreads")
+        require(self.spelling_spreads.shape in [(0,), (SPELLING_WIDTH * bool(width),)], "spreads")
+        for spreads in self.spreads, self.spelling_spreads:
+            require(((spreads >= MIN_SPREAD) & (spreads <= 2)).all(), "spreads")
         require(width or not self.scores, "text scores")
 
     @property
     def weights(self) -> Sequence[float]:
-        directions = self.spreads / np.sqrt(np.sum(self.spreads**2))
+        share = SPELLING_SHARE if len(self.spelling_spreads) else 0
+        topics, letters = (
+            (spreads * np.sqrt(part) / np.sqrt(np.sum(spreads**2))).tolist()
+            for spreads, part in [(self.spreads, 1 - share), (self.spelling_spreads, share)]
+        )
         scores = self.scores.linear.width if self.scores else 0
-        return LEVEL_WEIGHT, *directions.tolist(), *[1.0] * scores
+        return LEVEL_WEIGHT, *topics, *letters, *[1.0] * scores
+
+    @property
+    def is_short(self) -> bool:
+        lengths = [len(level_text(level)) for level in self.levels]
+        return bool(lengths and np.median(lengths) <= MAX_SHORT_LENGTH)
 
     def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
         if self.projection:
@@ -79,6 +93,11 @@ class TextColumn(CategoryColumn):
         spreads = _spreads(_directions(projection(ngrams)))
         return replace(self, projection=projection, spreads=spreads).learn(values)
 
+    def with_spelling(self) -> Self:
+        """The column with cells that keep a text near its misspellings."""
+        texts = sample_texts(sorted(map(level_text, self.levels)))
+        return replace(self, spelling_spreads=_spreads(_directions(spelling(texts))))
+
     def with_levels(self, kept: np.ndarray) -> Self:
         if scores := self.scores:
             out_of_fold = scores.out_of_fold[kept[: len(scores.out_of_fold)]]
@@ -86,7 +105,14 @@ class TextColumn(CategoryColumn):
         return replace(self, levels=list(compress(self.levels, kept.tolist())), scores=scores)
 
     def unfitted(self) -> Self:
-        return replace(super().unfitted(), projection=None, spreads=np.empty(0), scores=None)
+        nothing = np.empty(0)
+        return replace(
+            super().unfitted(),
+            projection=None,
+            spreads=nothing,
+            spelling_spreads=nothing,
+            scores=None,
+        )
 
     def _further_cells(self, values: pd.Series, own: np.ndarray) -> list[np.ndarray]:
         if not (projection := self.projection):
@@ -101,12 +127,16 @@ class TextColumn(CategoryColumn):
         ]
         cells = np.full((len(self.weights) - 1, len(texts) + 1), np.nan)
         used = len(self.spreads)
+        spelled = used + len(self.spelling_spreads)
 
         def work(run: slice) -> None:
             directions = _directions(projection(Ngrams.of(texts[run])))
             cells[:used, run] = (directions[:, :used] / self.spreads).T
+            if spelled > used:
+                letters = _directions(spelling(texts[run]))
+                cells[used:spelled, run] = (letters / self.spelling_spreads).T
             if self.scores:
-                cells[used:, run] = self.scores(texts[run], levels[run]).T
+                cells[spelled:, run] = self.scores(texts[run], levels[run]).T
 
         map_chunks(work, texts, n_jobs=1)
         codes = np.where(np.isnan(own), -1, codes)  # a mark of a gap is no text

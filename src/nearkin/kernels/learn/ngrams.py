@@ -151,3 +151,27 @@ def project_ngrams(
         if square:
             for j in range(width):
                 output[j] /= np.sqrt(square)
+
+
+@kernel
+def project_spelling(
+    codes: np.ndarray,  # code points; a space follows each text
+    ends: np.ndarray,  # (texts,), in `codes`
+    classes: np.ndarray,  # as for `hash_ngrams`
+    outputs: np.ndarray,  # (texts, at most 64), zeros
+) -> None:
+    """Each character, and each pair of adjacent ones, adds its hash's bits as +1 and -1."""
+    start = 0
+    for text in range(len(ends)):
+        output, before = outputs[text], np.uint64(32)
+        for at in range(start, ends[text]):
+            is_space = classes[min(codes[at], len(classes) - 1)] == SPACE
+            code = np.uint64(32 if is_space else codes[at])
+            if is_space and before == code:
+                continue
+            single, pair = _scramble(code), _scramble(_joined(before, code))
+            for j in range(len(output)):
+                ones = (np.int64(single) >> j & 1) + (np.int64(pair) >> j & 1)
+                output[j] += 2 * ones - 2
+            before = code
+        start = ends[text]
