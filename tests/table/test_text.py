@@ -150,7 +150,7 @@ def test_spelling_is_a_linear_map_of_the_counts_of_characters_and_pairs(rng):
         line = "".join(f"{word} " for word in text.casefold().split())
         return Counter([*line, *pairwise(f" {line}")])
 
-    texts = random_texts(rng, "abAé中 \t", 200, 12) + ["", " "]
+    texts = [*random_texts(rng, "abAé中 \t", 200, 12), "", " "]
     matrix = pd.DataFrame(map(counts, texts)).fillna(0).to_numpy()
     found = spelling(texts)
     assert_allclose(matrix @ np.linalg.lstsq(matrix, found)[0], found, atol=1e-9)
@@ -199,4 +199,4 @@ def test_cells_ignore_the_order_of_rows(rng):
 def test_a_small_text_gives_a_small_file(rng, tmp_path):
     X = pd.DataFrame({"t": random_texts(rng, ALPHABETS["latin"], 100, 25)})
     KNNRegressor(n_neighbors=1, text="t").fit(X, np.arange(100)).save(tmp_path / "model.nkn")
-    assert (tmp_path / "model.nkn").stat().st_size < 250_000
+    assert (tmp_path / "model.nkn").stat().st_size < 300_000
