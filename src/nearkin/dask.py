@@ -19,6 +19,7 @@ from nearkin.estimators.base import SupervisedEstimator
 from nearkin.estimators.classic import ClassicEstimator
 from nearkin.estimators.index import NeighborIndex
 from nearkin.neighbors.prediction import RawPrediction
+from nearkin.neighbors.settings import require_scaled
 from nearkin.search.metrics import check_metric
 from nearkin.search.searcher import check_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
@@ -305,6 +306,8 @@ class ShardedModel:
             raise InputError(f"The model must be a KNNClassifier or KNNRegressor, not {model!r}.")
         model = copy.copy(model)  # another thread may be refitting it
         fitted, scale = model._model, model.get_params()["scale"]
+        fitted.schema.require_table("Sharding")
+        require_scaled([model.metric_], "Sharding")
         plan = ShardPlan(
             fitted.schema,
             model._classic,

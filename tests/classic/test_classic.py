@@ -82,7 +82,7 @@ class TestKnownTraps:
         ({"weights": lambda d: 0 * d}, "zero weight"),
         ({"weights": lambda d: d[:, 0]}, "weights function returned the shape"),
         ({"q": 1.5}, "`q`"),
-        ({"metric": "haversine"}, "`metric`"),
+        ({"metric": "masked"}, "`metric`"),
         ({"metric": "minkowski", "p": 0.5}, "p must be a number of at least 1, not 0.5"),
         ({"p": 1}, "p=1 has no effect"),
         ({"scale": "log"}, "`scale`"),

@@ -21,7 +21,8 @@ CLASSIFIERS = [KNNClassifier, AutoKNNClassifier]
 REGRESSORS = [KNNRegressor, AutoKNNRegressor]
 ESTIMATORS = CLASSIFIERS + REGRESSORS
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "A copy takes a rank; a weight does not."
+    f"check_sample_weight_equivalence_on_{form}_data": "A copy takes a rank; a weight does not."
+    for form in ("dense", "sparse")
 }
 
 

@@ -16,8 +16,11 @@ from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
 from nearkin.search.metrics import METRICS
+from nearkin.table.matrix import MatrixSchema
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
+from nearkin.table.unscaled import Unscaled
+from nearkin.utils.errors import InputError
 
 
 def fit_classic(
@@ -28,7 +31,7 @@ def fit_classic(
     schema, training = problem.schema, problem.training
     settings.check_ks(len(training.voters))
 
-    def model_of(scaling: Scaling, metric: str, vote: Vote) -> Model[ClassicPredictor]:
+    def model_of(scaling: Scaling | Unscaled, metric: str, vote: Vote) -> Model[ClassicPredictor]:
         predictor = ClassicPredictor(
             scaling, metric, settings.p if METRICS[metric].takes_p else None, vote
         )
@@ -72,7 +75,9 @@ def plain_scaling(schema: Schema, training: Training, scale: str | None, metric:
     return Scaling.fit(schema, training.voting_cells, METRICS[metric].scale or scale)
 
 
-def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling:
+def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | Unscaled:
+    if METRICS[metric].unscaled or isinstance(problem.schema, MatrixSchema):
+        return _unscaled(problem, settings, metric)
     scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
     if settings.learns_weights:
         return scaling.weighted(
@@ -80,6 +85,22 @@ def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling:
         )
     given = settings.given_weights(problem.schema)[problem.schema.owners]
     return scaling.weighted(given * cell_weights(problem.schema, metric, settings.p))
+
+
+def _unscaled(problem: Problem, settings: Settings, metric: str) -> Unscaled:
+    schema, weights = problem.schema, None
+    if settings.feature_weights is not None:
+        if METRICS[metric].unscaled and not METRICS[metric].takes_sparse:
+            raise InputError(f"`feature_weights` have no meaning under the {metric} metric.")
+        if settings.learns_weights:
+            raise InputError(
+                "`feature_weights` cannot be learned for sparse input, nor under the jaccard "
+                "metric. Give a weight for each column instead."
+            )
+        weights = settings.given_weights(schema)
+    unscaled = Unscaled(metric, schema.width, weights)
+    unscaled.check(schema, problem.training.cells, settings.p)
+    return unscaled
 
 
 def _tuning(score: float, settings: Settings, grids: list[ScoreGrid]) -> Tuning:

@@ -18,9 +18,10 @@ def append_rows(
 ) -> Model[ClassicPredictor]:
     """In time that does not grow with the rows that the model has."""
     training, batch, predictor = addition.training, addition.batch, model.predictor
-    if _varies_a_constant_column(predictor.scaling, batch.cells, training):
+    scaling = predictor.scaling
+    if isinstance(scaling, Scaling) and _varies_a_constant_column(scaling, batch.cells, training):
         later = plain_scaling(addition.schema, training, scale, predictor.metric)
-        predictor = replace(predictor, scaling=predictor.scaling.revived(later))
+        predictor = replace(predictor, scaling=scaling.revived(later))
     predictor.scaling(batch.voting_cells)  # refuses values too large to search, now and not later
 
     index, built = None, model.built_indexes

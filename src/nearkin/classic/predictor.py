@@ -14,6 +14,7 @@ from nearkin.neighbors.vote import Vote
 from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
+from nearkin.table.unscaled import Unscaled, deviations
 from nearkin.utils.validation import require
 
 
@@ -38,7 +39,7 @@ def cell_weights(schema: Schema, metric: str, p: float | None) -> np.ndarray:
 class ClassicPredictor:
     """A `Predictor` with one index."""
 
-    scaling: Scaling
+    scaling: Scaling | Unscaled
     metric: str
     p: float | None
     vote: Vote
@@ -46,11 +47,16 @@ class ClassicPredictor:
     method = "classic"
 
     def check(self, model: Model) -> None:
-        require(len(self.scaling.weights) == model.schema.width, "columns")
         require(self.vote.k <= len(model.training.voters), "number of neighbours")
         require(self.metric in ESTIMATOR_METRICS, "metric")
         if METRICS[self.metric].takes_p:
             check_metric(self.metric, self.p, ESTIMATOR_METRICS)
+        if isinstance(self.scaling, Unscaled):
+            require(self.scaling.metric == self.metric, "metric")
+            self.scaling.check(model.schema, model.training.cells, self.p)
+            return
+        require(model.schema.columns and not METRICS[self.metric].unscaled, "scaling")
+        require(len(self.scaling.weights) == model.schema.width, "columns")
         self.scaling(model.training.extremes())
 
     def indexes(self, training: Training, options: SearchOptions) -> list[EmbeddedIndex]:
@@ -93,6 +99,8 @@ class ClassicPredictor:
 
     def importances(self, schema: Schema, training: Training) -> np.ndarray:
         """Each column's weight, as if it had been z-scored."""
+        if isinstance(self.scaling, Unscaled):
+            return self._column_shares(schema) * deviations(schema, training.voting_cells)
         standard = Scaling.fit(schema, training.voting_cells, "standard")
         units = np.where(self.scaling.column_spreads, self.scaling.column_spreads, np.inf)
         return self._column_shares(schema) * standard.column_spreads / units
@@ -103,6 +111,9 @@ class ClassicPredictor:
 
     def _column_shares(self, schema: Schema) -> np.ndarray:
         """Each cell's part of its column's weight."""
+        if isinstance(self.scaling, Unscaled):
+            weights = self.scaling.weights
+            return np.ones(schema.width) if weights is None else weights
         default = schema.per_column(cell_weights(schema, self.metric, self.p))
         return self.scaling.weights / np.where(default, default, 1)[schema.owners]
 

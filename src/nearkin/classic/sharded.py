@@ -45,7 +45,7 @@ class ShardPlan:
         if not weights.any():
             return None
         schema, cells = self.schema.extend(X)
-        scaling = self.classic.scaling
+        scaling = self._scaling
         values = [
             pd.Series(schema.columns[schema.owners[j]].decode(cells[weights > 0, j]))
             if schema.is_category[j]
@@ -91,9 +91,14 @@ class ShardPlan:
             return None
         return self.classic.indexes(training, self.search_options)[0], training
 
+    @property
+    def _scaling(self) -> Scaling:
+        assert isinstance(self.classic.scaling, Scaling)
+        return self.classic.scaling
+
     def _completed_scaling(self, summaries: list[ShardSummary]) -> Scaling:
         """Scales from all the rows for the columns that were constant in the sample."""
-        scaling = self.classic.scaling
+        scaling = self._scaling
         scale = METRICS[self.classic.metric].scale or self.scale
         scales = np.array([scaling.offset, scaling.spread, scaling.centre])
         for at, feature in enumerate(np.flatnonzero(scaling.spread == 0)):

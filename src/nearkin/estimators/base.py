@@ -17,9 +17,11 @@ from nearkin.neighbors.ids import RowIds, rows_of
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem, Task, row_weights
+from nearkin.neighbors.settings import metric_name
 from nearkin.neighbors.updates import Addition, Removal, stored_problem
 from nearkin.persistence.models import SavedModel
-from nearkin.table.adapter import TableAdapter
+from nearkin.search.metrics import METRICS
+from nearkin.table.adapter import TableAdapter, is_sparse
 from nearkin.table.schema import Schema
 from nearkin.table.unusable import MIN_ROWS, UnusableColumns
 from nearkin.utils.atomic import StrPath
@@ -37,16 +39,17 @@ class TableEstimator(BaseEstimator):
         return tags
 
     def _note_columns(self, schema: Schema) -> None:
-        self.n_features_in_, self.column_kinds_ = len(schema.columns), schema.kinds
-        if schema.id_column is not None:
-            self.column_kinds_[schema.id_column] = "ignored"
+        self.n_features_in_, self.column_kinds_ = schema.n_features, schema.kinds
+        if schema.id_column is not None and schema.columns:
+            self.column_kinds_ = {**schema.kinds, schema.id_column: "ignored"}
         self.__dict__.pop("feature_names_in_", None)
         if schema.named:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
     def _check_names(self, X: TableLike, schema: Schema) -> None:
         """Warn as scikit-learn does if only one of X and the schema has column names."""
-        names = None if isinstance(X, np.ndarray | list | tuple) else TableAdapter(X).names
+        is_array = isinstance(X, np.ndarray | list | tuple) or is_sparse(X)
+        names = None if is_array or not schema.columns else TableAdapter(X).names
         if schema.named == (names is not None):
             return
         # A frame's integer labels are not feature names.
@@ -227,6 +230,9 @@ class SupervisedEstimator(TableEstimator):
     def _task(self) -> Task:
         raise NotImplementedError
 
+    def _fit_schema(self, X: TableLike) -> tuple[Schema, np.ndarray]:
+        return Schema.fit(X, self.categorical, self.text, self.id_column)
+
     def _validate(
         self,
         X: TableLike,
@@ -235,7 +241,7 @@ class SupervisedEstimator(TableEstimator):
         groups: ColumnLike | None = None,
         classes: ColumnLike | None = None,
     ) -> Problem:
-        schema, cells = Schema.fit(X, self.categorical, self.text, self.id_column)
+        schema, cells = self._fit_schema(X)
         return Problem.validate(
             self._task(), schema, cells, flat_target(y), sample_weight, groups, classes
         )
@@ -495,6 +501,17 @@ class Regressor(RegressorMixin, SupervisedEstimator):
 
     def _task(self) -> Task:
         return Task(classify=False)
+
+
+def with_metric_tags(tags: Tags, metric: object) -> Tags:
+    """The tags, with the input that a classic estimator takes under its `metric` parameter."""
+    names = [metric] if isinstance(metric, str) or not np.iterable(metric) else list(metric)
+    kinds = [METRICS[name] for name in map(metric_name, names) if name in METRICS]
+    precomputed = any(kind.name == "precomputed" for kind in kinds)
+    tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+    tags.input_tags.sparse = precomputed or all(kind.takes_sparse or kind.takes_p for kind in kinds)
+    tags.input_tags.allow_nan = not precomputed
+    return tags
 
 
 def flat_target(y: ColumnLike | None) -> ColumnLike:

@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
+from sklearn.utils import Tags
 
 from nearkin.classic.fit import fit_classic, score_classic
 from nearkin.classic.partial_fit import append_rows, remove_rows
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
-from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
+from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, with_metric_tags
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import Settings, one_of
 from nearkin.neighbors.updates import Addition, Removal
 from nearkin.neighbors.weighting import Weighting
+from nearkin.table.matrix import fit_schema
+from nearkin.table.schema import Schema
 from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
 
 FeatureWeights: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float] | Literal["learn"]
@@ -154,6 +157,12 @@ class ClassicEstimator(SupervisedEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         k = model.predictor.vote.k if k is None else k
         return model.neighbors(self._cells_or_none(model, X), k)
+
+    def __sklearn_tags__(self) -> Tags:
+        return with_metric_tags(super().__sklearn_tags__(), self.get_params()["metric"])
+
+    def _fit_schema(self, X: TableLike) -> tuple[Schema, np.ndarray]:
+        return fit_schema(X, self._settings().metrics, self.categorical, self.text, self.id_column)
 
     def _learn(self, problem: Problem) -> tuple[Model, Tuning | None]:
         return fit_classic(problem, self._settings())

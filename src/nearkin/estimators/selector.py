@@ -12,6 +12,7 @@ from nearkin.classic.spelling import with_spelling
 from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
 from nearkin.neighbors.problem import holds_classes
+from nearkin.neighbors.settings import require_scaled
 from nearkin.select.forward import select_columns
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns
@@ -125,6 +126,8 @@ class GreedySelector(SelectorMixin, TableEstimator):
             )
         settings = estimator._settings()
         problem = with_spelling(estimator._validate(X, y, groups=groups, **fit_params))
+        problem.schema.require_table("Selecting columns")
+        require_scaled(settings.metrics, "Selecting columns")
         self._steps, self.n_features_ = select_columns(
             problem, settings, self.patience, self.max_features
         )

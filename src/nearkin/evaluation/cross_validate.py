@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from nearkin.neighbors.model import Model
 from nearkin.neighbors.time import time_column
 from nearkin.table.schema import Schema
 from nearkin.utils.limits import check_classes, check_result_size
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 COVERAGES = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95)  # of the prediction intervals that are tested
 
@@ -28,6 +32,7 @@ class Examples:
     groups: np.ndarray | None = None  # numbered from 0, with no number left out
     cost: dict[tuple[Hashable, Hashable], float] | None = None
     weights: np.ndarray | None = None  # in training; every tested row counts once
+    matrix: "csr_array | None" = None  # sparse features, beside which `features` has no columns
 
     def __len__(self) -> int:
         return len(self.target)
@@ -74,6 +79,12 @@ class Examples:
         groups = self.groups if self.groups is not None and self.groups.any() else None
         return {"sample_weight": self.weights, "groups": groups}
 
+    def inputs(self, rows: np.ndarray | None = None) -> "pd.DataFrame | csr_array":
+        """What an estimator is given of these rows, or of all."""
+        if self.matrix is not None:
+            return self.matrix if rows is None else self.matrix[rows]
+        return self.features if rows is None else self.features.iloc[rows]
+
     def positions(self, labels: np.ndarray) -> np.ndarray:
         return pd.Index(self.classes).get_indexer(labels)
 
@@ -84,8 +95,9 @@ class Examples:
         left = set(pd.unique(target).tolist()) if self.cost else set()
         cost = {pair: cost for pair, cost in (self.cost or {}).items() if left.issuperset(pair)}
         weights = None if self.weights is None else self.weights[rows]
+        matrix = None if self.matrix is None else self.matrix[rows]
         return Examples(
-            self.features.iloc[rows], target, self.classify, groups, cost or None, weights
+            self.features.iloc[rows], target, self.classify, groups, cost or None, weights, matrix
         )
 
 
@@ -108,7 +120,7 @@ class HeldOut:
     ) -> "HeldOut":
         """`cells` replace the rows' own, for permutation importance, and get no intervals."""
         raw = model.predict_raw(
-            model.schema.encode(examples.features.iloc[rows]) if cells is None else cells
+            model.schema.encode(examples.inputs(rows)) if cells is None else cells
         )
         covered = np.full((len(rows), len(COVERAGES)), np.nan)
         bounds = np.full((len(rows), 2), np.nan)

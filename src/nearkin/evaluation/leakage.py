@@ -10,6 +10,7 @@ from nearkin.evaluation.splits import Fold
 from nearkin.kernels.hashing import factorize_rows
 from nearkin.parsing.identifiers import names_someone
 from nearkin.parsing.labels import listed, quoted
+from nearkin.table.sparse_cells import SparseCells
 
 MIN_ROWS = 20
 SAMPLED_ROWS = 20_000  # rows that show whether a column gives the target away
@@ -58,6 +59,8 @@ def distinct_rows(examples: Examples, seed: int) -> np.ndarray:
 
 
 def _row_keys(examples: Examples) -> np.ndarray:
+    if examples.matrix is not None:
+        return SparseCells.of(examples.matrix).factorize()
     cells, keys = np.empty(examples.features.shape), np.empty(len(examples), np.int64)
     for j, (_, values) in enumerate(examples.features.items()):
         cells[:, j] = values if values.dtype == np.float64 else pd.factorize(values)[0]

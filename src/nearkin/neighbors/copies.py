@@ -7,9 +7,10 @@ evidence, and new rows will repeat them too. Only the table as a whole can show 
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from nearkin.kernels.hashing import factorize_rows
 from nearkin.neighbors.training import Training, count_within
+from nearkin.table.sparse_cells import SparseCells
 from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
 MIN_DISAGREEMENT = 0.15  # of repeated observations, relative to that of unrelated rows
@@ -18,6 +19,7 @@ COARSE_TARGETS = 0.1  # share of the possible values that occur, between a uniqu
 MODE_RATIO = 3  # how much commoner a unique row's usual target is than its next
 MIN_COUNTS = 30  # fewer show no pattern, such as a common factor or equal sizes
 BEYOND_CHANCE = 5  # times the identical rows that independent columns would give
+LOG_OF_NEVER = -1000.0  # finite, so that it can be subtracted again
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,7 @@ class Copies:
     def of(cls, training: Training) -> "Copies":
         rows, originals = training.voters, np.arange(len(training.cells))
         plain = cls(training, originals, training.weights, training.groups)
-        cells, unique_of = training.voting_cells, np.empty(len(rows), np.int64)
-        factorize_rows(cells, np.arange(cells.shape[1]), unique_of)
+        unique_of = training.unique_numbers()
         sizes = np.bincount(unique_of)
         if not 1 < len(sizes) < len(rows):
             return plain
@@ -117,6 +118,9 @@ class Copies:
 
 def _coverage(cells: np.ndarray, rows: np.ndarray) -> float:
     """The chance that a new row equals one of these distinct rows, if columns are independent."""
+    if isinstance(cells, SparseCells):
+        chance = _sparse_chances(cells[rows]).sum()
+        return float(chance) if chance * len(rows) >= 1e-3 else 0.0
     chances = np.ones(len(rows))
     for column in cells.T:
         _, value_of, counts = np.unique(column[rows], return_inverse=True, return_counts=True)
@@ -124,6 +128,19 @@ def _coverage(cells: np.ndarray, rows: np.ndarray) -> float:
         if chances.sum() * len(rows) < 1e-3:
             return 0.0
     return float(chances.sum())
+
+
+def _sparse_chances(cells: SparseCells) -> np.ndarray:
+    """Each row's term in `_coverage`: that of a row of zeros, corrected for each entry."""
+
+    def log_share(counts: np.ndarray) -> np.ndarray:
+        return np.where(counts > 1, np.log(np.maximum(counts, 1) / len(cells)), LOG_OF_NEVER)
+
+    column_of, value_of = (pd.factorize(part)[0] for part in (cells.indices, cells.data))
+    pair_of = pd.factorize(column_of * len(value_of) + value_of)[0]
+    zeros = log_share(len(cells) - np.bincount(column_of, cells.data != 0))
+    entries = (log_share(np.bincount(pair_of))[pair_of] - zeros[column_of]) * (cells.data != 0)
+    return np.exp(zeros.sum() + cells.row_sums(entries))
 
 
 def _duplicates_disagree(sizes: np.ndarray, records: np.ndarray, targets: np.ndarray) -> bool:

@@ -44,12 +44,11 @@ def explanation(
     frame = dict(zip(LEADING_COLUMNS, [queries, rows, ids_at(ids, rows), *rest], strict=True))
     if decision:
         frame["target"] = decision.classes[frame["target"].astype(np.int64)]
-    cells = training.cells[frame["row"]]
-    cells[frame["row"] == ADJUSTMENT] = np.nan
-    return pd.DataFrame(
-        frame | dict(zip(value_columns(schema), schema.decode(cells).values(), strict=True)),
-        copy=False,
-    )
+    if schema.columns:
+        cells = training.cells[frame["row"]]
+        cells[frame["row"] == ADJUSTMENT] = np.nan
+        frame |= zip(value_columns(schema), schema.decode(cells).values(), strict=True)
+    return pd.DataFrame(frame, copy=False)
 
 
 def _adjustments(

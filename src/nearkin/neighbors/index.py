@@ -17,6 +17,7 @@ from nearkin.search.gower import common_gaps
 from nearkin.search.metrics import METRICS
 from nearkin.search.searcher import Algorithm, Searcher
 from nearkin.table.scaling import GowerScaling, Scaling
+from nearkin.table.unscaled import Unscaled
 
 SHARED_GAPS = 64  # so many queries with the same gaps repay an index of their own
 
@@ -51,7 +52,7 @@ class EmbeddedIndex:
         points: np.ndarray | None = None,  # those of the unique rows, if they are known
     ) -> None:
         self.embed, self.metric, self.p, self.search_options = embed, metric, p, search_options
-        self.uniques = uniques or UniqueRows.collapse(training, np.unique(embed.sources))
+        self.uniques = uniques or self._collapse(training)
         if points is None:
             points = embed(self.uniques.cells(training), search_options.n_jobs)
         self.searcher = self._index(points)
@@ -65,19 +66,23 @@ class EmbeddedIndex:
     def classic(
         cls,
         training: Training,
-        scaling: Scaling,
+        scaling: Scaling | Unscaled,
         metric: str,
         p: float | None,
         search_options: SearchOptions,
     ) -> "EmbeddedIndex":
-        embed, searched = classic_embedding(scaling, metric)
+        embed, searched = (
+            (scaling, metric)
+            if isinstance(scaling, Unscaled)
+            else classic_embedding(scaling, metric)
+        )
         return cls(
             training, embed, searched, p if METRICS[metric].takes_p else None, search_options
         )
 
     def extended(self, training: Training, batch: Training) -> "EmbeddedIndex | None":
         """The index of `training`, which ends in `batch`; None once it is time to build afresh."""
-        later = UniqueRows.collapse(batch, np.unique(self.embed.sources), self.uniques.centre)
+        later = self._collapse(batch, self.uniques.centre)
         if len(self.uniques) + len(later) > 2 * self._collapsed:
             return None
         grown = copy.copy(self)
@@ -110,6 +115,10 @@ class EmbeddedIndex:
             )
         distances, found = self._by_row.query(self.embed(cells), k)
         return distances, found if voters == len(training.cells) else training.voters[found]
+
+    def _collapse(self, training: Training, centre: float | None = None) -> UniqueRows:
+        columns = None if isinstance(self.embed, Unscaled) else np.unique(self.embed.sources)
+        return UniqueRows.collapse(training, columns, centre)
 
     def _index(self, points: np.ndarray) -> Searcher:
         algorithm, n_jobs = self.search_options.algorithm, self.search_options.n_jobs

@@ -23,7 +23,7 @@ from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.threads import thread_count
-from nearkin.utils.validation import check_k, finite, require, within
+from nearkin.utils.validation import check_k, finite, require
 
 if TYPE_CHECKING:
     from nearkin.neighbors.compare import Explainer
@@ -134,11 +134,9 @@ class Model(Generic[P]):
         training.check_values()
         require(self.ids.shape == training.targets.shape and 0 <= self.next_id < 2**62, "ids")
         require(self.first_id is None or self.ids.dtype == np.int64, "ids")
-        require(training.cells.shape[1] == self.schema.width, "columns")
+        require(self.schema.columns or self.predictor.method == "classic", "columns")
+        self.schema.check_training(training.cells)
         require(training.classes == (len(self.decision.classes) if self.decision else 0), "classes")
-        for j in np.flatnonzero(self.schema.is_category):
-            codes = training.cells[:, j]
-            require(within(codes[~np.isnan(codes)], self.schema.level_counts[j]), "levels")
         with np.errstate(all="ignore"):
             self._check_ranges()
             self.predictor.check(self)
@@ -225,6 +223,7 @@ class Model(Generic[P]):
         return self._explainer.explain_columns(cells, label)
 
     def explain_novelty(self, cells: np.ndarray) -> pd.DataFrame:
+        self.schema.require_table("Explaining by column")
         shares = np.empty((len(cells), len(self.schema.columns)))
         for batch in batches(len(cells), 50):  # a query has about so many neighbours
             parts = self.predictor.column_distances(self.indexes, cells[batch])
@@ -235,6 +234,7 @@ class Model(Generic[P]):
     def _explainer(self) -> "Explainer":
         from nearkin.neighbors.compare import Explainer  # predicting need not wait for SciPy
 
+        self.schema.require_table("Explaining by column")
         # It gets a model of its own, as a reference cycle would keep a replaced one in memory.
         return Explainer(replace(self, prebuilt=self.indexes))
 

@@ -54,9 +54,10 @@ def map_neighbors(
     Neither the blocks nor the order of the results depend on the number of threads.
     """
     width = k + 1 if left_out is None else k + 2
-    groups = np.full(len(points), -1) if left_out is None else left_out
+    count = points.shape[0]
+    groups = np.full(count, -1) if left_out is None else left_out
     results: list[Result] = []
-    pending = np.arange(len(points))
+    pending = np.arange(count)
     while len(pending):
         width = min(width, len(uniques))
         step = max(1, BATCH_CELLS // width)
@@ -64,7 +65,7 @@ def map_neighbors(
         for start in range(0, len(pending), step):
             queries = pending[start : start + step]
             distances, found = finder.query(
-                points if len(queries) == len(points) else points[queries], width
+                points if len(queries) == count else points[queries], width
             )
             blocks = _visit_blocks(
                 visit, uniques, queries, found, distances, groups, k, pooled, n_jobs

@@ -22,6 +22,13 @@ from nearkin.utils.validation import check_k, is_count
 AUTO_Q = (0.5, 0.7, 0.82, 0.9, 0.95, 0.975, 0.99)
 ALMOST_FLAT_Q = 0.9999  # an even vote leans to the nearer rows, and does not tie
 AUTO_METRICS: list[str] = ["euclidean", "manhattan"]
+METRIC_ALIASES = {
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "l2": "euclidean",
+    "infinity": "chebyshev",
+    "p": "minkowski",
+}
 
 
 @dataclass(frozen=True)
@@ -53,9 +60,12 @@ class Settings:
             f"a function or one of {WEIGHTINGS}",
         )
         metrics = candidates(
-            "metric", ESTIMATOR_METRICS.__contains__, f"one of {ESTIMATOR_METRICS}"
+            "metric", lambda m: metric_name(m) in ESTIMATOR_METRICS, f"one of {ESTIMATOR_METRICS}"
         )
-        metrics, p = metrics or AUTO_METRICS, parameters["p"]
+        metrics = list(dict.fromkeys(METRIC_ALIASES.get(m, m) for m in metrics or AUTO_METRICS))
+        if "precomputed" in metrics and len(metrics) > 1:
+            raise InputError("`metric` cannot choose between 'precomputed' and another.")
+        p = parameters["p"]
         with_p = [metric for metric in metrics if METRICS[metric].takes_p]
         if with_p and p is None:
             p = 2.0
@@ -90,7 +100,7 @@ class Settings:
 
     def given_weights(self, schema: Schema) -> np.ndarray:
         """A weight for each column: 1 unless the user gave one."""
-        given, width = self.feature_weights, len(schema.columns)
+        given, width = self.feature_weights, schema.n_features
         if given is None or self.learns_weights:
             return np.ones(width)
         if isinstance(given, str) or not np.iterable(given):
@@ -109,6 +119,18 @@ class Settings:
         if not weights.any():
             raise InputError("Every value of `feature_weights` is zero.")
         return weights
+
+
+def metric_name(given: object) -> object:
+    """Our name for a metric that scikit-learn and SciPy also know by another."""
+    return METRIC_ALIASES.get(given, given) if isinstance(given, str) else given
+
+
+def require_scaled(metrics: list[str], what: str) -> None:
+    """Refuse `what` under the metrics that do not scale each column on its own."""
+    for metric in metrics:
+        if METRICS[metric].unscaled or metric == "mahalanobis":
+            raise InputError(f"{what} does not work with the {metric} metric. Use another.")
 
 
 def checked_search_options(algorithm: Any, n_jobs: Any) -> SearchOptions:

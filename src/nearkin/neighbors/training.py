@@ -1,11 +1,14 @@
 """The training rows, and samples of them."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nearkin.kernels.hashing import hash_rows, scramble
-from nearkin.utils.validation import CellArray, Float64Array, Int64Array, finite, require, within
+from nearkin.kernels.hashing import factorize_rows, hash_rows, scramble
+from nearkin.table.sparse_cells import SparseCells, stored_values
+from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
 
 LEFT_OUT_ROWS = 20_000  # leave-one-out scores a sample of a larger table
 VALUE_STRATA = 10
@@ -20,7 +23,8 @@ def strata_of(targets: np.ndarray, classify: bool) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Training:
-    cells: CellArray  # (rows, columns)
+    # (rows, columns). Under a `MatrixSchema`, `SparseCells` may stand in for the array.
+    cells: Annotated[NDArray[Any], "float64", "float32", SparseCells]
     targets: Float64Array  # values, or positions among the classes
     weights: Float64Array  # a row of weight zero keeps its position, and takes no other part
     groups: Int64Array  # rows that share a number are left out together
@@ -33,7 +37,10 @@ class Training:
 
     def check_values(self) -> None:
         """The checks that read every row, for rows that come from a file."""
-        require(finite(self.targets, self.weights) and not np.isinf(self.cells).any(), "values")
+        if isinstance(self.cells, SparseCells):
+            self.cells.check_values()
+        infinite = np.isinf(stored_values(self.cells)).any()
+        require(finite(self.targets, self.weights) and not infinite, "values")
         require(self.weights.min() >= 0 and self.weights.max() > 0, "row weights")
         require(within(self.groups, len(self.groups)), "groups")
         require(not self.classes or within(self.targets, self.classes), "classes")
@@ -60,9 +67,20 @@ class Training:
         values = self.targets[self.voters]
         return np.array([values.min(), values.max()])
 
+    def unique_numbers(self, columns: np.ndarray | None = None) -> np.ndarray:
+        """A number for each voting row, shared by those that agree on these columns, or on all."""
+        cells, numbers = self.voting_cells, np.empty(len(self.voters), np.int64)
+        if isinstance(cells, SparseCells):
+            assert columns is None
+            return cells.factorize()
+        factorize_rows(cells, np.arange(cells.shape[1]) if columns is None else columns, numbers)
+        return numbers
+
     def extremes(self) -> np.ndarray:
         """Three rows: each column's lowest cell, its highest, and a gap."""
         cells = self.voting_cells
+        if isinstance(cells, SparseCells):  # its schema lists no columns
+            return np.empty((3, 0))
         return np.array([np.fmin.reduce(cells), np.fmax.reduce(cells), cells[0] * np.nan])
 
     def class_sizes(self) -> np.ndarray:
@@ -78,7 +96,9 @@ class Training:
         """As `take` for a mask, in linear time."""
         groups, used = self.groups[kept], np.zeros(len(kept), bool)
         used[groups] = True
-        rows = self.cells.compress(kept, axis=0), self.targets[kept], self.weights[kept]
+        is_dense = isinstance(self.cells, np.ndarray)
+        cells = self.cells.compress(kept, axis=0) if is_dense else self.cells[kept]
+        rows = cells, self.targets[kept], self.weights[kept]
         return Training(*rows, used.cumsum()[groups] - 1, self.classes)
 
     def with_columns(self, columns: np.ndarray | list[int]) -> "Training":
@@ -109,16 +129,19 @@ class Training:
 
     def fold_keys(self, seed: int) -> np.ndarray:
         """A random number for each row, which its group shares, and so do ungrouped duplicates."""
-        keys = np.empty(len(self.voters), np.uint64)
-        hash_rows(self.voting_cells, np.arange(self.cells.shape[1]), keys)
         least = np.full(self.groups.max() + 1, np.iinfo(np.uint64).max)
-        np.minimum.at(least, self.groups[self.voters], keys)
+        np.minimum.at(least, self.groups[self.voters], self._hashes())
         return scramble(least[self.groups] + np.uint64(seed << 32))
 
-    def _shuffled(self, rows: np.ndarray, seed: int) -> np.ndarray:
-        cells = self.voting_cells
-        keys = np.empty(len(rows), np.uint64)
+    def _hashes(self) -> np.ndarray:
+        cells, keys = self.voting_cells, np.empty(len(self.voters), np.uint64)
+        if isinstance(cells, SparseCells):
+            return cells.hashes()
         hash_rows(cells, np.arange(cells.shape[1]), keys)
+        return keys
+
+    def _shuffled(self, rows: np.ndarray, seed: int) -> np.ndarray:
+        keys = self._hashes()
         shared = np.bincount(self.groups)[self.groups] > 1
         for part in self.targets, self.weights, np.where(shared, self.groups, -1):
             keys = scramble(keys ^ part[rows].view(np.uint64))

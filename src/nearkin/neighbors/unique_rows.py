@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nearkin.kernels.hashing import factorize_rows
 from nearkin.kernels.learn.ranks import ENTRY, UNIQUE_ROW, UniqueRowArrays
 from nearkin.neighbors.training import Training, count_within
 from nearkin.utils.growth import appended
@@ -24,12 +23,10 @@ class UniqueRows:
 
     @classmethod
     def collapse(
-        cls, training: Training, columns: np.ndarray, centre: float | None = None
+        cls, training: Training, columns: np.ndarray | None, centre: float | None = None
     ) -> "UniqueRows":
-        """Collapse the voting rows that agree on these columns."""
-        unique_of = np.empty(len(training.voters), np.int64)
-        factorize_rows(training.voting_cells, columns, unique_of)
-        return cls.of(training, unique_of, centre)
+        """Collapse the voting rows that agree on these columns, or on all."""
+        return cls.of(training, training.unique_numbers(columns), centre)
 
     @classmethod
     def of(

@@ -17,6 +17,7 @@ from nearkin.neighbors.problem import Problem, Task, class_weights
 from nearkin.neighbors.training import Training
 from nearkin.table.category import CategoryColumn
 from nearkin.table.schema import Schema
+from nearkin.table.sparse_cells import SparseCells
 from nearkin.utils.errors import InputError
 from nearkin.utils.growth import appended
 from nearkin.utils.typing import ColumnLike
@@ -70,8 +71,10 @@ class Addition(Update):
             sizes[moved] += known.sizes
             decision = replace(decision, sizes=sizes)
         new = replace(new, groups=new.groups + len(old.cells))
-        names = "cells", "targets", "weights", "groups"
+        names = "targets", "weights", "groups"
         grown = {name: appended(getattr(old, name), getattr(new, name)) for name in names}
+        grow = SparseCells.extended if isinstance(cells, SparseCells) else appended
+        grown["cells"] = grow(old.cells, cells)
         return cls(schema, Training(**grown, classes=new.classes), decision, ids, new)
 
 
@@ -85,6 +88,7 @@ class Removal(Update):
     @classmethod
     def of(cls, model: Model, task: Task, rows: np.ndarray) -> "Removal":
         old, schema, decision = model.training, model.schema, model.decision
+        schema.require_features("`remove`")
         kept = np.ones(len(old.cells), bool)
         kept[rows] = False
         training = old.only(kept)
@@ -120,17 +124,20 @@ class Removal(Update):
 def stored_problem(model: Model, task: Task, weights: np.ndarray) -> Problem:
     """The model's rows as a new fit would get them, with these weights."""
     schema, training, decision = model.schema, model.training, model.decision
-    columns, parts = list(schema.columns), np.split(training.cells, schema.own[1:], axis=1)
-    for j, column in enumerate(schema.columns):
-        if isinstance(column, CategoryColumn):
-            values = pd.Series(column.decode(parts[j][:, 0]), dtype=object)
-            columns[j], lines = column.unfitted().learn(values)
-            parts[j] = np.column_stack(lines)
+    columns, cells = list(schema.columns), training.cells
+    if schema.is_category.any():
+        parts = np.split(cells, schema.own[1:], axis=1)
+        for j, column in enumerate(schema.columns):
+            if isinstance(column, CategoryColumn):
+                values = pd.Series(column.decode(parts[j][:, 0]), dtype=object)
+                columns[j], lines = column.unfitted().learn(values)
+                parts[j] = np.column_stack(lines)
+        cells = np.ascontiguousarray(np.hstack(parts))
     if decision and isinstance(task.class_weight, str):
         labels = training.targets.astype(np.int64)
         totals = np.bincount(labels, weights, training.classes)
         weights = weights * class_weights(task.class_weight, decision.classes, totals)[labels]
-    training = replace(training, cells=np.ascontiguousarray(np.hstack(parts)), weights=weights)
+    training = replace(training, cells=cells, weights=weights)
     return Problem(replace(schema, columns=columns), training, decision)
 
 

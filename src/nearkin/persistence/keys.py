@@ -26,12 +26,15 @@ from nearkin.neighbors.vote import Vote
 from nearkin.table.category import CategoryColumn, OrderedColumn
 from nearkin.table.date import DateColumn
 from nearkin.table.ignored import IgnoredColumn
+from nearkin.table.matrix import MatrixSchema
 from nearkin.table.ngrams import NgramMap, Vocabulary
 from nearkin.table.number import NumberColumn
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
+from nearkin.table.sparse_cells import SparseCells
 from nearkin.table.text import TextColumn, TextScores
 from nearkin.table.time import TimeColumn
+from nearkin.table.unscaled import Unscaled
 
 
 def _keys(*same: str, **renamed: str) -> dict[str, str]:
@@ -56,6 +59,8 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         ),
     ),
     "schema": (Schema, _keys("columns", "named", "id_column", "id_position")),
+    "matrix_schema": (MatrixSchema, _keys("size", "precomputed", "id_column")),
+    "sparse_cells": (SparseCells, _keys("data", "indices", "indptr", "width")),
     "number": (
         NumberColumn,
         _keys("name", "empty", "lenient", "whole", "decimal", "prefix", "suffix"),
@@ -109,6 +114,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     # The classic method
     "classic": (ClassicPredictor, _keys("scaling", "metric", "p", "vote")),
     "scaling": (Scaling, _keys("column", "form", "offset", "spread", "centre", "weights")),
+    "unscaled": (Unscaled, _keys("metric", "width", "weights")),
     "vote": (Vote, _keys("k", "weighting", "q")),
     "tuning": (Tuning, _keys("score", "metric", "weights", "q", "n_neighbors", "scores")),
     # The Auto method

@@ -52,6 +52,8 @@ def _fits(hint: Any, state: Any) -> bool:
         return True
     if typing.is_typeddict(hint):
         return isinstance(state, dict)
+    if origin is Annotated and isinstance(state, dict):
+        return RECORDS[state["type"]][0] in arguments[1:]
     if origin is Annotated:
         return isinstance(state, np.ndarray) and state.dtype.name in arguments[1:]
     if origin is Literal:

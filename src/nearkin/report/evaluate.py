@@ -5,10 +5,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
+from sklearn.utils import get_tags
 
 from nearkin.estimators.base import SupervisedEstimator, flat_target
 from nearkin.estimators.classic import KNNClassifier, KNNRegressor
@@ -23,8 +25,9 @@ from nearkin.report.evaluator import CHECK_TITLES, Evaluator, Outcome
 from nearkin.report.findings import Findings
 from nearkin.report.splitter import Splitter
 from nearkin.report.text import SCORE_NAMES, printable, score_text
-from nearkin.table.adapter import TableAdapter
+from nearkin.table.adapter import TableAdapter, is_sparse
 from nearkin.table.schema import Schema, find_columns
+from nearkin.table.sparse_cells import SparseCells
 from nearkin.utils.atomic import StrPath, atomic_write
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnLike, TableLike
@@ -48,7 +51,7 @@ def evaluate(
     estimator : AutoKNNClassifier, AutoKNNRegressor, KNNClassifier or KNNRegressor
         Each fold fits a clone. Its `cost` is scored, and its `random_state` seeds the folds.
     X : table of shape (n_samples, n_features)
-        The rows.
+        The rows. A classic estimator takes a sparse matrix too.
     y : array-like of shape (n_samples,)
         Their classes or values.
     folds : int, default=5
@@ -187,7 +190,15 @@ class _EvaluationJob:
         groups: ColumnLike | str | None,
         time: ColumnLike | str | int | None,
     ) -> "_EvaluationJob":
-        frame, parameters = _as_frame(X), estimator.get_params()
+        parameters, matrix = estimator.get_params(), None
+        if get_tags(estimator).input_tags.pairwise:
+            raise InputError(
+                "`evaluate` needs the rows, and not precomputed distances. Use scikit-learn's "
+                "cross_validate for those."
+            )
+        if is_sparse(X):  # which the estimator checks against its parameters, or refuses
+            matrix = cast(SparseCells, estimator._fit_schema(X)[1]).matrix
+        frame = _as_frame(X) if matrix is None else pd.DataFrame(index=range(matrix.shape[0]))
         names = list(frame)
 
         def named(wanted: object, parameter: str) -> list[str]:
@@ -210,7 +221,7 @@ class _EvaluationJob:
             "id_column": None,
             "time": next(iter(named(parameters.get("time"), "time")), None),
         }
-        if isinstance(weights, Mapping):
+        if isinstance(weights, Mapping) and matrix is None:
             by_name = {named(key, "feature_weights")[0]: weight for key, weight in weights.items()}
             settings["feature_weights"] = {n: w for n, w in by_name.items() if n in features}
         if isinstance(time, str | Integral):
@@ -218,7 +229,7 @@ class _EvaluationJob:
             time = features.get(name, frame[name])
             settings["time"] = settings["time"] or (name if name in features else None)
 
-        examples = _examples(estimator, features, flat_target(y), groups)
+        examples = replace(_examples(estimator, features, flat_target(y), groups), matrix=matrix)
         state = parameters.get("random_state")
         splitter = Splitter(
             examples,
@@ -257,7 +268,7 @@ def _fit(estimator: SupervisedEstimator, examples: Examples) -> SupervisedEstima
         if isinstance(weights, Mapping):
             weights = {label: weights.get(label, 1.0) for label in examples.classes.tolist()}
         estimator.set_params(cost=examples.cost, class_weight=weights)
-    return estimator.fit(examples.features, examples.target, **examples.fit_parameters)
+    return estimator.fit(examples.inputs(), examples.target, **examples.fit_parameters)
 
 
 def _as_frame(X: TableLike) -> pd.DataFrame:
@@ -279,6 +290,8 @@ def _typed(
 
     As in a file, the whole table decides a column's kind, so that every fold reads it alike.
     """
+    if not frame.shape[1] and len(frame):
+        return frame, {}
     categorical, text = ([name for name in names if name in frame] for names in (categorical, text))
     schema, cells = Schema.fit(frame, categorical, text)
     features = {}

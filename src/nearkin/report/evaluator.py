@@ -83,7 +83,7 @@ class Evaluator:
                 parts.append(part)
                 if selection := model.provenance.selection:
                     selected.update(selection.selected)
-                if findings:
+                if findings and model.schema.columns:  # all findings are by column
                     findings.add(model, fold.train, part)
                 advance(1)
         return Outcome(split, HeldOut.join(parts), selected)

@@ -47,7 +47,12 @@ def render_report(
     """`loo_results` are those of a classic model of the same rows."""
     held = outcome.held
     task_panels = _class_panels(held) if held.examples.classify else _value_panels(held)
-    panels = [*task_panels, *_feature_panels(findings), _map_panel(loo_results)]
+    by_column = held.examples.matrix is None
+    panels = [
+        *task_panels,
+        *(_feature_panels(findings) if by_column else ()),
+        _map_panel(loo_results),
+    ]
     if sum(not panel.is_wide for panel in panels) % 2:  # fill the last row of the grid
         panels[-1] = panels[-1]._replace(size=(WHOLE[0], 2.8))
     return render(
@@ -55,8 +60,8 @@ def render_report(
         heading=heading,
         outcome=outcome,
         check_titles=CHECK_TITLES,
-        panels=[*panels, *_scatter_panels(held, findings)],
-        mistakes=findings.mistakes,
+        panels=[*panels, *(_scatter_panels(held, findings) if by_column else ())],
+        mistakes=findings.mistakes if by_column else None,
     )
 
 

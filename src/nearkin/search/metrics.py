@@ -46,6 +46,7 @@ class Metric:
 
     # For the classic estimators and the selector.
     averaged: bool = False  # a mean over the columns, and not a sum
+    unscaled: bool = False  # it takes the user's own numbers, whatever `scale` is
     scale: str | None = None  # used whatever `scale` the user gives
     norm: int | None = None  # the norm of the columns' differences that it is a multiple of, if any
 
@@ -133,7 +134,7 @@ METRICS = {
             distances.JACCARD,
             _jaccard_bound,
             0.25,
-            in_estimators=False,
+            unscaled=True,
             takes_sparse=True,
             embed=_unit_pattern,
         ),
@@ -150,7 +151,7 @@ METRICS = {
             distances.HAVERSINE,
             _within(EUCLIDEAN, slack=1e-14),
             20.0,
-            in_estimators=False,
+            unscaled=True,
             embed=_on_sphere,
             check_rows=_check_places,
         ),

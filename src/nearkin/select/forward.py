@@ -101,7 +101,9 @@ class _CandidateScorer:
         self._incremental: dict[str, IncrementalSearch] = {}
         # Learned weights differ from set to set, so nothing can be prepared for them.
         for metric in [] if settings.learns_weights else settings.metrics:
-            scaling = self._scalings[metric] = fit_scaling(problem, settings, metric)
+            scaling = fit_scaling(problem, settings, metric)
+            assert isinstance(scaling, Scaling)
+            self._scalings[metric] = scaling
             kind = METRICS[metric]
             # A mean gives other distances than the sum, but the same weights unless a user's
             # function makes them.

@@ -29,7 +29,7 @@ class TableAdapter:
         elif not isinstance(table, np.ndarray) and (frame := _other_frame(table)) is not None:
             table, self.names = frame, frame.columns
         else:
-            table = _array(table)
+            table = as_array(table)
         self.table = table
         self.rows, self.width = table.shape
         check_columns(self.width)
@@ -103,13 +103,17 @@ def is_sparse(table: object) -> bool:
     return bool(sparse and not isinstance(table, np.ndarray) and sparse.issparse(table))
 
 
-def _array(table: Any) -> np.ndarray:
-    if is_sparse(table):
-        raise TypeError("nearkin needs a dense table, not a sparse matrix. Use X.toarray().")
+def as_array(table: Any, or_sparse: bool = False) -> Any:
+    """A two-dimensional array, or the table itself if it is a sparse matrix and may be."""
+    if is_sparse(table) and not or_sparse:
+        raise TypeError(
+            "This needs a dense table, not a sparse matrix. Pass X.toarray(), or use a class that "
+            "takes sparse input: KNNClassifier, KNNRegressor or NearestNeighbors."
+        )
     if isinstance(table, np.ma.MaskedArray):
         table = np.where(table.mask, np.nan, table.data)
     try:
-        array = np.asarray(table)
+        array = table if is_sparse(table) else np.asarray(table)
     except ValueError as error:
         raise InputError("The rows of the table are not all of one length.") from error
     if array.dtype.kind == "U" and isinstance(table, list | tuple):

@@ -23,7 +23,7 @@ class Scaling:
     """One entry a feature: (cell - offset) / spread × its column's weight.
 
     A CODE passes its cell on, and differs from another by the weight or not at all. A FLAG marks
-    a missing cell. A constant column has spread 0, and is left out of the points.
+    a missing cell. A constant column has spread 0 if it is scaled, and is left out of the points.
     """
 
     column: Int64Array
@@ -165,7 +165,7 @@ def measure(values: np.ndarray, scale: str | None) -> tuple[float, float, float]
     if high / 2 - low / 2 > np.finfo(float).max / 2:
         raise InputError(f"The values {low:g} and {high:g} are too far apart to measure distances.")
     if high - low < np.finfo(float).tiny:
-        return 0, 0, low
+        return 0, float(scale is None), low  # unscaled, a query can still differ from it
     # A power of two rescales exactly, and keeps the squares from overflowing or vanishing.
     unit = np.ldexp(1.0, np.frexp(max(-low, high))[1] - 1)
     shrunk = values / unit

@@ -1,21 +1,23 @@
 """A table's columns as training saw them, and the way from any table to a matrix of cells."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from pandas.api.types import infer_dtype
 
 from nearkin.parsing import Kind
-from nearkin.table.adapter import TableAdapter
+from nearkin.table.adapter import TableAdapter, as_array, is_sparse
 from nearkin.table.column import InputColumn
 from nearkin.table.containers import take_columns
 from nearkin.table.inference import infer_columns
 from nearkin.table.number import NumberColumn
 from nearkin.utils.errors import InputError
-from nearkin.utils.validation import require
+from nearkin.utils.limits import check_sparse_size
+from nearkin.utils.validation import require, within
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,11 @@ class Schema:
         categorical: Any = None,
         text: Any = None,
         id_column: str | int | None = None,
+        booleans_as_numbers: bool = False,
     ) -> tuple["Schema", np.ndarray]:
         """The table's schema and its cells, which share no memory with it."""
         source = TableAdapter(table)
-        for count, what in (source.rows, "sample(s)"), (source.width, "feature(s)"):
-            if not count:
-                raise InputError(
-                    f"The table is empty: found 0 {what} (shape={source.rows, source.width}) "
-                    "while a minimum of 1 is required."
-                )
+        check_not_empty(source.rows, source.width)
         names = source.names or [f"x{j}" for j in range(source.width)]
         if source.names:
             source.positions(names)  # refuses repeated names
@@ -62,18 +60,21 @@ class Schema:
             id_name, names = names[at], [names[j] for j in others]
             source = TableAdapter(take_columns(source, others))
         columns = infer_columns(source, names, forced)
+        for j, column in enumerate(columns if booleans_as_numbers else []):
+            if column.kind == "category" and infer_dtype(source.column(j)) == "boolean":
+                columns[j] = NumberColumn(column.name, whole=True)
         schema, cells = cls(columns, named, id_name, at)._read(source, True, "nearkin")
         return schema._noting_empty(np.flatnonzero(np.isnan(cells[0, schema.own])), cells), cells
 
     def extend(self, table: Any, reader: str = "the model") -> tuple["Schema", np.ndarray]:
         """The schema with the table's new levels added, and the table's cells."""
-        schema, cells = self._read(TableAdapter(table), learn=True, reader=reader)
+        schema, cells = self._read(self._adapter(table, reader), learn=True, reader=reader)
         suspects = [j for j, column in enumerate(self.columns) if column.empty]
         return schema._noting_empty(suspects, cells), cells
 
     def encode(self, table: Any, reader: str = "the model") -> np.ndarray:
         """The table's cells, which may be the table itself. `reader` is for messages."""
-        return self._read(TableAdapter(table), learn=False, reader=reader)[1]
+        return self._read(self._adapter(table, reader), learn=False, reader=reader)[1]
 
     def decode(self, cells: np.ndarray) -> dict[str, Any]:
         return {
@@ -83,12 +84,29 @@ class Schema:
     def select(self, positions: Iterable[int]) -> "Schema":
         return Schema([self.columns[j] for j in positions], self.named)
 
+    def check_training(self, cells: np.ndarray) -> None:
+        """Refuse cells that it cannot have made, as those of a damaged file may be."""
+        require(isinstance(cells, np.ndarray) and cells.shape[1] == self.width, "columns")
+        for j in np.flatnonzero(self.is_category):
+            codes = cells[:, j]
+            require(within(codes[~np.isnan(codes)], self.level_counts[j]), "levels")
+
+    def require_table(self, what: str) -> None:
+        """Refuse `what` for a matrix that lists no columns."""
+
+    def require_features(self, what: str) -> None:
+        """Refuse `what` for precomputed distances."""
+
+    @property
+    def n_features(self) -> int:
+        return len(self.columns)
+
     @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
     @property
-    def kinds(self) -> dict[str, str]:
+    def kinds(self) -> Mapping[str, str]:
         """Each column's kind, by name. One that training found empty counts for nothing."""
         return {column.name: "ignored" if column.empty else column.kind for column in self.columns}
 
@@ -144,12 +162,15 @@ class Schema:
             return source.positions(self.names)
         if self.id_column is not None and source.width == len(self.columns) + 1:
             return [j for j in range(source.width) if j != self.id_position]
-        if source.width != len(self.columns):
-            raise InputError(
-                f"X has {source.width} features, but {reader} is expecting "
-                f"{len(self.columns)} features as input."
-            )
+        self.check_width(source.width, reader)
         return list(range(source.width))
+
+    def check_width(self, width: int, reader: str) -> None:
+        if width != self.n_features:
+            raise InputError(
+                f"X has {width} features, but {reader} is expecting {self.n_features} features "
+                "as input."
+            )
 
     def locate_id(self, source: TableAdapter) -> int:
         """Where the id column stands in the source."""
@@ -170,6 +191,14 @@ class Schema:
         if at in found:
             raise InputError(f"`{parameter}` names the id column, which is no feature.")
         return [j - (j > at) for j in found]
+
+    def _adapter(self, table: Any, reader: str) -> TableAdapter:
+        if is_sparse(table):  # a dense model's rows are dense, however they come
+            rows, width = as_array(table, or_sparse=True).shape
+            self.check_width(width - (width > self.n_features and bool(self.id_column)), reader)
+            check_sparse_size(rows, width)
+            table = table.toarray()
+        return TableAdapter(table)
 
     def _read(self, source: TableAdapter, learn: bool, reader: str) -> tuple["Schema", np.ndarray]:
         positions = self.locate(source, reader)
@@ -206,6 +235,15 @@ class Schema:
                 "(counting from 0). Make the cell missing, or finite."
             )
         return cells
+
+
+def check_not_empty(rows: int, width: int) -> None:
+    for count, what in (rows, "sample(s)"), (width, "feature(s)"):
+        if not count:
+            raise InputError(
+                f"The table is empty: found 0 {what} (shape={rows, width}) while a minimum of 1 "
+                "is required."
+            )
 
 
 def _id_position(id_column: str | int, names: list[str]) -> int:

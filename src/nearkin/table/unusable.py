@@ -21,6 +21,8 @@ class UnusableColumns:
 
     def add(self, cells: np.ndarray) -> None:
         self._rows += len(cells)
+        if not len(self._suspects):
+            return
         # A quick way out, where the first row has neither a gap nor a new level.
         if len(cells) and not any(cell != cell or cell == UNSEEN for cell in cells[0].tolist()):
             self._suspects = self._suspects[:0]
