@@ -11,6 +11,11 @@ def distances_to(points, query, metric="euclidean", p=None, mismatch=None):
     if metric == "cosine":
         lengths = np.sqrt((points**2).sum(axis=1)) * np.sqrt((query**2).sum())
         return 1 - (points * query).sum(axis=1) / np.where(lengths > 0, lengths, 1)
+    if metric == "jaccard":
+        either = ((points != 0) | (query != 0)).sum(axis=1)
+        return ((points != 0) != (query != 0)).sum(axis=1) / np.maximum(either, 1)
+    if metric == "inner_product":
+        return -(points * query).sum(axis=1)
     if metric == "haversine":
         north, east = np.sin((points - query) / 2).T
         inside = north**2 + np.cos(points[:, 0]) * np.cos(query[0]) * east**2
@@ -31,6 +36,15 @@ def distances_to(points, query, metric="euclidean", p=None, mismatch=None):
     if metric == "euclidean":
         return np.sqrt(((gaps / unit[:, None]) ** 2).sum(axis=1)) * unit
     return ((gaps / unit[:, None]) ** p).sum(axis=1) ** (1 / p) * unit
+
+
+def dense_from_csr(values, columns, starts, width):
+    """The table that these arrays stand for. A row's columns may be in any order, and repeat."""
+    table = np.zeros((len(starts) - 1, width))
+    for row in range(len(table)):
+        for at in range(starts[row], starts[row + 1]):
+            table[row, columns[at]] += values[at]
+    return table
 
 
 def nearest(points, queries, k, **metric):

@@ -9,6 +9,7 @@ import naive_search
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
@@ -46,6 +47,28 @@ def a_projected_scan_by_cosine():
     batch = Batch(*geometry.prepare(queries), NOTHING, 4, np.empty((20, 4)), found)
     ProjectedScan(geometry, 1, 64).search(batch, np.arange(20, dtype=np.int32), 0)
     assert_array_equal(found, naive_search.nearest(points, queries, 4, metric="cosine")[1])
+
+
+@job
+def sparse_rows_with_duplicates():
+    points = np.random.default_rng(0).poisson(0.3, (300, 11))
+    for metric in "jaccard", "cosine":
+        index = nearkin.NeighborIndex(scipy.sparse.csr_array(points), metric)
+        expected = naive_search.nearest(points, points, 5, metric=metric)
+        assert_allclose(index.query(points, 5)[0], expected[0], atol=1e-15)
+
+
+@job
+def inner_products_whitened_rows_and_given_distances():
+    points = np.random.default_rng(0).integers(-9, 10, (300, 19))
+    products, rows = nearkin.NeighborIndex(points, "inner_product").query(points, 5)
+    expected = naive_search.nearest(points, points, 5, metric="inner_product")
+    assert_array_equal((-products, rows), expected)
+    expected = naive_search.nearest(points, points, 5)
+    index = nearkin.NeighborIndex(points, "mahalanobis", metric_params={"VI": np.eye(19)})
+    assert_allclose(index.query(points, 5), expected)
+    given = np.array([naive_search.distances_to(points, row) for row in points])
+    assert_array_equal(nearkin.NeighborIndex(given, "precomputed").query(given, 5), expected)
 
 
 @job

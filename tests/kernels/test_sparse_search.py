@@ -9,7 +9,7 @@ from scipy import sparse
 from nearkin.search.searcher import Searcher
 from nearkin.table.sparse import as_csr
 
-METRICS = ["euclidean", "manhattan", "cosine", "jaccard"]
+METRICS = ["euclidean", "manhattan", "cosine", "jaccard", "inner_product"]
 
 
 def table(rng, rows, columns, density, values="normal"):
@@ -44,13 +44,18 @@ def assert_same(found, expected):
 def test_equals_dense_search(metric, values, columns, density):
     rng = np.random.default_rng(columns)
     points, queries = np.split(table(rng, 330, columns, density, values), [300])
+    if metric == "inner_product" and values in ("tiny", "huge"):  # keep the products in range
+        points, queries = (np.sign(cells) * np.abs(cells) ** 0.4 for cells in (points, queries))
     dense, searcher = Searcher(points, metric), Searcher(csr(points), metric)
     for k in (1, 7, 300):
         assert_same(searcher.query(csr(queries), k), dense.query(queries, k))
     assert_same(searcher.query(searcher.points, 4), dense.query(points, 4))
+    if metric == "inner_product":
+        return
     radii = dense.query(queries, 9)[0][:, -1]
     for r in (radii, radii[0]):
         assert_same(searcher.query_radius(csr(queries), r), dense.query_radius(queries, r))
+        assert_same(searcher.query_within(csr(queries), 5, r), dense.query_within(queries, 5, r))
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -1,6 +1,6 @@
 """The public index."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -8,17 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearkin.persistence.archive import write_archive
-from nearkin.search.metrics import METRICS, check_metric
+from nearkin.search.mahalanobis import Whitening
+from nearkin.search.metrics import METRICS, check_metric, check_metric_params
+from nearkin.search.precomputed import check_enough_entries
 from nearkin.search.searcher import Searcher, check_algorithm, without_own_rows
+from nearkin.table.adapter import is_sparse
 from nearkin.table.arrays import as_rows, column_names
+from nearkin.table.sparse import as_csr
 from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError
 from nearkin.utils.growth import appended
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.locks import write_lock
+from nearkin.utils.sparse import Matrix, csr_of
 from nearkin.utils.threads import thread_count
 from nearkin.utils.typing import TableLike
 from nearkin.utils.validation import check_k, require, within
+
+_CSR_KEYS = "data", "indices", "indptr", "width"
 
 
 class _Stored(NamedTuple):
@@ -29,32 +36,42 @@ class _Stored(NamedTuple):
     numbers: np.ndarray | None = None  # of the rows, once they are no longer their positions
 
     def numbered(self, positions: np.ndarray) -> np.ndarray:
-        return positions if self.numbers is None else self.numbers[positions]
+        if self.numbers is None:
+            return positions
+        return np.where(positions < 0, -1, self.numbers[positions])
 
 
 class NeighborIndex:
     """Exact nearest-neighbour search over a table of numbers, as given: nothing is scaled.
 
     It chooses between a kd-tree [1]_ and a scan of quantised rows [2]_. Both only rule rows out,
-    and the rest are measured in float64.
+    and the rest are measured in float64. Sparse points are searched by an inverted index, with the
+    results that they would give if they were dense.
 
     Parameters
     ----------
-    points : frame, array or list of rows, of shape (n_samples, n_features)
+    points : frame, array, sparse matrix or list of rows, of shape (n_samples, n_features)
         The rows to search. The index keeps a copy. A frame's columns are later matched by name.
     metric : str, default="euclidean"
-        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" (1 - cos), "hamming" (the share
-        of columns that differ) or "haversine" (rows are latitude and longitude, in radians).
+        For dense or sparse points: "euclidean", "manhattan", "cosine" (1 - cos), "jaccard" (a row
+        is the set of its non-zero columns), "inner_product" (largest first, and returned as the
+        product) or "precomputed" (the points are a square matrix of distances, and a query holds
+        its distance to each of them; in a sparse one, only stored entries are candidates).
+        For dense points: "chebyshev", "minkowski", "mahalanobis", "hamming" (the share of columns
+        that differ) or "haversine" (rows are latitude and longitude, in radians).
     p : float, default=None
         The power of "minkowski", at least 1. None is 2.
     algorithm : {"auto", "brute", "kd_tree"}, default="auto"
-        How to search. It changes the speed and never the result.
+        How to search dense points. It changes the speed and never the result.
     n_jobs : int, default=None
         The number of threads. None is every core that the process may use.
+    metric_params : dict, default=None
+        For "mahalanobis": the covariance as ``{"V": ...}``, or its inverse as ``{"VI": ...}``.
+        None is the covariance of the points. Adding or removing rows does not change it.
 
     Attributes
     ----------
-    points : ndarray of shape (n_samples, n_features)
+    points : ndarray or CSR array of shape (n_samples, n_features)
         The stored rows, read-only.
     rows : ndarray of shape (n_samples,)
         Their numbers, which are their positions until a row is removed.
@@ -81,70 +98,92 @@ class NeighborIndex:
         p: float | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
+        metric_params: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         check_metric(metric, p)
+        check_metric_params(metric, metric_params)
         check_algorithm(algorithm)
         if n_jobs is not None:
             thread_count(n_jobs)
         self._names = column_names(points)
-        rows = as_rows(points, "points", None, n_jobs, own=True)
-        if not rows.size:
+        rows = _as_matrix(points, "points", None, metric, n_jobs, own=True)
+        if not all(rows.shape):
             raise InputError(f"The points are empty: their shape is {rows.shape}.")
         if check_rows := METRICS[metric].check_rows:
             check_rows(rows, "points")
-        self._stored = _Stored(Searcher(rows, metric, p, None, algorithm, n_jobs), len(rows))
+        if metric == "precomputed" and rows.shape[0] != rows.shape[1]:
+            raise InputError(
+                f"Precomputed distances among the points must be a square matrix, not {rows.shape}."
+            )
+        whitening = Whitening.fit(rows, metric_params) if metric == "mahalanobis" else None
+        searcher = Searcher(rows, metric, p, None, algorithm, n_jobs, whitening)
+        self._stored = _Stored(searcher, rows.shape[0])
 
     def __len__(self) -> int:
-        return len(self._searcher.points)
+        return self._searcher.points.shape[0]
 
     def __repr__(self) -> str:
         rows, columns = self._searcher.points.shape
         return f"<NeighborIndex of {rows:,} × {columns:,} points, {self._searcher.metric}>"
 
     @property
-    def points(self) -> np.ndarray:
+    def points(self) -> Matrix:
         """The stored rows, read-only."""
-        view = self._searcher.points.view()
-        view.flags.writeable = False
-        return view
+        points = self._searcher.points
+        if isinstance(points, np.ndarray):
+            return _read_only(points)
+        values, columns, starts = map(_read_only, (points.data, points.indices, points.indptr))
+        return csr_of(values, columns, starts, points.shape[1])
 
     @property
     def rows(self) -> np.ndarray:
         """The numbers of the stored rows."""
         stored = self._stored
-        return stored.numbered(np.arange(len(stored.searcher.points)))
+        return stored.numbered(np.arange(stored.searcher.points.shape[0]))
 
     @property
     def _searcher(self) -> Searcher:
         return self._stored.searcher
 
-    def query(self, queries: TableLike | None = None, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def query(
+        self, queries: TableLike | None = None, k: int = 1, max_distance: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Find each query's k nearest rows, in order of distance and then of position.
 
         Parameters
         ----------
-        queries : frame, array or list of rows, of shape (n_queries, n_features), default=None
+        queries : frame, array, sparse matrix or list of rows, default=None
             With None, each stored row is a query, and is not its own neighbour.
         k : int, default=1
             How many rows to find for each query.
+        max_distance : float or array-like of shape (n_queries,), default=None
+            Look no farther than this. A row at exactly this distance is included. Places that no
+            row fills have the distance inf and the row -1.
 
         Returns
         -------
         distances : ndarray of shape (n_queries, k)
-            The distances to those rows.
+            The distances to those rows, or for "inner_product" the products.
         rows : ndarray of shape (n_queries, k)
             Their numbers in the index.
         """
         stored = self._stored  # read once, as another thread may replace it
-        searcher, count = stored.searcher, len(stored.searcher.points)
-        k = check_k(k, count - (queries is None))
-        if queries is not None:
-            queries = self._checked(queries, "queries")
-            check_result_size(len(queries), k)
-            distances, rows = searcher.query(queries, k)
+        searcher, count = stored.searcher, stored.searcher.points.shape[0]
+        own = queries is None
+        k = check_k(k, count - own)
+        asked = searcher.points if queries is None else self._checked(queries, "queries", stored)
+        check_result_size(asked.shape[0], k)
+        if max_distance is None:
+            distances, rows = searcher.query(asked, k + own)
         else:
-            check_result_size(count, k)
-            distances, rows = without_own_rows(*searcher.query(searcher.points, k + 1))
+            radii = _radii(max_distance, "max_distance", asked.shape[0], searcher.metric)
+            distances, rows = searcher.query_within(asked, k + own, radii)
+        if own:
+            distances, rows = without_own_rows(distances, rows)
+        if searcher.metric == "inner_product":
+            np.subtract(0.0, distances, out=distances)
+        elif searcher.metric == "precomputed" and max_distance is None:
+            check_enough_entries(rows)
         return distances, stored.numbered(rows)
 
     def query_radius(
@@ -154,7 +193,7 @@ class NeighborIndex:
 
         Parameters
         ----------
-        queries : frame, array or list of rows, of shape (n_queries, n_features), or None
+        queries : frame, array, sparse matrix or list of rows, or None
             With None, each stored row is a query, and is not its own neighbour.
         r : float or array-like of shape (n_queries,)
             The radius. A row at exactly this distance is included.
@@ -168,10 +207,11 @@ class NeighborIndex:
         """
         stored = self._stored
         searcher, own = stored.searcher, queries is None
-        queries = searcher.points if queries is None else self._checked(queries, "queries")
-        distances, rows, offsets = searcher.query_radius(queries, _radii(r, len(queries)))
+        asked = searcher.points if queries is None else self._checked(queries, "queries", stored)
+        radii = _radii(r, "r", asked.shape[0], searcher.metric)
+        distances, rows, offsets = searcher.query_radius(asked, radii)
         if own:
-            others = rows != np.repeat(np.arange(len(queries)), np.diff(offsets))
+            others = rows != np.repeat(np.arange(asked.shape[0]), np.diff(offsets))
             distances, rows = distances[others], rows[others]
             offsets = np.concatenate([[0], np.cumsum(others)])[offsets]
         ends = offsets.tolist()
@@ -182,15 +222,17 @@ class NeighborIndex:
 
         Parameters
         ----------
-        points : frame, array or list of rows, of shape (n_samples, n_features)
+        points : frame, array, sparse matrix or list of rows, of shape (n_samples, n_features)
             The new rows, which are numbered after all that the index has ever had.
         """
-        rows = self._checked(points, "new points")
+        if self._searcher.metric == "precomputed":
+            raise InputError("Rows cannot be added to precomputed distances. Build a new index.")
+        rows = self._checked(points, "new points", self._stored)
         with write_lock(self):
             searcher, first, numbers = self._stored
             if numbers is not None:
-                numbers = appended(numbers, np.arange(first, first + len(rows)))
-            self._stored = _Stored(searcher.extended(rows), first + len(rows), numbers)
+                numbers = appended(numbers, np.arange(first, first + rows.shape[0]))
+            self._stored = _Stored(searcher.extended(rows), first + rows.shape[0], numbers)
 
     def remove(self, rows: ArrayLike) -> None:
         """Delete rows. The others keep their numbers, and no number is used again.
@@ -213,7 +255,10 @@ class NeighborIndex:
                 raise InputError(f"The index has no row {unknown[0]}. Nothing was removed.")
             if not (kept := ~np.isin(numbers, wanted)).any():
                 raise InputError("That would leave the index empty. Nothing was removed.")
-            searcher = Searcher(searcher.points.compress(kept, axis=0), *searcher.settings)
+            points = searcher.points[np.flatnonzero(kept)]
+            if searcher.metric == "precomputed":
+                points = _columns_of(points, np.flatnonzero(kept))
+            searcher = Searcher(points, *searcher.settings)
             self._stored = _Stored(searcher, self._stored.next_row, numbers[kept])
 
     def save(self, path: StrPath) -> None:
@@ -228,8 +273,13 @@ class NeighborIndex:
 
     def _to_state(self) -> dict[str, Any]:
         searcher, next_row, numbers = self._stored
+        points, whitening = searcher.points, searcher.whitening
+        if not isinstance(points, np.ndarray):
+            parts = points.data, points.indices, points.indptr, int(points.shape[1])
+            points = dict(zip(_CSR_KEYS, parts, strict=True))
         return {
-            "points": searcher.points,
+            "points": points,
+            "whitening": whitening and {"centre": whitening.centre, "matrix": whitening.matrix},
             "rows": numbers,
             "next_row": next_row,
             "names": self._names,
@@ -241,7 +291,18 @@ class NeighborIndex:
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        index = cls(*(state[key] for key in ("points", "metric", "p", "algorithm", "n_jobs")))
+        points, whitening = state["points"], state.get("whitening")
+        if isinstance(points, dict):
+            points = csr_of(*(points[key] for key in _CSR_KEYS))
+        require((whitening is not None) == (state["metric"] == "mahalanobis"), "metric")
+        metric = "euclidean" if whitening else state["metric"]  # which fits no covariance anew
+        index = cls(points, metric, state["p"], state["algorithm"], state["n_jobs"])
+        if whitening:
+            centre, matrix = (np.array(whitening[key], np.float64) for key in ("centre", "matrix"))
+            points, how = index._searcher.points, (state["algorithm"], state["n_jobs"])
+            require(centre.shape == points.shape[1:], "whitening")
+            searcher = Searcher(points, "mahalanobis", None, None, *how, Whitening(centre, matrix))
+            index._stored = index._stored._replace(searcher=searcher)
         names, columns = state["names"], index.points.shape[1]
         if names is not None:
             are_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
@@ -255,9 +316,11 @@ class NeighborIndex:
             index._stored = _Stored(index._searcher, next_row, numbers)
         return index
 
-    def _checked(self, table: TableLike, what: str) -> np.ndarray:
-        searcher = self._searcher
-        rows = as_rows(table, what, self._names, searcher.n_jobs, own=False)
+    def _checked(self, table: TableLike, what: str, stored: _Stored) -> Matrix:
+        searcher, next_row, numbers = stored
+        rows = _as_matrix(table, what, self._names, searcher.metric, searcher.n_jobs, own=False)
+        if searcher.metric == "precomputed" and numbers is not None and rows.shape[1] == next_row:
+            rows = _columns_of(rows, numbers)  # it has distances to the removed rows too
         if rows.shape[1] != searcher.points.shape[1]:
             raise InputError(
                 f"The {what} have {rows.shape[1]:,} columns, "
@@ -268,14 +331,38 @@ class NeighborIndex:
         return rows
 
 
+def _as_matrix(
+    table: TableLike, what: str, names: list[str] | None, metric: str, n_jobs: int | None, own: bool
+) -> Matrix:
+    if type(table) is not np.ndarray and is_sparse(table):
+        return as_csr(table, what, own, keep_zeros=metric == "precomputed")
+    return as_rows(table, what, names, n_jobs, own)
+
+
+def _columns_of(matrix: Matrix, columns: np.ndarray) -> Matrix:
+    return matrix.take(columns, axis=1) if isinstance(matrix, np.ndarray) else matrix[:, columns]
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def _split(values: np.ndarray, ends: list[int]) -> list[np.ndarray]:
     return [values[start:stop] for start, stop in pairwise(ends)]  # far quicker than np.split
 
 
-def _radii(r: ArrayLike, queries: int) -> np.ndarray:
+def _radii(r: ArrayLike, name: str, queries: int, metric: str) -> np.ndarray:
+    if metric == "inner_product":
+        raise InputError(
+            f"An inner product is no distance, so {name} does not apply. Ask for k rows."
+        )
     radii = np.asarray(r)
     if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
-        raise InputError(f"r must be a number of at least 0, or one for each query, not {r!r}.")
+        raise InputError(
+            f"{name} must be a number of at least 0, or one for each query, not {r!r}."
+        )
     if radii.shape not in ((), (queries,)):
-        raise InputError(f"r has the shape {radii.shape}, but there are {queries:,} queries.")
+        raise InputError(f"{name} has the shape {radii.shape}, but there are {queries:,} queries.")
     return radii

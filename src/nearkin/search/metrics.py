@@ -5,7 +5,7 @@ entry in `METRICS`. docs/search.md derives the bounds.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -15,6 +15,9 @@ import numpy as np
 from nearkin.kernels.search import distances
 from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.utils.errors import InputError
+from nearkin.utils.sparse import Matrix, cell_of, values_of
+
+LARGEST_FACTOR = 1e140  # of an inner product, so that no sum overflows
 
 
 class NormBound(NamedTuple):
@@ -42,7 +45,7 @@ class Metric:
     unit_length: bool = False  # rows are scaled to length 1 first
     by_gap_pattern: bool = False  # it skips gaps, and rows with the same gaps are searched together
     embed: Callable[[np.ndarray], np.ndarray] | None = None  # the coordinates that `bound` is in
-    check_rows: Callable[[np.ndarray, str], None] | None = None  # refuses what it cannot measure
+    check_rows: Callable[[Matrix, str], None] | None = None  # refuses what it cannot measure
 
     # For the classic estimators and the selector.
     averaged: bool = False  # a mean over the columns, and not a sum
@@ -76,7 +79,7 @@ def _gower_bound(_columns: int, _p: float, mismatch: np.ndarray) -> NormBound:
     return NormBound(MASKED, math.sqrt(weights.max() / weights.sum()))
 
 
-def _jaccard_bound(*_: Any) -> NormBound:
+def _float32_sphere_bound(*_: Any) -> NormBound:
     return NormBound(EUCLIDEAN, slack=2.0**-22, ranks_alike=False)
 
 
@@ -100,13 +103,34 @@ def _check_places(rows: np.ndarray, what: str) -> None:
         raise InputError(
             f"The haversine metric needs two columns, latitude and longitude, not {rows.shape[1]}."
         )
-    beyond = np.abs(rows) > np.array([math.pi / 2, 2 * math.pi]) * (1 + 1e-7)
+    beyond = (
+        np.abs(rows) > np.array([math.pi / 2, 2 * math.pi]) * 1.001
+    )  # a pole may be given as 1.571
     if beyond.any():
         row, column = np.argwhere(beyond)[0]
         raise InputError(
             f"Row {row} of the {what} has the {('latitude', 'longitude')[column]} "
             f"{rows[row, column]:g}. The haversine metric takes latitude and then longitude, "
             "in radians: convert degrees with numpy.radians."
+        )
+
+
+def _check_factors(rows: Matrix, what: str) -> None:
+    values = values_of(rows)
+    if max(float(values.max(initial=0)), -float(values.min(initial=0))) > LARGEST_FACTOR:
+        row, column = cell_of(rows, np.abs(values) > LARGEST_FACTOR)
+        raise InputError(
+            f"The {what} have {rows[row, column]:g} in row {row}, column {column}. "
+            f"An inner product takes values up to {LARGEST_FACTOR:g}."
+        )
+
+
+def _check_distances(rows: Matrix, what: str) -> None:
+    if values_of(rows).min(initial=0) < 0:
+        row, column = cell_of(rows, values_of(rows) < 0)
+        raise InputError(
+            f"The {what} have {rows[row, column]:g} in row {row}, column {column}. "
+            "Negative values in data are no distances, which metric='precomputed' takes."
         )
 
 
@@ -132,7 +156,7 @@ METRICS = {
         Metric(
             "jaccard",
             distances.JACCARD,
-            _jaccard_bound,
+            _float32_sphere_bound,
             0.25,
             unscaled=True,
             takes_sparse=True,
@@ -154,6 +178,24 @@ METRICS = {
             unscaled=True,
             embed=_on_sphere,
             check_rows=_check_places,
+        ),
+        Metric(
+            "inner_product",
+            distances.INNER_PRODUCT,
+            _float32_sphere_bound,
+            in_estimators=False,
+            takes_sparse=True,
+            check_rows=_check_factors,
+        ),
+        # The next two have segments of their own, which use neither the code nor the bound.
+        Metric("mahalanobis", EUCLIDEAN, _within(EUCLIDEAN), in_estimators=False),
+        Metric(
+            "precomputed",
+            EUCLIDEAN,
+            _within(EUCLIDEAN),
+            in_estimators=False,
+            takes_sparse=True,
+            check_rows=_check_distances,
         ),
         Metric(
             "gower",
@@ -184,13 +226,23 @@ def check_sparse_metric(metric: str, p: float | None) -> Metric:
     """Refuse a metric that takes no sparse rows, or return the one that measures them."""
     kind = equivalent_metric(METRICS[metric], 2.0 if p is None else float(p))
     if not kind.takes_sparse:
-        names = ", ".join(repr(name) for name, other in METRICS.items() if other.takes_sparse)
+        names = "'euclidean', 'manhattan', 'cosine' or 'jaccard'"
         given = f"metric={metric!r}" + f" with p={p}" * kind.takes_p
         raise InputError(
             f"A sparse matrix cannot be searched by {given}. "
-            f"Use one of {names}, or convert it with .toarray()."
+            f"Use {names}, or convert it with .toarray()."
         )
     return kind
+
+
+def no_params(metric_params: object) -> bool:
+    return metric_params is None or (isinstance(metric_params, Mapping) and not metric_params)
+
+
+def check_metric_params(metric: str, metric_params: object) -> None:
+    """Refuse `metric_params` that the metric would ignore."""
+    if metric != "mahalanobis" and not no_params(metric_params):
+        raise InputError(f"metric_params is only for metric='mahalanobis', not for {metric!r}.")
 
 
 def check_metric(metric: Any, p: Any, known: Collection[str] = INDEX_METRICS) -> None:

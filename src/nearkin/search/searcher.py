@@ -8,17 +8,21 @@ import numpy as np
 from nearkin.kernels.search.copying import drop_own_rows, merge_results
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.gower import GowerSegment
+from nearkin.search.inner_product import InnerProductSegment
+from nearkin.search.mahalanobis import WhitenedSegment, Whitening
 from nearkin.search.metrics import check_sparse_metric
+from nearkin.search.precomputed import PrecomputedSegment
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
 from nearkin.search.sparse import SparseSegment
 from nearkin.utils.errors import InputError
-from nearkin.utils.sparse import Matrix, stored_like, with_rows
+from nearkin.utils.sparse import Matrix, stored_like, values_of, with_rows
 
 Algorithm = Literal["auto", "brute", "kd_tree"]
 ALGORITHMS = get_args(Algorithm)
 MAX_ROWS = 2_000_000_000  # kernels number rows in 32 bits
 SLAB_CELLS = 250_000
+AnySegment = Segment | SparseSegment | PrecomputedSegment
 
 
 def check_algorithm(algorithm: Any) -> None:
@@ -49,6 +53,10 @@ class Searcher:
     Either may instead be a CSR array as `table.sparse.as_csr` gives it, with the same results.
     Sparse points have no `mismatch`, and `algorithm` does not apply to them.
 
+    For "inner_product", the distance is minus the product, and there are no radii. "mahalanobis"
+    takes a `whitening`, by default that of the points. For "precomputed", a query holds its
+    distance to each row, and a sparse one with too few entries is padded with inf and -1.
+
     Structures are built when queries need them, and are not pickled.
     """
 
@@ -60,14 +68,16 @@ class Searcher:
         mismatch: np.ndarray | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
+        whitening: Whitening | None = None,
     ) -> None:
         _check_rows(points.shape[0])
         if not isinstance(points, np.ndarray):
             check_sparse_metric(metric, p)
         self.points, self.metric, self.p, self.mismatch = points, metric, p, mismatch
         self.algorithm, self.n_jobs = algorithm, n_jobs
+        self.whitening = whitening or (Whitening.fit(points) if metric == "mahalanobis" else None)
         # Of consecutive rows, each shorter than the one before.
-        self._segments: list[Segment | SparseSegment] = []
+        self._segments: list[AnySegment] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Searcher, (self.points, *self.settings)
@@ -75,19 +85,30 @@ class Searcher:
     @property
     def settings(self) -> tuple[Any, ...]:
         """The arguments that make a like searcher of other points."""
-        return self.metric, self.p, self.mismatch, self.algorithm, self.n_jobs
+        return self.metric, self.p, self.mismatch, self.algorithm, self.n_jobs, self.whitening
 
     def extended(self, points: Matrix) -> "Searcher":
         """A searcher with these rows too. Copying and indexing are amortised over the calls."""
         _check_rows(self.points.shape[0] + points.shape[0])
         grown = Searcher(with_rows(self.points, points), *self.settings)
-        if _buffer(grown.points) is _buffer(self.points):  # or else they keep the old copy alive
+        if values_of(grown.points).base is values_of(self.points).base:
+            # Otherwise they would keep the old copy alive.
             grown._segments = self._segments
         return grown
 
     def query(self, queries: Matrix, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances and rows of the k nearest, each (queries, k)."""
         return self._nearest(self._segments_for(queries), queries, int(k), NOTHING)
+
+    def query_within(
+        self, queries: Matrix, k: int, r: float | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `query`, but only rows within r. The places left over hold inf and -1."""
+        radii = np.broadcast_to(np.asarray(r, np.float64), queries.shape[0]).copy()
+        distances, rows = self._nearest(self._segments_for(queries), queries, int(k), radii)
+        missing = np.logical_or.accumulate(rows < 0, axis=1)  # a search marks only the first
+        distances[missing], rows[missing] = np.inf, -1
+        return distances, rows
 
     def query_radius(self, queries: Matrix, r: float | np.ndarray) -> Hits:
         """Flat (distances, rows, offsets) of the rows within r, which may differ by query."""
@@ -96,7 +117,7 @@ class Searcher:
         return search_radius(nearest, self.points.shape[0], queries, radii, self.n_jobs)
 
     def _nearest(
-        self, segments: list[Segment | SparseSegment], queries: Matrix, k: int, radii: np.ndarray
+        self, segments: list[AnySegment], queries: Matrix, k: int, radii: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         count, columns = queries.shape
         if columns != self.points.shape[1] or k < 1 or not self.points.shape[0]:
@@ -107,17 +128,16 @@ class Searcher:
         first, *others = segments
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         # Working memory grows with the queries, so take them in slabs.
-        cells = 8 if isinstance(first, SparseSegment) else columns
-        step = max(self.points.shape[0] // 3, SLAB_CELLS // cells)
-        if not others and (
-            count <= step or (queries is self.points and isinstance(first, SparseSegment))
-        ):
+        step = max(self.points.shape[0] // 3, SLAB_CELLS // columns)
+        if not isinstance(first, Segment):  # which copies no queries
+            step = max(count, 1)
+        if count <= step and not others:
             if count:
-                first.search(stored_like(queries, self.points), radii, distances, rows)
+                first.search(self._as_stored(queries), radii, distances, rows)
             return distances, rows
         for start in range(0, count, step):
             slab = slice(start, start + step)
-            some = stored_like(queries[slab], self.points)
+            some = self._as_stored(queries[slab])
             first.search(some, radii[slab], distances[slab], rows[slab])
             shift = first.count
             for segment in others:
@@ -127,7 +147,10 @@ class Searcher:
                 shift += segment.count
         return distances, rows
 
-    def _segments_for(self, queries: Matrix) -> list[Segment | SparseSegment]:
+    def _as_stored(self, queries: Matrix) -> Matrix:
+        return queries if self.metric == "precomputed" else stored_like(queries, self.points)
+
+    def _segments_for(self, queries: Matrix) -> list[AnySegment]:
         """Cover any rows added since the last search, and tell each segment what is coming."""
         segments, points = self._segments, self.points
         start = 0
@@ -144,16 +167,18 @@ class Searcher:
             segment.expect(queries.shape[0])
         return segments
 
-    def _segment_of(self, points: Matrix) -> Segment | SparseSegment:
+    def _segment_of(self, points: Matrix) -> AnySegment:
+        if self.metric == "precomputed":
+            return PrecomputedSegment(points.shape[0], self.n_jobs)
         if not isinstance(points, np.ndarray):
             return SparseSegment(points, check_sparse_metric(self.metric, self.p), self.n_jobs)
+        if self.whitening:
+            return WhitenedSegment(points, self.whitening, self.algorithm, self.n_jobs)
+        if self.metric == "inner_product":
+            return InnerProductSegment(points, self.algorithm, self.n_jobs)
         geometry = Geometry(points, self.metric, self.p, self.mismatch, self.n_jobs)
         kind = GowerSegment if geometry.metric.by_gap_pattern else Segment
         return kind(geometry, self.algorithm, self.n_jobs)
-
-
-def _buffer(points: Matrix) -> object:
-    return (points if isinstance(points, np.ndarray) else points.data).base
 
 
 def _check_rows(count: int) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearkin.kernels.search.copying import copy_finite
-from nearkin.table.adapter import TableAdapter, is_sparse
+from nearkin.table.adapter import TableAdapter
 from nearkin.table.sparse import not_finite
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
@@ -54,8 +54,6 @@ def as_rows(
 def _as_array(
     table: TableLike, what: str, names: list[str] | None
 ) -> tuple[np.ndarray, list[str] | None]:
-    if is_sparse(table):
-        raise InputError(f"The {what} are a sparse matrix. Convert it with .toarray().")
     source = TableAdapter(table)
     if source.names is None:
         return source.table, names

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nearkin.utils.errors import InputError
-from nearkin.utils.sparse import csr_of
+from nearkin.utils.sparse import cell_of, csr_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
@@ -39,9 +39,7 @@ def as_csr(
     with np.errstate(over="ignore"):
         values = np.array(matrix.data, dtype, copy=copy, order="C")
     if not (finite := np.isfinite(values)).all():
-        at = int(finite.argmin())
-        row = int(matrix.indptr.searchsorted(at, "right")) - 1
-        raise not_finite(what, values[at], row, int(matrix.indices[at]))
+        raise not_finite(what, values[finite.argmin()], *cell_of(matrix, ~finite))
     kind = np.int32 if max(len(values), *matrix.shape) < 2**31 else np.int64
     columns, starts = (
         np.array(indices, kind, copy=copy, order="C") for indices in (matrix.indices, matrix.indptr)
@@ -53,7 +51,7 @@ def not_finite(what: str, value: float, row: int, column: int | str) -> InputErr
     fault = "a missing value (NaN)" if np.isnan(value) else "an infinite value"
     return InputError(
         f"The {what} have {fault} in row {row}, column {column}. "
-        "An index needs finite numbers: drop or fill such cells first."
+        "A search needs finite numbers: drop or fill such cells first."
     )
 
 

@@ -22,6 +22,19 @@ def csr_of(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: i
     return matrix
 
 
+def values_of(matrix: Matrix) -> np.ndarray:
+    """The values that it stores."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.data
+
+
+def cell_of(matrix: Matrix, chosen: np.ndarray) -> tuple[int, int]:
+    """The row and column of the first cell in a mask of its `values_of`."""
+    at = int(chosen.argmax())
+    if isinstance(matrix, np.ndarray):
+        return divmod(at, matrix.shape[1])
+    return int(matrix.indptr.searchsorted(at, "right")) - 1, int(matrix.indices[at])
+
+
 def stored_like(rows: Matrix, model: Matrix) -> Matrix:
     """The rows, sparse if the model is and otherwise dense."""
     if isinstance(model, np.ndarray):

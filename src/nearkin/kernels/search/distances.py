@@ -18,6 +18,7 @@ from nearkin.kernels.jit.vectors import (
     load,
     maximum,
     pair_sums,
+    reinterpret,
     square_root,
     store,
     total,
@@ -54,6 +55,7 @@ def measure(
     done = 0
     if metric <= CHEBYSHEV and (columns < 8 or metric != CHEBYSHEV) and not len(space.mismatch):
         done = _eight_at_a_time(metric, space, query, rows, distances)
+    length = _query_length(query) if metric == INNER_PRODUCT else 1.0
     for i in range(done, count):
         row, upcoming = _and_upcoming(space, rows, i)
         # The metric is a constant here, so only its own branch is compiled.
@@ -64,6 +66,8 @@ def measure(
                 distances[i] = _cosine(row, query, space.mismatch, upcoming)
         elif metric == JACCARD:
             distances[i] = _jaccard(row, query)
+        elif metric == INNER_PRODUCT:
+            distances[i] = negated_product(_dot(row, query, upcoming)) / length
         elif metric == GOWER:
             distances[i] = _gower(row, query, space.mismatch)
         elif metric == HAVERSINE:
@@ -147,6 +151,8 @@ def distance_in_norm(space: MetricSpace, distance: float) -> float:
     """A distance in the units of the metric's norm. Times the stretch, it bounds that norm."""
     if space.metric == COSINE:
         return math.sqrt(2 * distance)
+    if space.metric == INNER_PRODUCT:  # `p` is the length of the longest row
+        return math.sqrt(maximum(2 + 1e-9 + 2 * distance / space.p, 0.0))
     if space.metric == JACCARD:
         return math.sqrt(2 * distance / maximum(2 - distance, 1.0))
     return distance * space.columns if space.metric == HAMMING else distance
@@ -310,6 +316,28 @@ def _jaccard(row: Reals, query: Doubles) -> float:
 def jaccard(shared: int, entries: int) -> float:
     """Of two rows with so many non-zero entries in all, and so many columns in common."""
     return (entries - 2 * shared) / maximum(entries - shared, 1)
+
+
+@inline
+def negated_product(product: float) -> float:
+    """Minus the product, rounded to 50 bits so that dividing by a length can be undone exactly."""
+    return 0.0 - reinterpret(reinterpret(product, np.int64) + 4 & ~7, np.float64)
+
+
+@inline
+def _query_length(query: Doubles) -> float:
+    squared = _dot(query, query, query)
+    return math.sqrt(squared) if squared else 1.0
+
+
+@TypedKernel
+def restore_products(queries: Doubles, columns: int, distances: Out[Doubles]) -> None:
+    """Undo `measure`'s division by each query's length, which the search needs for its bound."""
+    k = len(distances) // (len(queries) // columns)
+    for query in range(len(queries) // columns):
+        length = _query_length(part(queries, query * columns, columns))
+        for at in range(query * k, (query + 1) * k):
+            distances[at] = negated_product(-distances[at] * length)
 
 
 @inline

@@ -19,6 +19,7 @@ from nearkin.kernels.search.distances import (
     SAFE_HIGH,
     SAFE_LOW,
     jaccard,
+    negated_product,
     rescaling,
 )
 
@@ -73,7 +74,7 @@ def sparse_distance(metric: int, row: SparseRow, query: SparseRow) -> float:
         return math.sqrt(_fold_differences(EUCLIDEAN, row, query, factor)) / factor
     product = _dot(row, query)
     if metric == INNER_PRODUCT:
-        return 0.0 - product
+        return negated_product(product)
     if product > NEARLY_PARALLEL:
         return _fold_differences(EUCLIDEAN, row, query, 1.0) / 2
     return 1 - maximum(product, -1.0)
