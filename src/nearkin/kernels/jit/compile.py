@@ -10,6 +10,7 @@ import numba
 from numba import types
 
 from nearkin.kernels.jit.cache import KernelCache
+from nearkin.kernels.jit.pipeline import HelperCompiler, KernelCompiler, PluginCompiler
 from nearkin.kernels.jit.spans import WRITABLE, Span
 from nearkin.utils.errors import InputError
 
@@ -70,7 +71,9 @@ class Plugin:
     """
 
     def __init__(self, function: Compiled) -> None:
-        self._dispatcher = _cached(function, fastmath=False, no_cpython_wrapper=True)
+        self._dispatcher = _cached(
+            function, PluginCompiler, fastmath=False, no_cpython_wrapper=True
+        )
         self._types = _argument_types(function)
         self._addresses: dict[int, int] = {}
 
@@ -104,7 +107,9 @@ def _numba_type(hint: Any, writable: bool) -> Any:
 
 
 def _helper(function: Compiled, **options: Any) -> Any:
-    dispatcher = _compiled(function, fastmath=False, no_cpython_wrapper=True, **options)
+    dispatcher = _compiled(
+        function, HelperCompiler, fastmath=False, no_cpython_wrapper=True, **options
+    )
     specialise = dispatcher.get_call_template
     # Left alone, Numba compiles a copy for each constant that a caller passes.
     dispatcher.get_call_template = lambda arguments, keywords: specialise(
@@ -113,12 +118,12 @@ def _helper(function: Compiled, **options: Any) -> Any:
     return dispatcher
 
 
-def _cached(function: Compiled, **options: Any) -> Any:
-    dispatcher = _compiled(function, **options)
+def _cached(function: Compiled, compiler: type = KernelCompiler, **options: Any) -> Any:
+    dispatcher = _compiled(function, compiler, **options)
     dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
-def _compiled(function: Compiled, **options: Any) -> Any:
+def _compiled(function: Compiled, compiler: type, **options: Any) -> Any:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(**options)(function)
+    return numba.njit(pipeline_class=compiler, **options)(function)
