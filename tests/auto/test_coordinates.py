@@ -13,12 +13,14 @@ from nearkin import AutoKNNRegressor
 from nearkin.auto import binning, boosting
 from nearkin.auto.calendar import DAY_OF_MONTH, DAY_OF_YEAR, HOUR, MONTH, WEEKDAY, calendar_parts
 from nearkin.auto.curves import CurveBlock, Curves, Knots
-from nearkin.auto.kriging import LinearView
+from nearkin.auto.kriging import MAX_NEIGHBOURS
+from nearkin.auto.linear_view import LinearView
 from nearkin.auto.stacking import SharePrior, stack
 from nearkin.kernels.learn.trees import POISSON, SQUARED
 from nearkin.metric_learning.sample import LooSample
 from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.training import Training
+from nearkin.neighbors.unique_rows import UniqueRows
 
 
 def sample_of(cells, values, weights=None, groups=None):
@@ -140,6 +142,27 @@ def test_the_linear_view_is_a_local_ridge_regression(rng):
 
     predicted = view.predict(index, queries, 1.0, 0.0).outputs[:, 0]
     assert_allclose(predicted, list(map(naive, queries)), atol=1e-4)
+
+
+@pytest.mark.parametrize("classify", [False, True])
+def test_sorted_rows_give_the_linear_view_what_a_search_does(classify, rng):
+    line = np.r_[rng.normal(size=1500).round(2), np.full(9000, 5)]  # too many ties to sweep
+    cells = np.column_stack([line, np.r_[rng.integers(2, size=1500), 2:9002]])
+    values = rng.normal(line) > 0 if classify else rng.normal(line)
+    weights = rng.uniform(0.5, 2, len(line))
+    training = Training(cells, values.astype(float), weights, np.arange(len(line)), 2 * classify)
+    ends = np.array([-9.0, 9.0])
+    curves = Curves.of(Knots.of([ends] * 2), [CurveBlock(0, 0, np.append(ends, 0)[:, None])])
+    view = LinearView(replace(curves, salt=1), True, MAX_NEIGHBOURS, 4.0, 1.0)
+    index = view.index(training, UniqueRows.collapse(training, np.arange(2)), SearchOptions())
+    queries = np.vstack([cells[:20], cells[-3:], rng.normal(0, 2, (30, 2))])
+    swept, searched = (
+        view.predict(index, queries, 1.2, 0.3),
+        view.contributions(index, queries, 1.2, 0.3)[1],
+    )
+    assert np.isnan(swept.mean_distance).all()
+    assert_allclose(swept.outputs, searched.outputs, atol=1e-6)
+    assert classify or np.allclose(swept.spread, searched.spread)
 
 
 def test_stacking_follows_much_evidence_and_drops_a_useless_view(rng):

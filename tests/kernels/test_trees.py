@@ -81,13 +81,14 @@ def test_grown_trees_are_the_best_ones(loss, rng):
     assert_allclose(scores, expected, atol=2e-3)
 
 
-@pytest.mark.parametrize("rows", [1, BLOCK_ROWS, BLOCK_ROWS + 1])
-def test_scores_are_the_sums_of_leaves(rows, rng):
+@pytest.mark.parametrize(("rows", "depth"), [(1, 1), (BLOCK_ROWS, 3), (BLOCK_ROWS + 1, 8)])
+def test_scores_are_the_sums_of_leaves(rows, depth, rng):
     bins = rng.integers(0, 256, (5, rows)).astype(np.uint8)
-    splits = np.stack([rng.integers(0, 5, (9, DEPTH)), rng.integers(0, 256, (9, DEPTH))], axis=2)
-    values = rng.normal(size=(9, 2, 2**DEPTH)).astype(np.float32)
+    splits = np.stack([rng.integers(0, 5, (9, depth)), rng.integers(0, 256, (9, depth))], axis=2)
+    values = rng.normal(size=(9, 2, 2**depth)).astype(np.float32)
     scores = np.zeros((2, rows), np.float32)
-    add_trees(bins.view(np.int8), splits, values, DEPTH, 2, np.empty(BLOCK_ROWS, np.int32), scores)
+    padded = np.pad(bins.ravel(), (0, BLOCK_ROWS)).view(np.int8)
+    add_trees(padded, splits, values, depth, 2, np.empty(BLOCK_ROWS, np.int8), scores)
     leaves = [
         sum(2**level * (bins[feature] > last) for level, (feature, last) in enumerate(tree))
         for tree in splits

@@ -47,6 +47,10 @@ class Knots:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def equals(self, other: "Knots") -> bool:
+        same_starts = np.array_equal(self.starts, other.starts)
+        return same_starts and np.array_equal(self.positions, other.positions)
+
     def extended(self, columns: Sequence[np.ndarray]) -> "Knots":
         return Knots.of([*np.split(self.positions, self.starts[1:-1]), *columns])
 
@@ -100,11 +104,21 @@ class Curves:
     def sources(self) -> np.ndarray:
         return self.blocks[:, 0]
 
+    def curve_blocks(self) -> list[CurveBlock]:
+        """Their tables are views of `values`."""
+        column, _, width = self.blocks.T
+        tables = np.split(self.values, np.cumsum((np.diff(self.knots.starts)[column] + 1) * width))
+        layout = zip(self.blocks.tolist(), tables, strict=False)
+        return [
+            CurveBlock(j, first, table.reshape(-1, width)) for (j, first, width), table in layout
+        ]
+
     def without(self, columns: np.ndarray) -> "Curves":
         """The same features, to which these columns add nothing."""
-        column, _, width = self.blocks.T
-        sizes = (np.diff(self.knots.starts)[column] + 1) * width
-        return replace(self, values=self.values * np.repeat(~np.isin(column, columns), sizes))
+        changed = replace(self, values=self.values.copy())
+        for block in changed.curve_blocks():
+            block.table[:] *= block.column not in columns
+        return changed
 
     def separated(self) -> tuple["Curves", np.ndarray, np.ndarray]:
         """The same curves, each a feature of its own; the feature that it adds to; its column."""
@@ -115,12 +129,11 @@ class Curves:
 
     def with_first_line_at(self, column: int, lines: np.ndarray) -> "Curves":
         """The same curves, where these knots of the column have the values of its first knot."""
-        columns, _, widths = self.blocks.T
-        sizes, values = (np.diff(self.knots.starts)[columns] + 1) * widths, self.values.copy()
-        for at in np.flatnonzero(columns == column):
-            table = values[sizes[:at].sum() :][: sizes[at]].reshape(-1, widths[at])
-            table[lines] = table[0]
-        return replace(self, values=values)
+        changed = replace(self, values=self.values.copy())
+        for block in changed.curve_blocks():
+            if block.column == column:
+                block.table[lines] = block.table[0]
+        return changed
 
     def __call__(self, cells: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
         """Cells beyond the columns that have knots are ignored."""

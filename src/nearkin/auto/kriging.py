@@ -10,23 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.auto.curves import Curves
-from nearkin.kernels.learn.kriging import KrigingScratch, krige
+from nearkin.kernels.learn.kriging import Kriging, KrigingScratch, krige
 from nearkin.neighbors.column_distances import batches, norm_shares
 from nearkin.neighbors.group_exclusion import map_left_out
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import Contributions, RawPrediction
-from nearkin.neighbors.ranking import (
-    RankedNeighbors,
-    Result,
-    map_neighbors,
-    nearest_uniques,
-    rank_totals,
-)
+from nearkin.neighbors.ranking import RankedNeighbors, Result, map_neighbors
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
+from nearkin.search.method import per_thread
 from nearkin.utils.validation import require
 
 MAX_NEIGHBOURS = 256
+SHARED_FEATURES = 255  # views of up to so many features share their working memory
 DUPLICATE_GAIN = 10  # kriging gives a row about a tenth of the weight that it would have alone
 
 
@@ -37,6 +33,8 @@ class View:
     k: int
     signal: float  # the variance of the Gaussian process, relative to that of the noise
     typical_distance: float  # from a training row to its k neighbours
+
+    index_type = EmbeddedIndex
 
     def __post_init__(self) -> None:
         require(1 <= self.k <= MAX_NEIGHBOURS, "number of neighbours")
@@ -50,7 +48,7 @@ class View:
         points: np.ndarray | None = None,
     ) -> EmbeddedIndex:
         metric = "euclidean" if self.smooth else "manhattan"
-        return EmbeddedIndex(training, self.curves, metric, None, search_options, uniques, points)
+        return self.index_type(training, self.curves, metric, None, search_options, uniques, points)
 
     def predict(
         self,
@@ -123,33 +121,20 @@ class View:
         points: np.ndarray,
         queries: np.ndarray,
         ranked: RankedNeighbors,
-        precisions: np.ndarray,
+        kriging: Kriging,
         signals: Sequence[float],
     ) -> np.ndarray:
-        """Rank weights for `tally`, as (signals, queries, k).
-
-        `precisions` say how far to trust each neighbour's target, in rows of mean weight.
-        """
-        ranks, own = ranked.ranks[:, : self.k], queries[ranked.queries]
-        weights = self._solve(points, own, ranked, precisions, np.array(signals, np.float64))
-        return weights / np.where(ranks["rows"] > 0, ranks["weight"], np.inf)
-
-    def _solve(
-        self,
-        points: np.ndarray,
-        queries: np.ndarray,
-        ranked: RankedNeighbors,
-        precisions: np.ndarray,
-        signals: np.ndarray,
-    ) -> np.ndarray:
-        # The length scale is halfway between one for the table and one for each neighbourhood.
-        typical = self.typical_distance
-        scales = np.sqrt((mean_rank_distance(ranked) + 1e-3 * typical) * typical)
-        weights = np.empty((len(signals), *precisions.shape))
-        scratch = KrigingScratch.of(self.k, points.shape[1])
-        neighbours = points, queries, nearest_uniques(ranked), precisions
-        krige(*neighbours, scales, self.k, self.smooth, signals, scratch, weights)
+        """Rank weights for `tally`, as (signals, queries, k)."""
+        weights = np.empty((len(signals), len(ranked.queries), self.k))
+        neighbours = points, queries[ranked.queries], ranked.found, ranked.ranks
+        scratch = per_thread(KrigingScratch.of, self.k, kriging.features | SHARED_FEATURES)
+        krige(kriging, *neighbours, np.array(signals, np.float64), scratch, weights)
         return weights
+
+    def kriging(self, mean_weight: float, duplicate_share: float = 0.0) -> Kriging:
+        gain = DUPLICATE_GAIN * duplicate_share / (1 - duplicate_share)
+        own = self.k, self.curves.features, self.smooth, self.typical_distance
+        return Kriging(*own, mean_weight, gain)
 
     def _map(
         self,
@@ -161,16 +146,11 @@ class View:
         left_out: np.ndarray | None = None,
     ) -> list[Result]:
         """The results of `visit` on blocks of queries: their neighbours, and the rank weights."""
-        searcher, n_jobs = index.searcher, index.search_options.n_jobs
-        queries = self.curves(cells, n_jobs)
-        gain = DUPLICATE_GAIN * duplicate_share / (1 - duplicate_share)
+        points, queries = index.searcher.points, self.curves(cells, index.search_options.n_jobs)
+        kriging = self.kriging(mean_weight, duplicate_share)
 
         def weigh(ranked: RankedNeighbors) -> Result:
-            precisions = rank_totals(ranked) / mean_weight
-            if gain:
-                precisions *= 1 + gain * (ranked.ranks["distance"][:, :-1] == 0)
-            weights = self.weights(searcher.points, queries, ranked, precisions, [self.signal])
-            return visit(ranked, weights[0])
+            return visit(ranked, self.weights(points, queries, ranked, kriging, [self.signal])[0])
 
         return self.search(weigh, index, queries, left_out)
 
@@ -186,32 +166,6 @@ class View:
         if left_out is None:
             return map_neighbors(*asked, None, index.search_options.n_jobs, pooled=False)
         return map_left_out(*asked, left_out, pooled=False)
-
-
-@dataclass(frozen=True)
-class LinearView(View):
-    """Kriging with a slope alone, which is local linear regression (Cleveland, 1979).
-
-    It solves for the features and not for the neighbours, so it can afford many of those.
-    """
-
-    def _solve(
-        self,
-        points: np.ndarray,
-        queries: np.ndarray,
-        ranked: RankedNeighbors,
-        precisions: np.ndarray,
-        signals: np.ndarray,
-    ) -> np.ndarray:
-        # The last feature is the jitter that breaks ties.
-        offsets = points[nearest_uniques(ranked), :-1] - queries[:, None, :-1]
-        shares = precisions / precisions.sum(axis=1, keepdims=True)
-        centres = shares[:, None] @ offsets
-        offsets = offsets - centres
-        weighted = precisions[:, :, None] * offsets
-        scatter = weighted.mT @ offsets
-        ridges = np.eye(offsets.shape[2]) / signals[:, None, None, None]
-        return shares - (weighted @ np.linalg.solve(scatter + ridges, centres.mT))[..., 0]
 
 
 def mean_rank_distance(ranked: RankedNeighbors) -> np.ndarray:

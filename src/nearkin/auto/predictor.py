@@ -15,6 +15,7 @@ from nearkin.auto.explain import BlendedViews
 from nearkin.auto.isolation import Isolated, isolated
 from nearkin.auto.kriging import MAX_NEIGHBOURS, View
 from nearkin.auto.levels import FittedCodes, with_fitted_codes
+from nearkin.auto.linear_view import LinearView
 from nearkin.auto.trees import CrossFittedTrees
 from nearkin.neighbors.column_distances import batches, shares_of
 from nearkin.neighbors.copies import SharedWeights
@@ -74,6 +75,7 @@ class KrigingEnsemble:
             require(forecast.trending.ndim == 1 and within(forecast.trending, width), "forecast")
         for blend in [self.blend, forecast.blend] if forecast else [self.blend]:
             require(len(blend.shares) == len(blend.distance_shares) == len(self.views), "shares")
+            require(not any(type(self.views[at]) is LinearView for at in blend.measuring), "shares")
             blend.calibration.check(training)
 
     def tuned_parameters(self) -> dict[str, Any]:

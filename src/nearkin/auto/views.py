@@ -7,12 +7,13 @@ import numpy as np
 from nearkin.auto.calibration_fit import uncalibrated
 from nearkin.auto.curves import MIN_TYPICAL_DISTANCE, Curves, Knots
 from nearkin.auto.features import Axes, ViewFeatures
-from nearkin.auto.kriging import MAX_NEIGHBOURS, LinearView, View, mean_rank_distance
+from nearkin.auto.kriging import MAX_NEIGHBOURS, View, mean_rank_distance
+from nearkin.auto.linear_view import LinearView
 from nearkin.metric_learning.nca import learn_weights
 from nearkin.metric_learning.sample import POOL_ROWS, LooSample
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import RawPrediction
-from nearkin.neighbors.ranking import RankedNeighbors, rank_totals
+from nearkin.neighbors.ranking import RankedNeighbors
 
 K = 48
 LINEAR_SHARE = 1 / 6  # of the rows, at most, are the neighbours in a linear view
@@ -78,8 +79,9 @@ def _tuned(
     view = replace(view, typical_distance=typical_distance)
 
     def visit(ranked: RankedNeighbors) -> list[tuple[np.ndarray, RawPrediction]]:
-        precisions = rank_totals(ranked) / sample.mean_weight
-        choices = view.weights(searcher.points, queries, ranked, precisions, signals)
+        choices = view.weights(
+            searcher.points, queries, ranked, view.kriging(sample.mean_weight), signals
+        )
         return [(ranked.queries, view.tally(ranked, weights, uniques)) for weights in choices]
 
     blocks = sample.map_left_out(visit, searcher, queries, view.k, slice(None))

@@ -8,8 +8,9 @@ from nearkin.auto.blend import Blend, Forecast
 from nearkin.auto.calendar import Calendar
 from nearkin.auto.calibration import Calibration
 from nearkin.auto.curves import Curves, Knots
-from nearkin.auto.kriging import LinearView, View
+from nearkin.auto.kriging import View
 from nearkin.auto.levels import FittedCodes
+from nearkin.auto.linear_view import LinearView
 from nearkin.auto.predictor import KrigingEnsemble
 from nearkin.auto.trees import BoostedTrees, CrossFittedTrees
 from nearkin.classic.predictor import ClassicPredictor

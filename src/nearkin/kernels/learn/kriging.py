@@ -1,8 +1,7 @@
 """Local kriging: the weights of a query's neighbours that best cancel their differences from it.
 
 The model is a constant, a slope and a curve through noisy targets. Each query solves one small
-linear system. The lanes of a vector hold different queries, so each step of the Cholesky
-factorisation serves all of them.
+linear system, which stays in the first-level cache. The lanes of a vector hold its neighbours.
 """
 
 from typing import Any, NamedTuple
@@ -10,182 +9,233 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
-from nearkin.kernels.jit.spans import Doubles, Longs, Out, Singles
+from nearkin.kernels.jit.spans import Doubles, Longs, Out, Singles, prefetch
 from nearkin.kernels.jit.vectors import (
     absolute,
+    bits,
     full,
+    lane_numbers,
     load,
     maximum,
+    minimum,
     multiply_add,
-    square_root,
     store,
+    total,
+    where,
 )
+from nearkin.kernels.learn.vote import Ranks
 
 LANES = 16
-BLOCK = 4  # rows worked on together, so that their sums do not wait for each other
 JITTER = 1e-5  # keeps a system positive definite in float32
 SLOPE = 0.5  # the slope's variance, relative to the curve's
 ROUGH_DECAY, SMOOTH_DECAY = 0.5, 0.4  # of the covariance, over the neighbours' typical distance
+MAX_NOISE = 1e20
+
+# The lines of `KrigingScratch.lines`. The first three are sums over the features.
+SUM, SQUARE, TOWARD, DISTANCE, VARIANCE, COVARIANCE, NOISE, INVERSE, LINES = range(9)
+
+
+class Kriging(NamedTuple):
+    k: int
+    features: int
+    smooth: bool  # by squared Euclidean distance, or else rough, by Manhattan distance
+    typical_distance: float
+    mean_weight: float  # the weight of a row whose noise has variance 1
+    duplicate_gain: float  # a row at distance 0 is trusted this much more
 
 
 class KrigingScratch(NamedTuple):
-    """Vectors, with some spare rows for the last block to run into."""
+    """Lines of `stride` values, one for each neighbour."""
 
-    offsets: Singles  # (k, features): each neighbour less the query
-    lines: Singles  # (4, k): see below
-    covariances: Singles  # (k + 1, k): among neighbours, then with the query
-    factor: Singles  # (k + 2, k): the system, then its two right-hand sides
+    stride: int
+    offsets: Singles  # (features, stride): each neighbour less the nearest
+    lines: Singles  # (LINES, stride)
+    covariances: Singles  # (stride, stride), in the lower triangle
+    system: Singles  # (k + 2, stride): the same with noise, then its two right-hand sides
 
     @classmethod
     def of(cls, k: int, features: int) -> "KrigingScratch":
-        shapes = (k + BLOCK, features), (4, k), (k + 1, k), (k + 2 + BLOCK, k)
-        return cls(*(np.zeros((*shape, LANES), np.float32) for shape in shapes))
-
-
-NOISE, SQUARE, LENGTH, SOLUTION = range(4)
+        stride = -(-k // LANES) * LANES
+        ends = stride * np.cumsum([features, LINES, stride, k + 2])
+        memory = np.zeros(ends[-1] + LANES, np.float32)
+        aligned = memory[-memory.ctypes.data % 64 // 4 :]
+        return cls(stride, *np.split(aligned, ends)[:-1])
 
 
 @TypedKernel
 def krige(
+    kriging: Kriging,
     points: Singles,  # (unique rows, features)
     queries: Singles,  # (queries, features)
-    found: Longs,  # (queries, k)
-    precisions: Doubles,  # (queries, k): the inverse of each neighbour's noise variance
-    scales: Doubles,  # (queries,): the neighbours' typical distance
-    k: int,
-    smooth: bool,  # by squared Euclidean distance, or else rough, by Manhattan distance
+    found: Longs,  # (queries, width)
+    ranks: Ranks,  # (queries, k + 1)
     signals: Doubles,  # the curve's variances to solve for, relative to the noise
     scratch: Out[KrigingScratch],
-    weights: Out[Doubles],  # (signals, queries, k); each line sums to 1
+    weights: Out[Doubles],  # (signals, queries, k); times the ranks' weights, a line sums to 1
 ) -> None:
-    count = len(scales)
-    features = len(queries) // count
-    for first in range(0, count, LANES):
-        for lane in range(LANES):
-            query = min(first + lane, count - 1)
-            unit = np.float32(1 / scales[query])
-            for i in range(k):
-                scratch.lines[(NOISE * k + i) * LANES + lane] = 1 / max(
-                    precisions[query * k + i], 1e-20
-                )
-                unique = found[query * k + i] * features
-                for j in range(features):
-                    offset = points[unique + j] - queries[query * features + j]
-                    scratch.offsets[(i * features + j) * LANES + lane] = offset * unit
-        _compare(scratch, features, k, smooth)
+    count, k, features, stride = len(ranks), kriging.k, kriging.features, scratch.stride
+    width = len(found) // count
+    for query in range(count):
+        distance = filled = 0.0
+        for i in range(k):
+            rank = ranks[query, i]
+            if rank.rows:
+                distance, filled = distance + rank.distance, filled + 1
+            trust = 1 + kriging.duplicate_gain * (rank.distance == 0)
+            noise = kriging.mean_weight / (rank.weight * rank.rows * trust)
+            scratch.lines[NOISE * stride + i] = minimum(noise, MAX_NOISE)
+            point = found[query * width + rank.first_found] * features
+            for j in range(features):
+                scratch.offsets[j * stride + i] = points[point + j]
+            following = maximum(found[minimum(query + 1, count - 1) * width + i], 0) * features
+            for j in range(0, features, LANES):
+                prefetch(points, following + j)
+            prefetch(points, following + features - 1)
+        # The length scale is halfway between one for the table and one for each neighbourhood.
+        typical = kriging.typical_distance
+        unit = np.float32(((distance / filled + 1e-3 * typical) * typical) ** -0.5)
+        _compare(kriging, scratch, _centre(kriging, scratch, queries, query * features, unit))
         for choice in range(len(signals)):
             _solve(scratch, k, signals[choice])
-            for lane in range(min(LANES, count - first)):
-                for i in range(k):
-                    solution = scratch.lines[(SOLUTION * k + i) * LANES + lane]
-                    weights[(choice * count + first + lane) * k + i] = solution
+            for i in range(k):
+                rank = ranks[query, i]
+                weight = scratch.system[k * stride + i] / rank.weight
+                weights[(choice * count + query) * k + i] = weight if rank.rows else 0.0
 
 
 @inline
 def _at(span: Singles, position: int) -> Any:
-    return load(span, position * LANES, LANES)
+    return load(span, position, LANES)
 
 
 @inline
-def _put(span: Singles, position: int, vector: Any) -> None:
-    store(span, position * LANES, vector)
+def _add(span: Singles, position: int, vector: Any) -> None:
+    store(span, position, load(span, position, LANES) + vector)
 
 
 @inline
 def _covariance(distance: Any) -> Any:
     """(1 + x/4)^-4, which falls like exp(-x) and is as valid a covariance."""
-    near = full(np.float32(1), LANES) / (distance * 0.25 + 1)
+    near = full(np.float32(1), LANES) / (maximum(distance, 0) * 0.25 + 1)
     near *= near
     return near * near
 
 
 @routine
-def _compare(scratch: KrigingScratch, features: int, k: int, smooth: bool) -> None:
-    offsets, lines, covariances = scratch.offsets, scratch.lines, scratch.covariances
+def _centre(
+    kriging: Kriging, scratch: KrigingScratch, queries: Singles, first: int, unit: np.float32
+) -> int:
+    """Turn points into offsets, and keep only the features that vary. Returns how many do."""
+    offsets, lines, stride = scratch.offsets, scratch.lines, scratch.stride
+    for at in range(0, COVARIANCE * stride, LANES):
+        store(lines, at, full(np.float32(0), LANES))
+    kept = 0
+    for j in range(kriging.features):
+        nearest, varies = offsets[j * stride], 0
+        query = (queries[first + j] - nearest) * unit
+        for at in range(0, stride, LANES):
+            listed = lane_numbers(LANES) < kriging.k - at
+            offset = where(listed, (_at(offsets, j * stride + at) - nearest) * unit, 0)
+            gap = where(listed, offset - query, 0)
+            store(offsets, kept * stride + at, offset)
+            _add(lines, SUM * stride + at, offset)
+            _add(lines, SQUARE * stride + at, offset * offset)
+            _add(lines, TOWARD * stride + at, offset * query)
+            _add(lines, DISTANCE * stride + at, absolute(gap))
+            _add(lines, VARIANCE * stride + at, gap * gap)
+            varies |= bits(offset != 0)
+        kept += varies != 0
+    return kept
+
+
+@routine
+def _compare(kriging: Kriging, scratch: KrigingScratch, features: int) -> None:
+    """Set the covariances among the neighbours and with the query, and the jitter's variance."""
+    offsets, lines, stride = scratch.offsets, scratch.lines, scratch.stride
     zero = full(np.float32(0), LANES)
-    extent = zero + 1e-20
-    for i in range(k):
-        square = length = zero
-        for j in range(features):
-            offset = _at(offsets, i * features + j)
-            square, length = multiply_add(offset, offset, square), length + absolute(offset)
-        _put(lines, SQUARE * k + i, square)
-        _put(lines, LENGTH * k + i, length)
-        extent += square
-    per_square = (zero + k) / extent
-    for i in range(k):
-        own_square = _at(lines, SQUARE * k + i)
-        away = own_square * SMOOTH_DECAY if smooth else _at(lines, LENGTH * k + i) * ROUGH_DECAY
-        _put(covariances, k * k + i, _covariance(away))
-        for pair in range(0, i + 1, 2):
-            length0 = length1 = square0 = square1 = zero
-            for j in range(features):
-                own = _at(offsets, i * features + j)
-                gap0 = own - _at(offsets, pair * features + j)
-                gap1 = own - _at(offsets, (pair + 1) * features + j)
-                length0, square0 = length0 + absolute(gap0), multiply_add(gap0, gap0, square0)
-                length1, square1 = length1 + absolute(gap1), multiply_add(gap1, gap1, square1)
-            for other in range(pair, min(pair + 2, i + 1)):
-                length, square = (length0, square0) if other == pair else (length1, square1)
-                curve = _covariance(square * SMOOTH_DECAY if smooth else length * ROUGH_DECAY)
-                product = (own_square + _at(lines, SQUARE * k + other) - square) * per_square
-                _put(covariances, i * k + other, multiply_add(product, SLOPE / 2, curve))
+    extent = zero + 1e-21
+    for at in range(0, stride, LANES):
+        extent += _at(lines, VARIANCE * stride + at)
+    slope = np.float32(SLOPE * kriging.k / total(extent))
+    own = SQUARE * stride if kriging.smooth else SUM * stride
+    decay = np.float32(SMOOTH_DECAY if kriging.smooth else ROUGH_DECAY)
+    for at in range(0, stride, LANES):
+        square = _at(lines, VARIANCE * stride + at)
+        away = square if kriging.smooth else _at(lines, DISTANCE * stride + at)
+        toward = _at(lines, TOWARD * stride + at) * slope
+        store(lines, COVARIANCE * stride + at, _covariance(away * decay) + toward)
+        store(lines, VARIANCE * stride + at, (square * slope + 1) * JITTER)
+        # (a - b)² = a² + b² - 2ab, and |a - b| = a + b - 2 min(a, b).
+        for i in range(at, kriging.k, 4):
+            products, overlaps = (zero, zero, zero, zero), (zero, zero, zero, zero)
+            for j in range(0, features * stride, stride):
+                line = _at(offsets, j + at)
+                a, b, c, d = (
+                    offsets[j + i],
+                    offsets[j + i + 1],
+                    offsets[j + i + 2],
+                    offsets[j + i + 3],
+                )
+                products = (
+                    multiply_add(line, a, products[0]),
+                    multiply_add(line, b, products[1]),
+                    multiply_add(line, c, products[2]),
+                    multiply_add(line, d, products[3]),
+                )
+                if not kriging.smooth:
+                    overlaps = (
+                        overlaps[0] + minimum(line, a),
+                        overlaps[1] + minimum(line, b),
+                        overlaps[2] + minimum(line, c),
+                        overlaps[3] + minimum(line, d),
+                    )
+            shared = products if kriging.smooth else overlaps
+            for row in range(4):
+                away = _at(lines, own + at) + lines[own + i + row] - shared[row] * 2
+                covariance = multiply_add(products[row], slope, _covariance(away * decay))
+                store(scratch.covariances, (i + row) * stride + at, covariance)
 
 
 @routine
 def _solve(scratch: KrigingScratch, k: int, signal: float) -> None:
-    lines, factor = scratch.lines, scratch.factor
-    zero = full(np.float32(0), LANES)
-    for i in range(k + 1):
-        for j in range(min(i + 1, k)):
-            _put(factor, i * k + j, _at(scratch.covariances, i * k + j) * signal)
-    for i in range(k):
-        _put(
-            factor,
-            i * k + i,
-            multiply_add(_at(factor, i * k + i), 1 + JITTER, _at(lines, NOISE * k + i)),
+    """Gaussian elimination, from the farthest neighbour in. Line k gets the weights."""
+    lines, system, stride = scratch.lines, scratch.system, scratch.stride
+    wanted, ones = k * stride, (k + 1) * stride
+    for at in range(0, stride, LANES):
+        for i in range(at, k):
+            store(system, i * stride + at, _at(scratch.covariances, i * stride + at))
+        store(system, wanted + at, _at(lines, COVARIANCE * stride + at))
+        store(system, ones + at, full(np.float32(1), LANES))
+    reached = room = 0.0
+    for j in range(k - 1, -1, -1):
+        line = j * stride
+        noise = (
+            minimum(lines[NOISE * stride + j] / signal, MAX_NOISE) + lines[VARIANCE * stride + j]
         )
-        _put(factor, (k + 1) * k + i, zero + 1)
-    _factorise(factor, k)
+        inverse = np.float32(1) / (maximum(system[line + j], 0) + np.float32(noise))
+        covariance, one = system[wanted + j], system[ones + j]
+        for at in range(0, j, LANES):
+            factors = _at(system, line + at) * -inverse
+            for i in range(j - 1, at - 1, -1):
+                place = i * stride + at
+                store(system, place, multiply_add(factors, system[line + i], _at(system, place)))
+            _add(system, wanted + at, factors * covariance)
+            _add(system, ones + at, factors * one)
+        lines[INVERSE * stride + j] = inverse
+        lines[SUM * stride + j], lines[SQUARE * stride + j] = covariance, one
+        reached, room = reached + covariance * one * inverse, room + one * one * inverse
 
     # The constant is free, so the weights must sum to 1: add what is missing of that.
-    reached = room = zero
+    missing = (1 - reached) / room
+    for at in range(0, stride, LANES):
+        covariances = _at(lines, SUM * stride + at)
+        store(
+            system,
+            wanted + at,
+            multiply_add(_at(lines, SQUARE * stride + at), missing, covariances),
+        )
     for i in range(k):
-        covariance, one = _at(factor, k * k + i), _at(factor, (k + 1) * k + i)
-        reached, room = multiply_add(covariance, one, reached), multiply_add(one, one, room)
-    missing = (zero + 1 - reached) / room
-    for i in range(k):
-        covariance, one = _at(factor, k * k + i), _at(factor, (k + 1) * k + i)
-        _put(lines, SOLUTION * k + i, multiply_add(one, missing, covariance))
-    for i in range(k - 1, -1, -1):
-        weight = _at(lines, SOLUTION * k + i) * _at(factor, i * k + i)
-        _put(lines, SOLUTION * k + i, weight)
-        for j in range(i):
-            _put(
-                lines,
-                SOLUTION * k + j,
-                _at(lines, SOLUTION * k + j) - _at(factor, i * k + j) * weight,
-            )
-
-
-@routine
-def _factorise(factor: Singles, k: int) -> None:
-    """Cholesky in place, with the diagonal inverted. The rows past k come out solved forwards."""
-    zero = full(np.float32(0), LANES)
-    for j in range(k):
-        inverse = zero
-        for i in range(j, k + 2, BLOCK):
-            sum0 = sum1 = sum2 = sum3 = zero
-            for t in range(j):
-                pivot = _at(factor, j * k + t)
-                sum0 = multiply_add(_at(factor, i * k + t), pivot, sum0)
-                sum1 = multiply_add(_at(factor, (i + 1) * k + t), pivot, sum1)
-                sum2 = multiply_add(_at(factor, (i + 2) * k + t), pivot, sum2)
-                sum3 = multiply_add(_at(factor, (i + 3) * k + t), pivot, sum3)
-            own = _at(factor, i * k + j)
-            if i == j:
-                inverse = (zero + 1) / square_root(maximum(own - sum0, own * JITTER))
-            _put(factor, i * k + j, inverse if i == j else (own - sum0) * inverse)
-            _put(factor, (i + 1) * k + j, (_at(factor, (i + 1) * k + j) - sum1) * inverse)
-            _put(factor, (i + 2) * k + j, (_at(factor, (i + 2) * k + j) - sum2) * inverse)
-            _put(factor, (i + 3) * k + j, (_at(factor, (i + 3) * k + j) - sum3) * inverse)
+        weight = system[wanted + i] * lines[INVERSE * stride + i]
+        system[wanted + i] = weight
+        for j in range(i + 1, k):
+            system[wanted + j] -= system[j * stride + i] * weight

@@ -11,12 +11,12 @@ import numpy as np
 from nearkin.kernels.hashing import scramble
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
 from nearkin.kernels.jit.spans import Bytes, Ints, Longs, Out, Singles, part
-from nearkin.kernels.jit.vectors import full, load, store
+from nearkin.kernels.jit.vectors import full, load, maximum, minimum, store, where
 
 SQUARED, POISSON, LOGISTIC, SOFTMAX = range(4)
 MAX_BINS = 256
 MAX_STEP = 3.0  # of a leaf, under a log or logit link, where a Newton step can overshoot
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 128
 
 _scramble = inline(scramble)
 
@@ -88,49 +88,45 @@ def grow_trees(
             feature, last = _best_split(bin_counts, settings, scratch, level, penalty, noise, salt)
             at = 2 * (tree * depth + level)
             splits[at], splits[at + 1] = feature, last
-            _descend(part(bins, feature * rows, rows), last, level, scratch.leaves)
+            column, bit = part(bins, feature * rows, rows), np.int32(1 << level)
+            for row in range(rows):
+                scratch.leaves[row] |= (
+                    bit if np.uint8(column[row]) > np.uint8(last) else np.int32(0)
+                )
         for output in range(settings.outputs):
             own = part(values, (tree * settings.outputs + output) * leaf_count, leaf_count)
             _newton_step(settings, scratch, output, penalty, own)
-            _add_leaves(own, scratch.leaves, part(scores, output * rows, rows))
+            for row in range(rows):
+                scores[output * rows + row] += own[scratch.leaves[row]]
 
 
 @TypedKernel
 def add_trees(
-    bins: Bytes,  # (features, rows)
+    bins: Bytes,  # (features, rows), and then BLOCK_ROWS of padding
     splits: Longs,
     values: Singles,
-    depth: int,
+    depth: int,  # at most 8, so that a leaf's number is a byte
     outputs: int,
-    leaves: Out[Ints],  # (BLOCK_ROWS,), scratch
+    leaves: Out[Bytes],  # (BLOCK_ROWS,), scratch
     scores: Out[Singles],  # (outputs, rows), added to
 ) -> None:
     rows, leaf_count = len(scores) // outputs, 1 << depth
-    for first in range(0, rows, len(leaves)):
-        count = min(len(leaves), rows - first)
+    for first in range(0, rows, BLOCK_ROWS):
+        count = minimum(BLOCK_ROWS, rows - first)
         for tree in range(len(splits) // (2 * depth)):
-            for row in range(count):
-                leaves[row] = 0
-            for level in range(depth):
-                at = 2 * (tree * depth + level)
-                column = part(bins, splits[at] * rows + first, count)
-                _descend(column, splits[at + 1], level, leaves)
+            found = full(np.int8(0), BLOCK_ROWS)
+            for at in range(2 * (tree + 1) * depth - 2, 2 * tree * depth - 2, -2):
+                # Bytes are compared as signed, so both sides are moved down by 128.
+                above = (load(bins, splits[at] * rows + first, BLOCK_ROWS) ^ -128) > splits[
+                    at + 1
+                ] - 128
+                found = where(above, found + found + 1, found + found)
+            store(leaves, 0, found)
             for output in range(outputs):
                 own = part(values, (tree * outputs + output) * leaf_count, leaf_count)
-                _add_leaves(own, leaves, part(scores, output * rows + first, count))
-
-
-@inline
-def _descend(column: Bytes, last: int, level: int, leaves: Ints) -> None:
-    bit, limit = np.int32(1 << level), np.uint8(last)
-    for row in range(len(column)):
-        leaves[row] |= bit if np.uint8(column[row]) > limit else np.int32(0)
-
-
-@inline
-def _add_leaves(values: Singles, leaves: Ints, scores: Singles) -> None:
-    for row in range(len(scores)):
-        scores[row] += values[leaves[row]]
+                sums = part(scores, output * rows + first, count)
+                for row in range(count):
+                    sums[row] += own[leaves[row] & 255]
 
 
 @inline
@@ -141,7 +137,7 @@ def _uniform(bits: Any) -> np.float32:
 @inline
 def _exp(power: np.float32) -> np.float32:
     """To about four digits, as the 32nd power of a series. Unlike a call, it is vectorised."""
-    x = min(max(power, np.float32(-16)), np.float32(16)) * np.float32(1 / 32)
+    x = minimum(maximum(power, np.float32(-16)), np.float32(16)) * np.float32(1 / 32)
     y = np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120))
     y = np.float32(1) + x * (np.float32(1) + x * (np.float32(1 / 2) + x * y))
     for _ in range(5):
@@ -195,7 +191,7 @@ def _draw(settings: TreeSettings, scratch: TreeScratch, salt: Any) -> int:
     """
     features, sizes, rows = scratch.features, scratch.sizes, len(scratch.sizes)
     for at in range(settings.sampled_features):
-        other = at + int(_uniform(salt - np.uint64(at + 1)) * (len(features) - at))
+        other = at + np.int64(_uniform(salt - np.uint64(at + 1)) * (len(features) - at))
         features[at], features[other] = features[other], features[at]
     total = 1e-20
     for row in range(0, rows, 4):
@@ -203,7 +199,7 @@ def _draw(settings: TreeSettings, scratch: TreeScratch, salt: Any) -> int:
     base = np.float32(0.5 * settings.sampled_rows / rows)
     gain, one = np.float32(0.5 * settings.sampled_rows / total), np.float32(1)
     for row in range(rows):
-        chance = min(base + gain * sizes[row], one)
+        chance = minimum(base + gain * sizes[row], one)
         sizes[row] = one / chance if _uniform(salt + np.uint64(row)) < chance else np.float32(0)
     count = 0
     for row in range(rows):
@@ -247,7 +243,7 @@ def _update_histograms(
             feature = scratch.features[position]
             column, size = part(bins, feature * rows, rows), 2 * bin_counts[feature]
             whole = _histograms(settings, scratch, position, output)
-            old, new = whole, part(whole, parents * size, max(parents, 1) * size)
+            old, new = whole, part(whole, parents * size, maximum(parents, 1) * size)
             for at in range(len(new)):
                 new[at] = 0
             for at in range(count):
@@ -291,8 +287,8 @@ def _best_split(
                 gradient, hessian = sums[2 * count - 2], sums[2 * count - 1]
                 for last in range(count):
                     low, high = sums[2 * last], gradient - sums[2 * last]
-                    low_hessian = max(sums[2 * last + 1], zero) + penalty
-                    high_hessian = max(hessian - sums[2 * last + 1], zero) + penalty
+                    low_hessian = maximum(sums[2 * last + 1], zero) + penalty
+                    high_hessian = maximum(hessian - sums[2 * last + 1], zero) + penalty
                     gains[last] += (low * low * high_hessian + high * high * low_hessian) / (
                         low_hessian * high_hessian
                     )
@@ -312,7 +308,7 @@ def _newton_step(
     for row in range(rows):
         at, pair = 2 * scratch.leaves[row], load(scratch.derivatives, 2 * (output * rows + row), 2)
         store(totals, at, load(totals, at, 2) + pair)
-    limit = np.inf if settings.loss == SQUARED else MAX_STEP
+    limit = np.float32(np.inf if settings.loss == SQUARED else MAX_STEP)
     for leaf in range(len(values)):
         step = totals[2 * leaf] / (totals[2 * leaf + 1] + penalty)
-        values[leaf] = settings.rate * min(max(step, -limit), limit)
+        values[leaf] = settings.rate * minimum(maximum(step, -limit), limit)
