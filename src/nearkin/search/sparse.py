@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 ENTRIES_A_CALL = 2_000_000  # short calls let Ctrl-C through
+COMMON = 1 / 8  # the share of rows from which a column is quicker to sum if it is dense
+# What dense columns may add to the size of the postings: this share, or else so many bytes.
+SPARE_SHARE, SPARE_BYTES = 0.3, 2_000_000
 
 
 class SparseSegment:
@@ -43,17 +46,11 @@ class SparseSegment:
         code = metric.code
         rows = _as_measured(points, code, n_jobs)
         self._following, distinct = _link(rows, code)
-        lengths = np.diff(points.indptr)
-        postings, sizes = _invert(rows, code, distinct, int(lengths[distinct].sum()))
-        own = sizes[: len(distinct)]
-        order = own if code in (EUCLIDEAN, MANHATTAN) else (own > 0) & (code == JACCARD)
-        by_size = np.argsort(order, kind="stable").astype(np.int32)
-        self._index = InvertedIndex(
-            code, rows, distinct, postings, sizes, by_size, float(own.max()), int(lengths.max())
-        )
-        # The entries that are summed for a query like the stored rows.
-        counts = np.diff(postings.starts).astype(np.float64)
-        self._entries = float(np.square(counts).sum()) / len(distinct)
+        self._index = _invert(rows, code, distinct)
+        # Nanoseconds to sum the postings for a query like the stored rows.
+        counts = np.diff(self._index.postings.starts).astype(np.float64)
+        dense = len(self._index.postings.dense_values)
+        self._cost = float(np.square(counts).sum()) / len(distinct) + dense / 32
 
     def expect(self, queries: int) -> None:
         """There is nothing to plan: building costs about as much as one query would without it."""
@@ -78,7 +75,7 @@ class SparseSegment:
             memory = per_thread(_workspace, terms, length), per_thread(shortlists, 0, length, 1)
             search_inverted(index, measured, chosen[start:stop], batch, *memory)
 
-        run_chunks(work, len(chosen), 2000 + 200 * k + self._entries, self._n_jobs)
+        run_chunks(work, len(chosen), 2000 + 200 * k + self._cost, self._n_jobs)
         if len(chosen) < count:
             copy_to_duplicates(following, batch)
         if len(index.distinct) < self.count:
@@ -108,28 +105,49 @@ def _link(rows: SparseRows, metric: int) -> tuple[np.ndarray, np.ndarray]:
     return following, np.sort(table[table >= 0])
 
 
-def _invert(
-    rows: SparseRows, metric: int, distinct: np.ndarray, entries: int
-) -> tuple[Postings, np.ndarray]:
-    """The postings of the distinct rows, and their sizes."""
-    used = min(rows.width, entries)
-    if used > len(rows.columns) // 16:  # a table for so many would outweigh the postings
-        ordered = np.sort(rows.columns)
-        used = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
-        del ordered
-    postings = Postings(
-        np.full(_slots(used), -1, np.int64),
-        np.zeros(_slots(used) + 1, np.int64),
-        np.empty(entries, np.int32),
-        np.empty(entries, np.float32 if metric in (COSINE, JACCARD) else rows.values.dtype),
+def _invert(rows: SparseRows, metric: int, distinct: np.ndarray) -> InvertedIndex:
+    lengths = np.diff(rows.starts)[distinct]
+    entries, longest = int(lengths.sum()), int(lengths.max())
+    postings = _empty_postings(rows, metric, distinct, entries)
+    sizes, all_round = np.zeros(len(distinct) + LANES), True
+    for start, stop in _backwards(len(distinct), entries):
+        all_round &= fill_postings(metric, rows, distinct, start, stop, postings, sizes)
+    own = sizes[: len(distinct)]
+    order = own if metric in (EUCLIDEAN, MANHATTAN) else (own > 0) & (metric == JACCARD)
+    by_size = np.argsort(order, kind="stable").astype(np.int32)
+    return InvertedIndex(
+        metric, rows, distinct, postings, sizes, by_size, float(own.max()), longest, all_round
     )
+
+
+def _empty_postings(rows: SparseRows, metric: int, distinct: np.ndarray, entries: int) -> Postings:
+    """Room for the entries of the distinct rows, as `fill_postings` takes it."""
+    slots = _slots(_columns_in_use(rows))
+    columns, counts = np.full(slots, -1, np.int64), np.zeros(slots + 1, np.int64)
     for start, stop in _backwards(len(distinct), entries):
-        count_postings(rows, distinct[start:stop], postings)
-    np.cumsum(postings.starts, out=postings.starts)
-    sizes = np.zeros(len(distinct) + LANES)
-    for start, stop in _backwards(len(distinct), entries):
-        fill_postings(metric, rows, distinct, start, stop, postings, sizes)
-    return postings, sizes
+        count_postings(rows, distinct[start:stop], columns, counts)
+
+    dtype = np.dtype(np.float32) if metric in (COSINE, JACCARD) else rows.values.dtype
+    stride, entry_bytes = len(distinct) + LANES, 4 + dtype.itemsize
+    common = np.flatnonzero(counts > COMMON * stride)
+    common = common[np.argsort(-counts[common], kind="stable")]
+    extra_bytes = np.cumsum(stride * dtype.itemsize - counts[common] * entry_bytes)
+    common = common[extra_bytes <= max(SPARE_SHARE * entries * entry_bytes, SPARE_BYTES)]
+    dense_starts = np.full(slots, -1, np.int64)
+    dense_starts[common], counts[common] = np.arange(len(common)) * stride, 0
+
+    ends = np.cumsum(counts, out=counts)
+    places, values = np.empty(ends[-1], np.int32), np.empty(ends[-1], dtype)
+    dense_values = np.full(len(common) * stride, np.nan, dtype)
+    return Postings(columns, ends, places, values, dense_starts, dense_values)
+
+
+def _columns_in_use(rows: SparseRows) -> int:
+    """Their number, or a bound on it where that is small beside the entries."""
+    if rows.width <= len(rows.columns) // 64:
+        return rows.width
+    ordered = np.sort(rows.columns)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
 def _slots(keys: int) -> int:
@@ -143,10 +161,14 @@ def _backwards(rows: int, entries: int) -> Iterator[tuple[int, int]]:
 
 
 def _workspace(terms: int, length: int) -> Workspace:
+    previous, cursors, ends, dense_starts = np.empty((4, terms), np.int64)
     return Workspace(
         np.full(WINDOW + LANES, -0.0),
         np.empty(terms),
-        *np.empty((3, terms), np.int64),
+        previous,
+        cursors,
+        ends,
+        dense_starts,
         np.empty(length),
         np.empty(length, np.int32),
     )

@@ -46,13 +46,13 @@ def stored_like(rows: Matrix, model: Matrix) -> Matrix:
 
 def with_rows(matrix: Matrix, rows: Matrix) -> Matrix:
     """The matrix with more rows, at an amortised cost."""
-    rows = stored_like(rows, matrix)
     if isinstance(matrix, np.ndarray):
-        return appended(matrix, rows)
-    kind = matrix.indices.dtype if matrix.nnz + rows.nnz < 2**31 else np.int64
+        return appended(matrix, stored_like(rows, matrix))
+    later: csr_array = stored_like(rows, matrix)
+    kind = matrix.indices.dtype if matrix.nnz + later.nnz < 2**31 else np.int64
     return csr_of(
-        appended(matrix.data, rows.data),
-        appended(matrix.indices, rows.indices.astype(kind)),
-        appended(matrix.indptr, rows.indptr[1:].astype(kind) + matrix.nnz),
+        appended(matrix.data, later.data),
+        appended(matrix.indices, later.indices.astype(kind)),
+        appended(matrix.indptr, later.indptr[1:].astype(kind) + matrix.nnz),
         matrix.shape[1],
     )

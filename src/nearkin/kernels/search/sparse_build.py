@@ -8,7 +8,14 @@ from nearkin.kernels.jit.compile import TypedKernel, inline
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, Reals
 from nearkin.kernels.jit.vectors import reinterpret
 from nearkin.kernels.search.distances import JACCARD
-from nearkin.kernels.search.sparse_distances import SparseRow, SparseRows, row_of, size_of, value_at
+from nearkin.kernels.search.sparse_distances import (
+    SparseRow,
+    SparseRows,
+    is_round,
+    row_of,
+    size_of,
+    value_at,
+)
 
 MULTIPLIER = -0x61C8864680B583EB  # 2⁶⁴ over the golden ratio, as a signed integer
 
@@ -20,6 +27,9 @@ class Postings(NamedTuple):
     starts: Longs  # slot i has the entries from starts[i] to starts[i + 1]
     places: Ints  # of each entry's row among the distinct rows; ascending within a column
     values: Reals
+    # A common column is quicker to sum with a value for every place, and NaN where it has none.
+    dense_starts: Longs  # by slot, or -1
+    dense_values: Reals
 
 
 @inline
@@ -42,13 +52,15 @@ def weight_at(metric: int, row: SparseRow, i: int) -> float:
 
 
 @TypedKernel
-def count_postings(rows: SparseRows, distinct: Ints, postings: Out[Postings]) -> None:
-    """Give each column of these rows a slot, and add their entries to its count in `starts`."""
+def count_postings(
+    rows: SparseRows, distinct: Ints, columns: Out[Longs], counts: Out[Longs]
+) -> None:
+    """Give each column of these rows a slot, and count their entries in it."""
     for place in range(len(distinct)):
         for at in range(rows.starts[distinct[place]], rows.starts[distinct[place] + 1]):
-            slot = slot_of(postings.columns, rows.columns[at])
-            postings.columns[slot] = rows.columns[at]
-            postings.starts[slot] += 1
+            slot = slot_of(columns, rows.columns[at])
+            columns[slot] = rows.columns[at]
+            counts[slot] += 1
 
 
 @TypedKernel
@@ -60,16 +72,26 @@ def fill_postings(
     stop: int,
     postings: Out[Postings],
     sizes: Out[Doubles],
-) -> None:
-    """Enter rows, last first. `starts` begins as each column's end, and moves down."""
+) -> bool:
+    """Enter rows, last first, and say whether all are round.
+
+    `starts` begins as each column's end, and moves down.
+    """
+    all_round = True
     for place in range(stop - 1, start - 1, -1):
         row = row_of(rows, distinct[place])
         sizes[place] = size_of(metric, row)
+        all_round = all_round and is_round(row)
         for i in range(len(row.columns)):
             slot = slot_of(postings.columns, row.columns[i])
-            at = postings.starts[slot] - 1
-            postings.starts[slot] = at
-            postings.places[at], postings.values[at] = place, weight_at(metric, row, i)
+            weight = weight_at(metric, row, i)
+            if postings.dense_starts[slot] >= 0:
+                postings.dense_values[postings.dense_starts[slot] + place] = weight
+            else:
+                at = postings.starts[slot] - 1
+                postings.starts[slot] = at
+                postings.places[at], postings.values[at] = place, weight
+    return all_round
 
 
 @TypedKernel

@@ -7,6 +7,8 @@ out are zeros, so the result has the same bits.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
 from nearkin.kernels.jit.spans import Doubles, Indices, Out, Reals, part
 from nearkin.kernels.jit.vectors import absolute, full, lane_numbers, maximum, minimum, total, where
@@ -140,6 +142,17 @@ def find_lengths(rows: SparseRows, start: int, stop: int, units: Out[Doubles]) -
             row = SparseRow(row.columns, row.values, row.width, factor, 1.0)
             squared = _dot(row, row)
         units[2 * at], units[2 * at + 1] = factor, math.sqrt(squared) if squared else 1.0
+
+
+@inline
+def is_round(row: SparseRow) -> bool:
+    """Whether its values have so few bits that sums of them, or of their squares, are exact."""
+    squared, rest = 0.0, 0.0
+    for i in range(len(row.values)):
+        value = row.values[i]
+        squared += value * value
+        rest += 256 * value - np.floor(256 * value)
+    return squared < 2.0**30 and rest == 0
 
 
 @inline

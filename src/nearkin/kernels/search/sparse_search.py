@@ -5,13 +5,14 @@ Rows that share no column with the query are then taken in order of size. docs/s
 bounds.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
 from nearkin.kernels.jit.instructions import append
-from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, prefetch
+from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, part, prefetch
 from nearkin.kernels.jit.vectors import (
     absolute,
     bits,
@@ -22,6 +23,7 @@ from nearkin.kernels.jit.vectors import (
     minimum,
     reinterpret,
     store,
+    where,
 )
 from nearkin.kernels.search.collect import Batch, Shortlist, first_radius, write_result
 from nearkin.kernels.search.distances import COSINE, EUCLIDEAN, INNER_PRODUCT, JACCARD, MANHATTAN
@@ -29,6 +31,7 @@ from nearkin.kernels.search.sparse_build import Postings, slot_of, weight_at
 from nearkin.kernels.search.sparse_distances import (
     SparseRow,
     SparseRows,
+    is_round,
     row_of,
     shared_columns,
     size_of,
@@ -53,14 +56,16 @@ class InvertedIndex(NamedTuple):
     by_size: Ints  # the places, nearest first for a query with which they share no column
     largest: float  # of the sizes
     longest: int  # the most entries in a row
+    all_round: bool
 
 
 class Workspace(NamedTuple):
     sums: Doubles  # WINDOW + LANES of -0.0, as every search leaves them
-    weights: Doubles  # this and the next three have a value for each entry of the query
+    weights: Doubles  # this and the next four have a value for each entry of the query
     previous: Longs  # where its column's postings for this window began
     cursors: Longs
     ends: Longs
+    dense_starts: Longs
     estimates: Doubles  # of the rows that wait to be measured
     places: Ints
 
@@ -138,13 +143,19 @@ def _search_sharing(
         slot = slot_of(postings.columns, query.row.columns[term])
         work.weights[term] = weight_at(metric, query.row, term)
         work.cursors[term], work.ends[term] = postings.starts[slot], postings.starts[slot + 1]
-        if work.cursors[term] < work.ends[term]:
+        work.dense_starts[term] = postings.dense_starts[slot]
+        if work.dense_starts[term] >= 0:
+            start = 0
+        elif work.cursors[term] < work.ends[term]:
             start = minimum(start, postings.places[work.cursors[term]])
     held = waiting = 0
     limit, room = _limit(metric, query, radius), 2 * trimmed_size(query.k)
     while start < count:
         stop = minimum(start + WINDOW, count)
-        entries, following = _accumulate(index, terms, start, stop, work)
+        if metric == MANHATTAN:  # with a constant, the inner loops have no branch
+            entries, following = _accumulate(MANHATTAN, index, terms, start, stop, work)
+        else:
+            entries, following = _accumulate(EUCLIDEAN, index, terms, start, stop, work)
         at = start
         while at < stop:
             if entries <= FEW_ENTRIES:
@@ -163,26 +174,37 @@ def _search_sharing(
 
 
 @inline
-def _accumulate(index: InvertedIndex, terms: int, start: int, stop: int, work: Workspace) -> Any:
+def _overlap(metric: int, values: Any, weight: float) -> Any:
+    """What a shared column adds to a sum: for Manhattan, the part of two values that cancels."""
+    if metric == MANHATTAN:
+        return minimum(maximum(values * math.copysign(1.0, weight), 0.0), absolute(weight))
+    return values * weight + 0.0
+
+
+@inline
+def _accumulate(
+    metric: int, index: InvertedIndex, terms: int, start: int, stop: int, work: Workspace
+) -> Any:
     """Sum a window's entries. Returns their number, and the next place that has one."""
-    places, values, sums = index.postings.places, index.postings.values, work.sums
-    entries, following = 0, len(index.distinct)
+    postings, count = index.postings, len(index.distinct)
+    places, values, sums = postings.places, postings.values, work.sums
+    entries, following = 0, count
     for term in range(terms):
         at, end, weight = work.cursors[term], work.ends[term], work.weights[term]
         work.previous[term] = at
-        if index.metric == MANHATTAN:  # the part of the two values that cancels
-            sign = 1.0 if weight > 0 else -1.0
-            while at < end and places[at] < stop:
-                sums[places[at] - start] += minimum(maximum(sign * values[at], 0.0), sign * weight)
-                at += 1
-        else:
-            while at + 4 <= end and places[at + 3] < stop:
-                for i in range(4):
-                    sums[places[at + i] - start] += weight * values[at + i] + 0.0
-                at += 4
-            while at < end and places[at] < stop:
-                sums[places[at] - start] += weight * values[at] + 0.0
-                at += 1
+        if work.dense_starts[term] >= 0:
+            column = part(postings.dense_values, work.dense_starts[term], count + LANES)
+            for i in range(0, stop - start, LANES):
+                own, before = load(column, start + i, LANES), load(sums, i, LANES)
+                store(sums, i, where(own == own, before + _overlap(metric, own, weight), before))
+            entries, following = entries + WINDOW, stop
+        while at + 4 <= end and places[at + 3] < stop:
+            for i in range(4):
+                sums[places[at + i] - start] += _overlap(metric, values[at + i], weight)
+            at += 4
+        while at < end and places[at] < stop:
+            sums[places[at] - start] += _overlap(metric, values[at], weight)
+            at += 1
         entries += at - work.previous[term]
         work.cursors[term] = at
         if at < end:
@@ -279,8 +301,9 @@ def _search_others(
 ) -> int:
     """Search the rows that share no column with the query, or all if estimates might overflow."""
     metric, bounded = index.metric, query.margin < np.inf
-    # Where these rows all tie, only the first k matter, and the empty row that Jaccard puts first.
-    wanted = query.k + 1 if bounded and metric > MANHATTAN else len(index.by_size)
+    # Unless rounding can change their order, only the first k matter, and Jaccard's empty row.
+    in_order = metric not in (EUCLIDEAN, MANHATTAN) or (index.all_round and is_round(query.row))
+    wanted = query.k + 1 if bounded and in_order else len(index.by_size)
     for i in range(len(index.by_size)):
         place = index.by_size[i]
         estimate = _estimate(metric, 0.0, index.sizes[place], query.size)
