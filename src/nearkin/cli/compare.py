@@ -75,6 +75,7 @@ def compare_file(
 ) -> None:
     request.check(data)
     model = open_model(model_path, data, jobs)
+    model.schema.require_table("nearkin compare")
     target = model.provenance.target or "target"
     prefix, suffix = model.provenance.conventions.get("unit", {}).get(target, NO_UNIT)
     comparer = Comparer(

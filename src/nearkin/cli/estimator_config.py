@@ -7,6 +7,7 @@ import nearkin
 from nearkin.cli import flags
 from nearkin.cli.parameters import at_least, classic_parameters, given
 from nearkin.evaluation.cross_validate import Examples
+from nearkin.files.tables import Table
 from nearkin.neighbors.provenance import Selection
 from nearkin.utils.errors import InputError
 
@@ -43,15 +44,16 @@ class EstimatorConfig:
         examples: Examples,
         time: str | None,
         jobs: int | None,
-        text: list[str],
+        table: Table,
     ) -> "EstimatorConfig":
-        parameters = classic_parameters(classic, list(examples.features))
+        parameters = classic_parameters(classic, list(examples.features), table)
         if "decision" in parameters and not examples.classify:
             raise InputError("--decision is for classes, and this is a regression.")
         limits = {"patience": method.patience, "max_features": method.max_features}
         selection = {name: n for name, n in limits.items() if n} if method.select else None
-        is_classic = method.method == "classic" or bool(parameters)
+        is_classic = method.method == "classic" or bool(given(classic)) or table.matrix is not None
         time = time if time in examples.features and not is_classic else None
+        text = table.texts()
         return cls(is_classic, parameters, class_weight, selection, time, method.seed, jobs, text)
 
     @property
@@ -66,7 +68,7 @@ class EstimatorConfig:
                 selection = replace(selection, selected=[*selection.selected, self.time])
             examples = replace(examples, features=examples.features[selection.selected])
         estimator = self._estimator(examples, self.is_classic)
-        estimator.fit(examples.features, examples.target, **examples.fit_parameters)
+        estimator.fit(examples.inputs(), examples.target, **examples.fit_parameters)
         estimator.model_ = estimator.model_.with_provenance(selection=selection)
         return estimator
 

@@ -74,7 +74,7 @@ def evaluate_job(
 
     def fit(examples: Examples) -> Model:
         model = job.config.fit(examples).model_
-        if test:
+        if test and examples.matrix is None:
             note_unusable(model, split.examples.features.iloc[len(job.examples) :])
         return model
 

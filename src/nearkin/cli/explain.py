@@ -36,7 +36,7 @@ def explain_row(
         found.append(batch)
     [query], names = found, row_names(model)
     with terminal.working("Explaining"):
-        case = Case.of(model, query.frame, training_rows(model), names.values, top)
+        case = Case.of(model, query.frame, query.cells, training_rows(model), names.values, top)
     row, own_id = query.numbers[0], None if query.ids is None else query.ids[0] or None
     if as_json:
         terminal.show_json({"row": row, "id": own_id, "novel": case.is_novel} | asdict(case))
@@ -68,9 +68,10 @@ def _show(case: Case, target: str, columns: int | list[str], id_prefix: str) -> 
     header = ["", "Weight", "Distance", target, *(name + " " for name in names)]
     terminal.show_table(header, lines, longest=LONGEST_TEXT)
     terminal.show()
-    terminal.show(
-        "* differs from the query: another label or text, or by over half a standard deviation."
-    )
+    if names:
+        terminal.show(
+            "* differs from the query: another label or text, or by over half a standard deviation."
+        )
     for sentence in case.remainder:
         terminal.show(sentence)
     if hidden := len(case.values) - len(names):

@@ -158,7 +158,8 @@ class MethodFlags:
     Parameters
     ----------
     method
-        auto, the default, learns the metric too. Any classic flag implies classic.
+        auto, the default, learns the metric too. Any classic flag implies classic, and so does
+        a wide LIBSVM or sparse ARFF file.
     select
         Choose the features first, by greedy selection.
     patience
@@ -184,11 +185,12 @@ class DistanceFlags:
     Parameters
     ----------
     metric
-        euclidean (the default), manhattan, chebyshev, minkowski, cosine, hamming or gower.
+        euclidean (the default), manhattan, chebyshev, minkowski, cosine, hamming, gower, jaccard,
+        mahalanobis or haversine (latitude and longitude, in radians).
     p
         The power of the minkowski metric.
     scale
-        standard (the default), minmax, robust or none.
+        standard (the default), minmax, robust or none (the default for LIBSVM and sparse ARFF).
     feature_weights
         learn, or COL=WEIGHT. Repeatable.
     algorithm

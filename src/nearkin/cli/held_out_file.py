@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import vstack
 
 from nearkin.cli import terminal
 from nearkin.cli.training_job import (
@@ -43,6 +44,7 @@ def against_file(job: TrainingJob, path: str) -> tuple[Split, Table, np.ndarray]
         target=target_array(target_values(job.table, pd.concat(values)), train.classify),
         groups=groups,
         weights=None if train.weights is None else np.r_[train.weights, np.ones(len(rows))],
+        matrix=None if table.matrix is None else vstack([train.matrix, table.matrix[rows]], "csr"),
     )
     if train.classify:
         if both.target.dtype != train.target.dtype:

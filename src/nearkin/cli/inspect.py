@@ -23,7 +23,7 @@ def inspect_file(path: str, options: ReadOptions, as_json: bool) -> None:
     if is_archive(path) or path.endswith(".nkn"):
         _inspect_archive(path, as_json)
         return
-    table = read_table(path, options)
+    table = read_table(path, options, sparse=True)
     terminal.note(*table.notes)
     if as_json:
         terminal.show_json(_table_json(table))
@@ -48,13 +48,16 @@ def _extremes(table: Table, column: Column) -> tuple[object, object]:
 
 
 def _table_json(table: Table) -> dict[str, object]:
-    return {
+    result: dict[str, object] = {
         "rows": len(table),
         "columns": [_column_json(table, column) for column in table.columns],
         "header": table.conventions["header"],
         "separator": _separator(table),
         "decimal": table.conventions["decimal"],
     }
+    if (matrix := table.matrix) is not None:
+        result["sparse"] = {"columns": matrix.shape[1], "entries": matrix.nnz}
+    return result
 
 
 def _column_json(table: Table, column: Column) -> dict[str, object]:
@@ -71,6 +74,9 @@ def _column_json(table: Table, column: Column) -> dict[str, object]:
 
 def _show_table(table: Table) -> None:
     parts = [f"{counted(len(table), 'row')} and {counted(len(table.columns), 'column')}"]
+    if (matrix := table.matrix) is not None:
+        entries = counted(matrix.nnz, "entry", "entries")
+        parts.append(f"beside {counted(matrix.shape[1], 'sparse column')} with {entries}")
     if separator := _separator(table):
         words = {WHITESPACE: "whitespace", "\t": "tabs"}
         parts.append(f"separated by {words.get(separator, quoted(separator))}")
@@ -128,6 +134,8 @@ class MistakeCost(NamedTuple):
 
 
 def _features(model: "Model") -> list[Feature]:
+    if not model.schema.columns:
+        return []
     kinds = model.schema.kinds.items()
     return [Feature(*pair, share) for pair, share in zip(kinds, model.importances(), strict=True)]
 
@@ -150,6 +158,7 @@ def model_json(model: "Model") -> dict[str, object]:
         "target": model.provenance.target,
         "source": model.provenance.source,
         "rows": len(model.training.cells),
+        "features": model.schema.n_features,
         "columns": [feature._asdict() for feature in _features(model)],
     }
     if decision := model.decision:
@@ -168,7 +177,7 @@ def show_settings(model: "Model") -> None:
     """A few lines on what was fitted."""
     provenance, rows = model.provenance, len(model.training.cells)
     target = f" for {quoted(provenance.target)}" if provenance.target else ""
-    size = f"{counted(rows, 'row')} and {counted(len(model.schema.columns), 'feature')}"
+    size = f"{counted(rows, 'row')} and {counted(model.schema.n_features, 'feature')}"
     terminal.show(f"{model.predictor.method.title()} {_task(model)} model{target}: {size}.", "bold")
     if provenance.selection:
         terminal.show(f"Selected: {listed(provenance.selection.selected, 20)}.")
@@ -185,7 +194,8 @@ def _show_model(model: "Model") -> None:
     if source := model.provenance.source:
         terminal.show(f"It holds the training rows of {source}.")
     lines = ([f.name, f.kind, percent(f.importance)] for f in _features(model))
-    terminal.show_table(["Feature", "Kind", "Importance"], lines, left=(0, 1))
+    if model.schema.columns:
+        terminal.show_table(["Feature", "Kind", "Importance"], lines, left=(0, 1))
     if not (decision := model.decision):
         return
     labels = map(cell_text, decision.classes.tolist())

@@ -47,7 +47,7 @@ def list_neighbors(
     id_column = table.column(id_column).name if id_column else None
     ids = column_ids(table, id_column, np.arange(len(table))) if id_column else None
     features = require_features(table)
-    parameters = classic_parameters(distance, features)
+    parameters = classic_parameters(distance, features, table)
     if parameters.get("feature_weights") == "learn":
         raise InputError("There is no target to learn --feature-weights from. Give COL=WEIGHT.")
     if (metric := parameters.get("metric")) == "auto" or isinstance(metric, list):

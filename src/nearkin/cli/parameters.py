@@ -7,16 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.cli import terminal
 from nearkin.cli.flags import DistanceFlags
 from nearkin.cli.numbers import whole_number
+from nearkin.files.tables import Table
 from nearkin.parsing.labels import find_name, fold_code, listed, quoted, speller, tidy
 from nearkin.utils.errors import InputError
 
 TASKS = {"classification": True, "classify": True, "regression": False, "regress": False}
 
 
-def classic_parameters(flags: DistanceFlags, features: list[str]) -> dict[str, Any]:
-    """The parameters that the user has set."""
+def classic_parameters(
+    flags: DistanceFlags, features: list[str], table: Table | None = None
+) -> dict[str, Any]:
+    """The parameters that the user has set, and no scale for a file that omits its zeros."""
+    if table and table.matrix is not None:
+        if flags.feature_weights:
+            raise InputError(
+                f"--feature-weights needs named columns, but {table.source} is too wide."
+            )
+        if _name(flags.scale or "none") != "none":
+            terminal.note(f"--scale has no effect: {table.source} is wide, and so stays sparse.")
     readers: dict[str, Callable[[Any], Any]] = {
         "n_neighbors": lambda text: _candidates(text, whole_number, "-k takes whole numbers"),
         "q": lambda text: _candidates(text, float, "-q takes numbers"),
@@ -27,6 +38,10 @@ def classic_parameters(flags: DistanceFlags, features: list[str]) -> dict[str, A
         "feature_weights": lambda texts: _feature_weights(texts, features),
     }
     found = {name: readers.get(name, _name)(value) for name, value in given(flags).items()}
+    if "precomputed" in np.ravel(found.get("metric", "")):
+        raise InputError("--metric precomputed is for Python. A file's columns are its features.")
+    if table and table.rows.origin.omits_zeros:
+        found.setdefault("scale", None)
     return {"metric": "minkowski"} | found if "p" in found else found
 
 

@@ -26,6 +26,8 @@ class Extras:
 
     def check(self, model: Model) -> None:
         at_least(1, self.reasons, "--reasons")
+        if self.reasons:
+            model.schema.require_table("--reasons")
         if self.proba and not model.decision:
             raise InputError(
                 "--proba is for classes, and this is a regression. Try --interval 0.9."
@@ -79,7 +81,7 @@ def predict_file(
     unusable = UnusableColumns(model.schema, model.training.cells)
     with terminal.working("Predicting", hidden=results.on_screen) as advance, results.open(data):
         for chunk in read_for(model, data, replace(options, jobs=jobs)):
-            cells = model.schema.encode(chunk.frame)
+            cells = model.schema.encode(chunk.inputs)
             unusable.add(cells)
             note_unseen(model, chunk.frame, cells, said)
             results.write(chunk, extras.columns(model, cells))

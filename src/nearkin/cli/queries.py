@@ -74,7 +74,7 @@ def read_queries(
         rows = _chosen(model, chunk, ids, choice)
         if not len(rows):
             continue
-        cells = model.schema.encode(chunk.frame)
+        cells = model.schema.encode(chunk.inputs)
         unusable.add(cells)
         queries = Queries(chunk.frame, cells, ids).take(rows)
         found += queries.numbers[:2].tolist()

@@ -44,12 +44,14 @@ def open_model(path: str, data: str, jobs: int | None = None) -> Model:
 
 def expected_by(model: Model) -> Expected:
     columns = model.schema.columns
+    model.schema.require_features("Reading a file")
     return Expected(
         {column.name: column.kind for column in columns},
         {c.name: list(map(level_text, c.levels)) for c in columns if isinstance(c, CategoryColumn)},
         _conventions(model),
         model.provenance.target,
         by_position=not model.schema.named,
+        sparse_width=None if columns else model.schema.width,
     )
 
 
@@ -57,6 +59,8 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     rows = min(50_000, OUTPUT_CELLS // model.training.n_outputs)
     for chunk in read_chunks(data, options, expected=expected_by(model), rows=rows):
         terminal.note(*chunk.notes)
+        if not model.provenance.conventions and chunk.conventions.get("first_index"):
+            terminal.note(f"{chunk.source} has no index 0, so its index 1 is taken as column 0.")
         yield chunk
 
 

@@ -14,7 +14,7 @@ from nearkin.files.tables import Expected, ReadOptions, Table, read_table
 from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import MAX_NUMBERED_CLASSES, are_whole, holds_classes
-from nearkin.parsing.labels import fold_name, quoted
+from nearkin.parsing.labels import fold_name, listed, quoted
 from nearkin.report.text import counted
 from nearkin.table.category import CategoryColumn
 from nearkin.table.column import InputColumn
@@ -63,7 +63,8 @@ class TrainingJob:
         ignored_time = time if time and fold_name(time) in ignored else None
         numeric = [target] if classify is False else []
         unread = replace(options, ignore=[*options.ignore, id_column]) if id_column else options
-        table = read_table(data, unread, keep=[target, goal.group, time], numeric=numeric)
+        keep, sparse = [target, goal.group, time], method.method != "auto" and not method.select
+        table = read_table(data, unread, keep=keep, numeric=numeric, sparse=sparse)
         terminal.note(*table.notes)
 
         target = table.column(target).name
@@ -87,6 +88,7 @@ class TrainingJob:
             classify,
             _number_groups(table.frame[group].iloc[rows]) if group else None,
             weights=None if table.weights is None else table.weights[rows],
+            matrix=None if table.matrix is None else table.matrix[rows],
         )
         class_weight = None
         if classify:
@@ -96,9 +98,7 @@ class TrainingJob:
             cost = parameters.costs(goal.cost, examples.classes)
             class_weight = parameters.class_weights(goal.class_weight, examples.classes)
             examples = replace(examples, cost=cost or None)
-        config = EstimatorConfig.of(
-            method, classic, class_weight, examples, time, jobs, table.texts()
-        )
+        config = EstimatorConfig.of(method, classic, class_weight, examples, time, jobs, table)
         return cls(
             data,
             table,
@@ -158,7 +158,13 @@ def _with_spelling(column: InputColumn, table: Table) -> InputColumn:
 
 
 def require_features(table: Table, *others: str | None) -> list[str]:
-    if features := table.features(*others):
+    """The names of the feature columns: none, if the features are the table's `matrix`."""
+    features = table.features(*others)
+    if table.matrix is not None:
+        if features := [name for name in features if table.rows.origin.format == "ARFF"]:
+            terminal.note(f"Left out, as a wide file's features are numbers: {listed(features)}.")
+        return []
+    if features:
         return features
     raise InputError(
         f"{table.source} has no column left to use as a feature. "
@@ -175,7 +181,8 @@ def expected_like(table: Table, names: list[str], target: str | None = None) -> 
         if kinds[name] in ("category", "text")
     }
     reason = f"which {table.source} has. Add what is lacking, or leave a feature out with --ignore"
-    return Expected(kinds, levels, table.conventions, target, reason=reason)
+    width = None if table.matrix is None else table.matrix.shape[1]
+    return Expected(kinds, levels, table.conventions, target, reason=reason, sparse_width=width)
 
 
 def known_rows(table: Table, *needed: str | None) -> np.ndarray:

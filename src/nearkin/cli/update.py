@@ -121,6 +121,15 @@ def _read(model: Model, data: str, target: str | None, options: ReadOptions) -> 
     terminal.note(*table.notes)
 
     rows = known_rows(table, target)
+    weights = None if table.weights is None else table.weights[rows]
+    if table.matrix is not None:
+        if id_column is not None:
+            raise InputError(
+                "Rows cannot be added to a sparse model with an id column. Fit it anew."
+            )
+        return NewRows(
+            table.matrix[rows], model.ids[:0], _targets(model, table, target, rows), weights
+        )
     features = table.frame[schema.names].iloc[rows].reset_index(drop=True)
     note_unseen(model, features, schema.encode(features), set())
     ids = model.ids[:0]
@@ -130,7 +139,6 @@ def _read(model: Model, data: str, target: str | None, options: ReadOptions) -> 
         features.insert(schema.id_position, id_column, pd.Series(ids, dtype=ids.dtype))
     if not schema.named:
         features = features.to_numpy(object)
-    weights = None if table.weights is None else table.weights[rows]
     return NewRows(features, ids, _targets(model, table, target, rows), weights)
 
 

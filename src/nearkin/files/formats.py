@@ -3,9 +3,9 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from nearkin.files.rows import FrameRows, Origin, Rows
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import distinct_names
 from nearkin.utils.errors import InputError
-from nearkin.utils.limits import check_columns, check_sparse_size
+from nearkin.utils.limits import check_dense_size, check_sparse_size, is_wide
 
 SIGNATURE_BYTES = 1 << 16
 _BOM, _NUMBER = rb"(?:\xef\xbb\xbf)?", rb"[-+.\d][-+.\deE]*"
@@ -54,10 +54,14 @@ def format_of(head: bytes) -> str:
 
 
 def frame_chunks(
-    stream: IO[bytes], origin: Origin, expected: Expected | None, size: int | None
+    stream: IO[bytes], origin: Origin, expected: Expected | None, size: int | None, sparse: bool
 ) -> Iterator[Rows]:
     """The rows of a format that is read whole. Any other is refused by its name."""
-    readers = {"Stata": _stata, "JSON": _json, "LIBSVM": lambda data: _libsvm(data, expected)}
+    readers: dict[str, Callable[[bytes], Any]] = {
+        "Stata": lambda data: (_stata(data), None),
+        "JSON": lambda data: (_json(data), None),
+        "LIBSVM": lambda data: _libsvm(data, origin, expected, sparse),
+    }
     if origin.format in ("model", "report"):
         raise InputError(f"{origin.source} is a {origin.format}, not a table.")
     if origin.format not in readers:
@@ -65,7 +69,7 @@ def frame_chunks(
         raise InputError(f"{origin.source} is a {origin.format} file, which is not read. {fix}.")
     data = stream.read()
     try:
-        frame = readers[origin.format](data)
+        frame, matrix = readers[origin.format](data)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # the libraries raise all kinds on a damaged file
@@ -77,8 +81,10 @@ def frame_chunks(
             origin.declared[name] = "category"
     step = size or len(frame) or 1
     for start in range(0, len(frame) or 1, step):
-        rows = frame.iloc[start : start + step]
-        yield FrameRows(rows, origin, start + 1 + np.arange(len(rows)))
+        part = frame.iloc[start : start + step]
+        rows = FrameRows(part, origin, start + 1 + np.arange(len(part)))
+        rows.matrix = None if matrix is None else matrix[start : start + step]
+        yield rows
 
 
 def _stata(data: bytes) -> pd.DataFrame:
@@ -115,16 +121,29 @@ def _exact(number: str) -> float | Decimal:
 _RECORDS = "It must be a list of records, or have one record on each line."
 
 
-def _libsvm(data: bytes, expected: Expected | None) -> pd.DataFrame:
+def _libsvm(
+    data: bytes, origin: Origin, expected: Expected | None, sparse: bool
+) -> tuple[pd.DataFrame, Any]:
     """Columns are named by their index, so that files which omit different ones agree."""
+    from scipy.sparse import csr_array
     from sklearn.datasets import load_svmlight_file
 
     points, labels = load_svmlight_file(io.BytesIO(data), zero_based=True)
     needed = [int(name) for name in (expected.kinds if expected else ()) if name.isdecimal()]
     first = int(0 not in points.indices and 0 not in needed)
     stop = max([points.shape[1] - 1, *needed]) + 1
-    check_columns(stop - first)
-    check_sparse_size(len(labels), stop)
+    origin.omits_zeros, wide = True, is_wide(len(labels), stop - first)
+    if expected and expected.sparse_width:
+        if "attributes" in expected.conventions:
+            raise InputError(f"The model is sparse, so {origin.source} must be ARFF.")
+        first = expected.conventions.get("first_index", first)
+        stop = first + expected.sparse_width
+    elif needed and wide:
+        stop = max(needed) + 1
     points.resize(len(labels), stop)
+    if expected.sparse_width if expected else sparse and wide:
+        origin.sparse = {"first_index": first}
+        return pd.DataFrame({"label": labels}), csr_array(points[:, first:])
+    check_dense_size(len(labels), stop - first)
     names = ["label", *map(str, range(first, stop))]
-    return pd.DataFrame(np.column_stack([labels, points[:, first:].toarray()]), columns=names)
+    return pd.DataFrame(np.column_stack([labels, points[:, first:].toarray()]), columns=names), None

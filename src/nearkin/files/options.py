@@ -105,6 +105,8 @@ class Expected:
         Whether the model learned from an array, so that any header with as many names will do.
     reason : str, default="which the model needs"
         Ends the message that names an absent column.
+    sparse_width : int, optional
+        For a model of sparse input, the width that `Table.matrix` is cut or padded to.
     """
 
     kinds: Mapping[str, str]
@@ -113,3 +115,4 @@ class Expected:
     target: str | None = None
     by_position: bool = False
     reason: str = "which the model needs"
+    sparse_width: int | None = None

@@ -44,6 +44,7 @@ def read_table(
     keep: Iterable[str | None] = (),
     numeric: Iterable[str] = (),
     expected: Expected | None = None,
+    sparse: bool = False,
 ) -> Table:
     """Read a table, whose format is told by its contents.
 
@@ -59,6 +60,8 @@ def read_table(
         Columns in which any cell that is neither a number nor missing is an error.
     expected : Expected, optional
         A model's columns, which then get its names, kinds and labels. All others are ignored.
+    sparse : bool, default=False
+        Whether the features of a wide LIBSVM or sparse ARFF file go to `Table.matrix`.
 
     Returns
     -------
@@ -70,7 +73,7 @@ def read_table(
     InputError
         For any fault of the file.
     """
-    reader = _Reader(path, options, expected, list(filter(None, keep)), list(numeric))
+    reader = _Reader(path, options, expected, list(filter(None, keep)), list(numeric), sparse)
     [table] = reader.tables(None)
     return table
 
@@ -130,10 +133,12 @@ class _Reader:
         expected: Expected | None,
         keep: list[str],
         numeric: list[str],
+        sparse: bool = False,
     ) -> None:
         piped = os.fspath(path) == STDIN
         self.origin = Origin("Standard input", None) if piped else Origin(str(path), Path(path))
         self.options, self.expected, self.keep, self.numeric = options, expected, keep, numeric
+        self.sparse = sparse
         self.trained: Conventions = expected.conventions if expected else {}
         self.labels = {*map(labels.tidy, options.keep), *self.trained.get("keep", ())}
         self.missing = {*map(labels.tidy, options.missing), *self.trained.get("missing", ())}
@@ -147,6 +152,9 @@ class _Reader:
         for rows in self._chunks(size):
             if not len(rows.lines()):
                 raise InputError(f"{self.origin.source} has no rows of data.")
+            if self.expected and self.expected.sparse_width and rows.matrix is None:
+                form = "ARFF" if "attributes" in self.trained else "LIBSVM"
+                raise InputError(f"The model is sparse, so {self.origin.source} must be {form}.")
             inferrer, extras = self.inferrer or self._prepare(), self.origin.extras
             read = inferrer.read(rows)
             sums = sums + np.array([_sum_and_count(*column) for column in read])
@@ -162,7 +170,7 @@ class _Reader:
                 frame.attrs[PLAIN_NUMBERS] = named_as_dates
             if zones := {column.name: column.zone for column in columns if column.zone}:
                 frame.attrs[ZONES] = zones
-            frame.index = pd.RangeIndex(first, first + len(frame))
+            frame.index = pd.RangeIndex(first, first + len(rows.lines()))
             notes = [*self.notes, *rows.notes, *self._note_ignored(columns)]
             notes = [note for note in notes if note not in shown_notes]
             shown_notes.update(notes)
@@ -182,7 +190,7 @@ class _Reader:
                 sheet, self.notes = workbook.read_sheet(stream.read(), options.sheet, origin)
                 yield from self._text_chunks(Text(io.BytesIO(sheet), origin.source, "utf-8"), size)
             elif origin.format != "text":
-                yield from formats.frame_chunks(stream, origin, self.expected, size)
+                yield from formats.frame_chunks(stream, origin, self.expected, size, self.sparse)
             else:
                 text = Text(stream, origin.source, options.encoding, self.trained.get("encoding"))
                 origin.encoding = text.encoding
@@ -196,7 +204,8 @@ class _Reader:
         origin, is_sheet = self.origin, self.origin.format == "workbook"
         head = self._head(text)
         if not is_sheet and arff.START.match(head):
-            yield from arff.arff_chunks(text.lines(head), origin, size)
+            named = [*self.keep, *self.options.ignore] if self.sparse else None
+            yield from arff.arff_chunks(text.lines(head), origin, size, self.expected, named)
             return
         layout = find_layout(head, origin, self.options, self.expected)
         if layout.titles:
@@ -343,4 +352,5 @@ class _Reader:
             "day_first": {c.name: c.day_first for c in columns if c.day_first is not None},
             "zone": {c.name: c.zone for c in columns if c.zone},
             "unit": {c.name: list(c.unit) for c in columns if c.unit != numbers.NO_UNIT},
+            **self.origin.sparse,
         }

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from nearkin.parsing.conventions import Conventions
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass
@@ -29,6 +34,8 @@ class Origin:
     extras: str = ""  # what the file holds beside the table, which a rewrite would lose
     sheet: list[list[Any]] = field(default_factory=list)  # a workbook's cells, in their own types
     row_starts: NDArray[np.int64] | None = None  # for a sheet: each row's line in its CSV form
+    omits_zeros: bool = False  # as LIBSVM and sparse ARFF do
+    sparse: Conventions = field(default_factory=lambda: Conventions())  # how `Rows.matrix` is read
     # Of delimited text:
     separator: str | None = None
     encoding: str = "utf-8"
@@ -56,6 +63,7 @@ class Rows(ABC):
     origin: Origin
     notes: list[str]
     weights: NDArray[np.float64] | None = None  # where the format gives rows a weight
+    matrix: "csr_array | None" = None  # a wide file's features, which are none of its columns
 
     @abstractmethod
     def parsed(self, position: int) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from nearkin.files.rows import Rows, objects
 from nearkin.parsing import dates, numbers, times
 from nearkin.parsing.conventions import Conventions
 from nearkin.parsing.labels import find_name, tidy
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(eq=False)
@@ -102,6 +105,16 @@ class Table:
     def weights(self) -> NDArray[np.float64] | None:
         """Each row's weight, if the file gives any, as ARFF can."""
         return self.rows.weights
+
+    @property
+    def matrix(self) -> "csr_array | None":
+        """The features of a file that was kept sparse. `frame` then holds its other columns."""
+        return self.rows.matrix
+
+    @property
+    def inputs(self) -> "pd.DataFrame | csr_array":
+        """What a model takes: `matrix` if there is one, and else `frame`."""
+        return self.frame if self.matrix is None else self.matrix
 
     def gaps(self, name: str) -> NDArray[np.bool_]:
         """Find the missing cells that may be filled: not strays, nor words beside real nulls.

@@ -17,6 +17,9 @@ class Conventions(TypedDict, total=False):
     missing: list[str]  # the user's own words for a gap
     keep: list[str]  # the words that the user says are labels
     lenient: list[str]  # the columns whose stray cells count as missing
+    # Of a file that is kept sparse:
+    first_index: int  # that of LIBSVM's first column
+    attributes: str  # the names of ARFF's columns, one on each line
     # By column:
     unit: dict[str, list[str]]  # the text before and after a number
     column_decimal: dict[str, str | None]

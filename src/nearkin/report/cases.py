@@ -59,28 +59,30 @@ class Case:
 
     @classmethod
     def of(
-        cls, model: Model, query: pd.DataFrame, row_numbers: np.ndarray, ids: np.ndarray, top: int
+        cls,
+        model: Model,
+        query: pd.DataFrame,
+        cells: np.ndarray,
+        row_numbers: np.ndarray,
+        ids: np.ndarray,
+        top: int,
     ) -> "Case":
-        """Explain a frame of one row. `row_numbers` and `ids` are those of the training rows."""
-        cells = model.schema.encode(query)
+        """Explain a frame of one row, given its cells. `row_numbers` and `ids` are training's."""
         raw = model.predict_raw(cells)
         lines = model.explain(cells)
         is_row = (lines["row"] >= 0).to_numpy()
         voters = lines[is_row].sort_values("weight", key=np.abs, ascending=False, kind="stable")
         shown, others = voters.iloc[:top], voters.iloc[top:]
 
-        columns = [model.schema.columns[j] for j in np.argsort(-model.importances(), kind="stable")]
-        names = [column.name for column in columns if column.kind != "ignored"]
         rows = shown["row"].to_numpy()
-        values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))[names]
-        differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
+        own_values, values, differs = _by_column(model, query, cells, rows)
         neighbors = [
             Neighbor(int(row_numbers[row]), row_id, weight, distance, target, own, _named(unlike))
             for (row, weight, distance, target), row_id, own, unlike in zip(
                 shown[["row", "weight", "distance", "target"]].itertuples(index=False),
                 pd.Series(ids[rows]).tolist(),
-                values.to_dict("records"),
-                differs[names].to_dict("records"),
+                values,
+                differs,
                 strict=True,
             )
         ]
@@ -98,7 +100,7 @@ class Case:
             interval=interval,
             novelty=novelty,
             novelty_columns=novelty_causes(model, cells)[0] if (novelty or 0) >= NOVEL else {},
-            values=query[names].to_dict("records")[0],
+            values=own_values,
             neighbors=neighbors,
             other_rows=len(others),
             other_weight=float(others["weight"].sum()),
@@ -147,8 +149,24 @@ class Case:
         return sentences
 
 
+def _by_column(
+    model: Model, query: pd.DataFrame, cells: np.ndarray, rows: np.ndarray
+) -> tuple[dict[str, object], list[dict[str, object]], list[dict[str, bool]]]:
+    """The query's values, most important first, those of the rows, and whether each differs."""
+    if not model.schema.columns:
+        return {}, [{}] * len(rows), [{}] * len(rows)
+    columns = [model.schema.columns[j] for j in np.argsort(-model.importances(), kind="stable")]
+    names = [column.name for column in columns if column.kind != "ignored"]
+    values = pd.DataFrame(model.schema.decode(model.training.cells[rows]))
+    differs = pd.DataFrame(_differences(model, cells[0], rows), columns=model.schema.names)
+    [own], *others = (frame[names].to_dict("records") for frame in (query, values, differs))
+    return own, *others
+
+
 def novelty_causes(model: Model, cells: np.ndarray) -> list[dict[str, float]]:
     """For each query, the columns that make up most of its distance from its neighbours."""
+    if not model.schema.columns:
+        return [{}] * len(cells)
     causes = []
     for _, shares in model.explain_novelty(cells).iterrows() if len(cells) else ():
         largest = shares.nlargest(MAX_CAUSES)
@@ -158,9 +176,9 @@ def novelty_causes(model: Model, cells: np.ndarray) -> list[dict[str, float]]:
 
 def novelty_sentence(causes: dict[str, float]) -> str:
     names = ", ".join(map(quoted, causes))
+    where = f", above all in {names} ({sum(causes.values()):.0%} of its distance from them)"
     return printable(
-        f"This row is unlike any training row, above all in {names} "
-        f"({sum(causes.values()):.0%} of its distance from them). Trust the prediction less."
+        f"This row is unlike any training row{where if causes else ''}. Trust the prediction less."
     )
 
 

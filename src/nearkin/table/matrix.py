@@ -93,7 +93,7 @@ class MatrixSchema(Schema):
             )
 
     def require_table(self, what: str) -> None:
-        fix = "use another metric" if self.precomputed else "pass a dense table, as X.toarray() is"
+        fix = "use another metric" if self.precomputed else "fit a dense table, such as X.toarray()"
         raise InputError(f"{what} does not work with {self._description}. To have it, {fix}.")
 
     def require_features(self, what: str) -> None:

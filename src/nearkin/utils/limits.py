@@ -7,6 +7,7 @@ MAX_CLASSES = 10_000
 MAX_LISTED_CLASSES = 1_000  # in a matrix in JSON
 MAX_RESULT_CELLS = 1_000_000_000
 MAX_SPARSE_CELLS = 200_000_000  # of a file that omits its zeros or gaps
+MAX_NARROW_COLUMNS = 2_000  # a file that omits its zeros stays sparse if it has more
 
 
 def check_columns(columns: int) -> None:
@@ -31,6 +32,20 @@ def check_result_size(queries: int, each: int) -> None:
             f"The result would hold {queries:,} × {each:,} values, and the limit is "
             f"{MAX_RESULT_CELLS:,}. Ask for fewer, or pass the queries in batches."
         )
+
+
+def check_dense_size(rows: int, columns: int) -> None:
+    """For a file that could have stayed sparse."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_SPARSE_CELLS:
+        raise InputError(
+            f"With its zeros, the table would hold {rows:,} × {columns:,} cells, and the limit is "
+            f"{MAX_SPARSE_CELLS:,} in at most {MAX_COLUMNS:,} columns. The classic method keeps "
+            "it sparse, but --method auto, selection and imputation cannot."
+        )
+
+
+def is_wide(rows: int, columns: int) -> bool:
+    return columns > MAX_NARROW_COLUMNS or rows * columns > MAX_SPARSE_CELLS
 
 
 def check_sparse_size(rows: int, columns: int) -> None:
