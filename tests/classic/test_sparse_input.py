@@ -152,7 +152,7 @@ def test_evaluation_equals_that_of_dense_input(rng, tmp_path):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda X, y: KNNRegressor(metric="gower").fit(X, y), "gower.*Use one of 'euclidean'"),
+        (lambda X, y: KNNRegressor(metric="gower").fit(X, y), "gower.*'euclidean'"),
         (lambda X, y: KNNRegressor(metric="minkowski", p=3).fit(X, y), "p=3"),
         (lambda X, y: KNNRegressor(feature_weights="learn").fit(X, y), "cannot be learned"),
         (lambda X, y: KNNRegressor(feature_weights={"x12": 1}).fit(X, y), "not a column"),

@@ -27,7 +27,8 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [kind() for kind in ESTIMATORS], expected_failed_checks=lambda _: EXPECTED_FAILURES
+    [*(kind() for kind in ESTIMATORS), KNNClassifier(metric="precomputed")],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

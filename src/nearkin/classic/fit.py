@@ -9,7 +9,7 @@ from nearkin.classic.predictor import ClassicPredictor, cell_weights
 from nearkin.classic.spelling import with_spelling
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.index import EmbeddedIndex
-from nearkin.neighbors.loo import LooScorer, ScoreGrid
+from nearkin.neighbors.loo import MAX_K, LooScorer, ScoreGrid
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.settings import Settings
@@ -19,8 +19,12 @@ from nearkin.search.metrics import METRICS
 from nearkin.table.matrix import MatrixSchema
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
+from nearkin.table.sparse_cells import SparseCells
 from nearkin.table.unscaled import Unscaled
+from nearkin.table.whitened import whitened
 from nearkin.utils.errors import InputError
+
+UNWEIGHTED_METRICS = ("haversine", "mahalanobis", "precomputed")
 
 
 def fit_classic(
@@ -42,7 +46,7 @@ def fit_classic(
         vote = Vote(settings.ks[0] if settings.ks else 1, *settings.weightings[0])
         return model_of(fit_scaling(problem, settings, metric), metric, vote), None
 
-    scorer = LooScorer.of(problem, settings)
+    scorer = LooScorer.of(problem, _within_graph(settings, training))
     grids, models, scores = [], [], []
     for metric in settings.metrics:
         scaling = fit_scaling(problem, settings, metric)
@@ -76,6 +80,8 @@ def plain_scaling(schema: Schema, training: Training, scale: str | None, metric:
 
 
 def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | Unscaled:
+    if settings.feature_weights is not None and metric in UNWEIGHTED_METRICS:
+        raise InputError(f"`feature_weights` have no meaning under the {metric} metric.")
     if METRICS[metric].unscaled or isinstance(problem.schema, MatrixSchema):
         return _unscaled(problem, settings, metric)
     scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
@@ -84,23 +90,39 @@ def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | 
             learn_column_weights(problem, scaling, metric, settings.p, settings.search_options)
         )
     given = settings.given_weights(problem.schema)[problem.schema.owners]
-    return scaling.weighted(given * cell_weights(problem.schema, metric, settings.p))
+    scaling = scaling.weighted(given * cell_weights(problem.schema, metric, settings.p))
+    if metric == "mahalanobis":
+        cells = problem.training.voting_cells
+        return whitened(scaling, problem.schema, cells, settings.metric_params)
+    return scaling
 
 
 def _unscaled(problem: Problem, settings: Settings, metric: str) -> Unscaled:
-    schema, weights = problem.schema, None
+    schema, training, weights = problem.schema, problem.training, None
+    if settings.learns_weights:
+        raise InputError(
+            "`feature_weights` cannot be learned for sparse input, nor under the jaccard metric. "
+            "Give a weight for each column instead."
+        )
     if settings.feature_weights is not None:
-        if METRICS[metric].unscaled and not METRICS[metric].takes_sparse:
-            raise InputError(f"`feature_weights` have no meaning under the {metric} metric.")
-        if settings.learns_weights:
-            raise InputError(
-                "`feature_weights` cannot be learned for sparse input, nor under the jaccard "
-                "metric. Give a weight for each column instead."
-            )
         weights = settings.given_weights(schema)
+    elif metric == "precomputed" and not training.weights.all():
+        weights = np.sign(training.weights)  # the distances to a row without a vote are left out
     unscaled = Unscaled(metric, schema.width, weights)
-    unscaled.check(schema, problem.training.cells, settings.p)
+    unscaled.check(schema, training.cells, settings.p)
     return unscaled
+
+
+def _within_graph(settings: Settings, training: Training) -> Settings:
+    """In a sparse graph of distances, try no k beyond what every row has stored."""
+    if settings.ks or settings.metrics != ["precomputed"]:
+        return settings
+    if not isinstance(graph := training.cells, SparseCells):
+        return settings
+    rows = np.arange(len(graph)).repeat(np.diff(graph.indptr))
+    counts = graph.row_sums(((graph.indices != rows) & (training.weights[graph.indices] > 0)) * 1)
+    fewest = int(np.clip(counts[training.voters].min(), 1, MAX_K))
+    return replace(settings, ks=list(range(1, fewest + 1)))
 
 
 def _tuning(score: float, settings: Settings, grids: list[ScoreGrid]) -> Tuning:

@@ -53,9 +53,13 @@ class ClassicPredictor:
             check_metric(self.metric, self.p, ESTIMATOR_METRICS)
         if isinstance(self.scaling, Unscaled):
             require(self.scaling.metric == self.metric, "metric")
+            if self.metric == "precomputed":
+                voting = np.sign(model.training.weights)
+                require(np.array_equal(self._column_shares(model.schema), voting), "voters")
             self.scaling.check(model.schema, model.training.cells, self.p)
             return
         require(model.schema.columns and not METRICS[self.metric].unscaled, "scaling")
+        require(self.metric == "mahalanobis" or type(self.scaling) is Scaling, "scaling")
         require(len(self.scaling.weights) == model.schema.width, "columns")
         self.scaling(model.training.extremes())
 

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.ids import RowIds, rows_of
@@ -334,7 +335,14 @@ class SupervisedEstimator(TableEstimator):
         return model.predict(self._cells_or_none(model, X))
 
 
+def _takes_more_rows(estimator: SupervisedEstimator) -> bool:
+    if estimator.__sklearn_tags__().input_tags.pairwise:
+        raise AttributeError("Precomputed distances do not reach new rows. Fit all of them anew.")
+    return True
+
+
 class Classifier(ClassifierMixin, SupervisedEstimator):
+    @available_if(_takes_more_rows)
     def partial_fit(
         self,
         X: TableLike,
@@ -419,6 +427,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
+    @available_if(_takes_more_rows)
     def partial_fit(
         self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None
     ) -> Self:

@@ -38,7 +38,7 @@ class ClassicEstimator(SupervisedEstimator):
 
         Parameters
         ----------
-        X : frame, array or list of rows, of shape (n_samples, n_features)
+        X : frame, array, sparse matrix or list of rows, of shape (n_samples, n_features)
             The training rows. They may hold numbers, categories, text, dates and missing cells.
         y : array-like of shape (n_samples,)
             The target.
@@ -200,12 +200,17 @@ class KNNClassifier(Classifier, ClassicEstimator):
     q : float, list of float or "auto", default="auto"
         The ratio of the geometric weights, above 0 and at most 1.
     metric : str, list of str or "auto", default="euclidean"
-        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming" or "gower" [2]_.
-        "auto" tries the first two.
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "gower" [2]_,
+        "jaccard", "mahalanobis", "haversine" (latitude and longitude, in radians) or "precomputed"
+        (X holds each row's distances to the training rows). "auto" tries the first two.
     p : float, default=None
         The power of "minkowski", at least 1. None is 2.
+    metric_params : dict, default=None
+        For "mahalanobis", ``{"V": covariance}`` or ``{"VI": its inverse}`` of the columns of
+        numbers and dates, in their own units. None is the covariance of the training rows.
     scale : {"standard", "minmax", "robust"} or None, default="standard"
         What divides each number: its column's standard deviation, range or interquartile range.
+        Sparse input is never scaled, nor is any under the last four metrics.
     feature_weights : array-like of shape (n_features,), dict or "learn", default=None
         Multiplies each scaled column. A dict is by name or position, and other columns get 1.
         "learn" fits them by neighbourhood components analysis [3]_.
@@ -290,6 +295,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         q: float | Iterable[float] | Literal["auto"] = "auto",
         metric: str | Iterable[str] = "euclidean",
         p: float | None = None,
+        metric_params: Mapping[str, ArrayLike] | None = None,
         scale: str | None = "standard",
         feature_weights: FeatureWeights | None = None,
         categorical: ColumnSelection | None = None,
@@ -307,6 +313,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self.q = q
         self.metric = metric
         self.p = p
+        self.metric_params = metric_params
         self.scale = scale
         self.feature_weights = feature_weights
         self.categorical = categorical
@@ -340,12 +347,17 @@ class KNNRegressor(Regressor, ClassicEstimator):
     q : float, list of float or "auto", default="auto"
         The ratio of the geometric weights, above 0 and at most 1.
     metric : str, list of str or "auto", default="euclidean"
-        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming" or "gower" [2]_.
-        "auto" tries the first two.
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "gower" [2]_,
+        "jaccard", "mahalanobis", "haversine" (latitude and longitude, in radians) or "precomputed"
+        (X holds each row's distances to the training rows). "auto" tries the first two.
     p : float, default=None
         The power of "minkowski", at least 1. None is 2.
+    metric_params : dict, default=None
+        For "mahalanobis", ``{"V": covariance}`` or ``{"VI": its inverse}`` of the columns of
+        numbers and dates, in their own units. None is the covariance of the training rows.
     scale : {"standard", "minmax", "robust"} or None, default="standard"
         What divides each number: its column's standard deviation, range or interquartile range.
+        Sparse input is never scaled, nor is any under the last four metrics.
     feature_weights : array-like of shape (n_features,), dict or "learn", default=None
         Multiplies each scaled column. A dict is by name or position, and other columns get 1.
         "learn" fits them by neighbourhood components analysis [3]_.
@@ -420,6 +432,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         q: float | Iterable[float] | Literal["auto"] = "auto",
         metric: str | Iterable[str] = "euclidean",
         p: float | None = None,
+        metric_params: Mapping[str, ArrayLike] | None = None,
         scale: str | None = "standard",
         feature_weights: FeatureWeights | None = None,
         categorical: ColumnSelection | None = None,
@@ -434,6 +447,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self.q = q
         self.metric = metric
         self.p = p
+        self.metric_params = metric_params
         self.scale = scale
         self.feature_weights = feature_weights
         self.categorical = categorical

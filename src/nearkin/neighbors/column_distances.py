@@ -23,6 +23,9 @@ def column_distances(index: EmbeddedIndex, cells: np.ndarray, k: int) -> np.ndar
             gaps = np.where(embed.mismatch > 0, np.sign(gaps) * embed.mismatch, gaps)
         if metric.unit_length:
             gaps = _unit_gaps(ours, theirs, embed.mismatch)
+        if metric.name == "haversine":  # the roots of the two terms of its formula
+            gaps = np.abs(np.sin(gaps / 2))
+            gaps[..., 1] *= np.sqrt(np.abs(np.cos(ours[..., 0]) * np.cos(theirs[..., 0])))
         gaps = np.nan_to_num(gaps[..., : len(sources)])  # Gower's distance skips a missing cell
         shares = norm_shares(gaps, metric.exponent(index.p))
         np.add.at(parts[batch].T, sources, np.mean(shares * distances[batch, :, None], axis=1).T)

@@ -32,6 +32,7 @@ def map_left_out(
     named, named_of, queries = np.unique(groups, return_inverse=True, return_counts=True)
     sizes = np.bincount(searched.member_groups, minlength=named[-1] + 1)[named]
     large = queries * sizes > INDEXING_COST * len(uniques)
+    large &= searcher.metric != "precomputed"  # which has no index
 
     def map_some(which: np.ndarray, finder: Finder) -> list[Result]:
         asked = points[which], k, groups[which], searcher.n_jobs, pooled

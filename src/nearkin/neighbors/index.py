@@ -15,9 +15,11 @@ from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.gower import common_gaps
 from nearkin.search.metrics import METRICS
+from nearkin.search.precomputed import check_enough_entries
 from nearkin.search.searcher import Algorithm, Searcher
 from nearkin.table.scaling import GowerScaling, Scaling
 from nearkin.table.unscaled import Unscaled
+from nearkin.utils.errors import InputError
 
 SHARED_GAPS = 64  # so many queries with the same gaps repay an index of their own
 
@@ -114,9 +116,13 @@ class EmbeddedIndex:
                 self.searcher if distinct else self._index(self.embed(cells_by_row, n_jobs))
             )
         distances, found = self._by_row.query(self.embed(cells), k)
+        if self.metric == "precomputed":
+            check_enough_entries(found)
         return distances, found if voters == len(training.cells) else training.voters[found]
 
     def _collapse(self, training: Training, centre: float | None = None) -> UniqueRows:
+        if self.metric == "precomputed":  # each row has a column of its own in the queries
+            return UniqueRows.of(training, np.arange(len(training.voters)), centre)
         columns = None if isinstance(self.embed, Unscaled) else np.unique(self.embed.sources)
         return UniqueRows.collapse(training, columns, centre)
 
@@ -128,7 +134,7 @@ class EmbeddedIndex:
         self, visit: Callable[[RankedNeighbors], Result], cells: np.ndarray, k: int
     ) -> list[Result]:
         """Visit ranked neighbours that list every unique row in the vote."""
-        points = self.embed(cells, self.search_options.n_jobs)
+        points, visit = self.embed(cells, self.search_options.n_jobs), self._needing(k, visit)
         return map_neighbors(
             visit, self.searcher, self.uniques, points, k, None, self.search_options.n_jobs
         )
@@ -173,9 +179,25 @@ class EmbeddedIndex:
     ) -> list[Result]:
         points, rare = self.embed(cells, self.search_options.n_jobs), self._merging(len(cells))
         finder, uniques = (rare, rare.uniques) if rare else (self.searcher, self.uniques)
+        visit = self._needing(k if left_out is None else 1, visit)
         if left_out is not None:
             return map_left_out(visit, finder, uniques, points, k, left_out)
         return map_neighbors(visit, finder, uniques, points, k, None, self.search_options.n_jobs)
+
+    def _needing(
+        self, k: int, visit: Callable[[RankedNeighbors], Result]
+    ) -> Callable[[RankedNeighbors], Result]:
+        """`visit`, but only if k rows are found, as in a sparse graph they may not be."""
+
+        def checked(ranked: RankedNeighbors) -> Result:
+            if not ranked.ranks["rows"][:, k - 1].all():
+                raise InputError(
+                    f"A row of the sparse graph has too few neighbours that may vote: it needs "
+                    f"{k}. Ask for fewer, or store more distances."
+                )
+            return visit(ranked)
+
+        return checked if self.metric == "precomputed" else visit
 
     def _merging(self, queries: int) -> RareLevels | None:
         """The rare levels, if merging them pays. After an update, it must pay in this one call."""
@@ -194,4 +216,6 @@ def classic_embedding(scaling: Scaling, metric: str) -> tuple[Scaling | GowerSca
         scaling = scaling.weighted(scaling.weights / len(scaling.weights))
     if kind.all_codes:  # as a sum of mismatches, in which each column has its own weight
         return scaling.as_codes(), "manhattan"
+    if metric == "mahalanobis":  # its scaling whitens
+        return scaling, "euclidean"
     return GowerScaling(scaling) if kind.by_gap_pattern else scaling, metric

@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.problem import checked_weights
 from nearkin.neighbors.weighting import WEIGHTINGS, Weighting
-from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric
+from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric, check_metric_params
 from nearkin.search.searcher import ALGORITHMS
 from nearkin.table.scaling import SCALES
 from nearkin.table.schema import Schema
@@ -27,7 +28,6 @@ METRIC_ALIASES = {
     "cityblock": "manhattan",
     "l2": "euclidean",
     "infinity": "chebyshev",
-    "p": "minkowski",
 }
 
 
@@ -41,6 +41,7 @@ class Settings:
     feature_weights: Any
     criterion: str
     search_options: SearchOptions
+    metric_params: Mapping[str, ArrayLike] | None = None
 
     @classmethod
     def parse(cls, parameters: Mapping[str, Any], classify: bool) -> "Settings":
@@ -70,6 +71,9 @@ class Settings:
         if with_p and p is None:
             p = 2.0
         check_metric((with_p or metrics)[0], p, ESTIMATOR_METRICS)
+        metric_params = parameters.get("metric_params")
+        if "mahalanobis" not in metrics:
+            check_metric_params(metrics[0], metric_params)
         criteria = ("squared", "error") if classify else ("squared", "absolute")
         return cls(
             ks=ks and sorted(map(int, ks)),
@@ -84,6 +88,7 @@ class Settings:
             feature_weights=parameters["feature_weights"],
             criterion=one_of("criterion", parameters["criterion"], criteria),
             search_options=checked_search_options(parameters["algorithm"], parameters["n_jobs"]),
+            metric_params=metric_params,
         )
 
     @property

@@ -24,6 +24,7 @@ from nearkin.neighbors.model import Model
 from nearkin.neighbors.provenance import Provenance, Selection
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
+from nearkin.search.mahalanobis import Whitening
 from nearkin.table.category import CategoryColumn, OrderedColumn
 from nearkin.table.date import DateColumn
 from nearkin.table.ignored import IgnoredColumn
@@ -36,6 +37,7 @@ from nearkin.table.sparse_cells import SparseCells
 from nearkin.table.text import TextColumn, TextScores
 from nearkin.table.time import TimeColumn
 from nearkin.table.unscaled import Unscaled
+from nearkin.table.whitened import WhitenedScaling
 
 
 def _keys(*same: str, **renamed: str) -> dict[str, str]:
@@ -115,6 +117,11 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     # The classic method
     "classic": (ClassicPredictor, _keys("scaling", "metric", "p", "vote")),
     "scaling": (Scaling, _keys("column", "form", "offset", "spread", "centre", "weights")),
+    "whitened_scaling": (
+        WhitenedScaling,
+        _keys("column", "form", "offset", "spread", "centre", "weights", "whitened", "whitening"),
+    ),
+    "whitening": (Whitening, _keys("centre", "matrix")),
     "unscaled": (Unscaled, _keys("metric", "width", "weights")),
     "vote": (Vote, _keys("k", "weighting", "q")),
     "tuning": (Tuning, _keys("score", "metric", "weights", "q", "n_neighbors", "scores")),

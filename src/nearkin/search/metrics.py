@@ -125,7 +125,7 @@ def _check_factors(rows: Matrix, what: str) -> None:
         )
 
 
-def _check_distances(rows: Matrix, what: str) -> None:
+def check_distances(rows: Matrix, what: str) -> None:
     if values_of(rows).min(initial=0) < 0:
         row, column = cell_of(rows, values_of(rows) < 0)
         raise InputError(
@@ -188,14 +188,14 @@ METRICS = {
             check_rows=_check_factors,
         ),
         # The next two have segments of their own, which use neither the code nor the bound.
-        Metric("mahalanobis", EUCLIDEAN, _within(EUCLIDEAN), in_estimators=False),
+        Metric("mahalanobis", EUCLIDEAN, _within(EUCLIDEAN), scale="standard"),
         Metric(
             "precomputed",
             EUCLIDEAN,
             _within(EUCLIDEAN),
-            in_estimators=False,
+            unscaled=True,
             takes_sparse=True,
-            check_rows=_check_distances,
+            check_rows=check_distances,
         ),
         Metric(
             "gower",

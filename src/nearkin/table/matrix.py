@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from nearkin.search.metrics import METRICS
+from nearkin.search.metrics import METRICS, check_distances
 from nearkin.table.adapter import as_array, is_sparse
 from nearkin.table.column import InputColumn
 from nearkin.table.schema import Schema, check_not_empty
@@ -67,8 +67,8 @@ class MatrixSchema(Schema):
 
     def encode(self, table: Any, reader: str = "the model") -> np.ndarray:
         cells = _numbers(table, self.precomputed, own=False)
-        self.check_width(cells.shape[1], reader)
         self.check_cells(cells)
+        self.check_width(cells.shape[1], reader)
         if isinstance(cells, np.ndarray) and not self.precomputed:
             from scipy.sparse import csr_array
 
@@ -87,10 +87,8 @@ class MatrixSchema(Schema):
                 f"The matrix holds NaN or infinity in {place_of(cells, ~np.isfinite(values))}. "
                 f"With {self._description}, every cell must be a finite number."
             )
-        if self.precomputed and values.min(initial=0) < 0:
-            raise InputError(
-                f"Negative values in data, as in {place_of(cells, values < 0)}, are no distances."
-            )
+        if self.precomputed:
+            check_distances(cells.matrix if isinstance(cells, SparseCells) else cells, "distances")
 
     def require_table(self, what: str) -> None:
         fix = "use another metric" if self.precomputed else "fit a dense table, such as X.toarray()"

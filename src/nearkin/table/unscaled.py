@@ -52,7 +52,11 @@ class Unscaled:
 
     def __call__(self, cells: Cells, n_jobs: int | None = 1) -> Matrix:
         if self.metric == "precomputed":
-            return cells.matrix if isinstance(cells, SparseCells) else cells
+            given = cells.matrix if isinstance(cells, SparseCells) else cells
+            if self.weights is None:
+                return given
+            given = given[:, np.flatnonzero(self.weights)]
+            return np.ascontiguousarray(given) if isinstance(given, np.ndarray) else given
         values = stored_values(cells)
         if self.weights is not None:
             columns = cells.indices if isinstance(cells, SparseCells) else slice(None)
@@ -69,7 +73,7 @@ class Unscaled:
                 points.eliminate_zeros()
             return points
         if self.metric == "jaccard":  # a gap is no member of the row's set
-            return np.nan_to_num(values)
+            return (np.abs(values) > 0).astype(np.float32)
         if (gaps := np.isnan(values)).any():
             raise InputError(
                 f"The cell in {place_of(cells, gaps)} is missing (NaN), and the {self.metric} "
