@@ -18,6 +18,7 @@ from nearkin.kernels.jit.cache import KernelCache
 from nearkin.kernels.search.collect import Batch
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.projection import ProjectedScan
+from nearkin.search.scan import Scan
 
 JOBS = []
 
@@ -69,6 +70,15 @@ def inner_products_whitened_rows_and_given_distances():
     assert_allclose(index.query(points, 5), expected)
     given = np.array([naive_search.distances_to(points, row) for row in points])
     assert_array_equal(nearkin.NeighborIndex(given, "precomputed").query(given, 5), expected)
+
+
+@job
+def a_coarse_scan_of_many_rows_by_cosine():
+    points, queries = np.split(np.random.default_rng(0).normal(size=(4007, 70)), [4000])
+    geometry, found = Geometry(points, "cosine", None, None), np.empty((7, 4), np.int64)
+    batch = Batch(*geometry.prepare(queries), NOTHING, 4, np.empty((7, 4)), found)
+    Scan(geometry, 1, 7).search(batch, np.arange(7, dtype=np.int32), 0)
+    assert_array_equal(found, naive_search.nearest(points, queries, 4, metric="cosine")[1])
 
 
 @job

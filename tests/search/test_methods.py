@@ -9,6 +9,7 @@ from nearkin.kernels.search.collect import Batch
 from nearkin.search import scan
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.method import EveryRow
+from nearkin.search.packed_rows import is_wide
 from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
 from nearkin.search.tree import KdTree
@@ -20,8 +21,9 @@ def every_method(geometry):
     yield EveryRow(geometry, 1)
     if geometry.metric.name != "masked":
         yield KdTree(geometry, 1)
-    for parts in Scan.forms(geometry):
-        yield Scan(geometry, 1, parts)
+    # Seven bits pay on some CPUs only, but are right on all.
+    for bits in {*Scan.forms(geometry), *[7] * is_wide(geometry)}:
+        yield Scan(geometry, 1, bits)
 
 
 def search(method, queries, k, radii=NOTHING):
@@ -111,6 +113,44 @@ def test_metrics_that_are_bounded_by_another_norm(kind, metric, p):
         if kind == "heavy tails":
             points[5] = queries[3] = 0
         assert_close_to_oracle(points, queries, 12, metric, p)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_awkward_wide_rows(kind):
+    assert_exact(*points_and_queries(kind, 700, 53), (10,), "euclidean")
+
+
+@pytest.mark.parametrize("columns", [31, 32, 44, 45, 48, 49, 95, 96, 125])
+def test_wide_rows_that_end_anywhere_in_a_run_of_words(columns):
+    # Corners, and their opposites, put every sum of bytes at its extreme.
+    rng = np.random.default_rng(columns)
+    table = rng.choice([-1.0, 1.0], size=(300, columns)) * (1 - 0.02 * rng.random((300, 1)))
+    table[:2] = [[9], [-9]]
+    queries = np.vstack([table[:4], -table[2:4], rng.normal(size=(1, columns))])
+    distances, rows = naive_search.nearest(table, queries, 300)
+    for method in every_method(Geometry(table, "euclidean", None, None)):
+        for rank in (0, 5, 299):
+            radii = distances[:, rank].copy()
+            expected = np.where(distances <= radii[:, None], rows, -1)
+            np.testing.assert_array_equal(search(method, queries, 300, radii)[1], expected)
+
+
+@pytest.mark.parametrize("kind", ["normal", "ties", "offset", "tiny", "huge", "tight clusters"])
+def test_cosine_has_the_same_bits_without_a_copy_of_the_rows(kind, monkeypatch):
+    points, queries = points_and_queries(kind, 600, 67)
+    if kind in ("normal", "ties"):
+        points = points.astype(np.float32)
+        points[5] = queries[3] = 0
+    if kind == "offset":
+        points[7] *= 1e200  # its length is out of range, so the rows are copied after all
+    queries[:2] = points[:2]
+    expected = search(EveryRow(Geometry(points, "cosine", None, None), 1), queries, 12)
+    assert not expected[0][:2, 0].any()
+    monkeypatch.setattr("nearkin.search.geometry.LARGEST_UNIT_COPY", 0)
+    uncopied = Geometry(points, "cosine", None, None)
+    assert (uncopied.points is points) == (kind not in ("tiny", "offset"))
+    for method in [*every_method(uncopied), ProjectedScan(uncopied, 1, 64)]:
+        np.testing.assert_array_equal(search(method, queries, 12), expected)
 
 
 @pytest.mark.parametrize("spread", [1, 1e-7])

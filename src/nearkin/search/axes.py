@@ -9,9 +9,11 @@ import numpy as np
 
 from nearkin.kernels.search.distances import EUCLIDEAN
 from nearkin.kernels.search.projection import orthonormalise, project
-from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Quantizer
+from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Encoded, Quantizer
+from nearkin.kernels.search.quantize_wide import encode_wide
 from nearkin.kernels.search.sweep import Log, Panels, form_of, sweep
 from nearkin.search.costs import COSTS
+from nearkin.search.geometry import NOTHING
 from nearkin.search.method import aligned_empty
 from nearkin.utils.threads import run_chunks
 
@@ -34,17 +36,21 @@ class IntegerAxes:
         self._panels = Panels(words, np.zeros(len(steps), np.int32), np.empty(0, np.int32))
         self._steps, self._n_jobs = steps[:count, :columns], n_jobs
 
-    def project(self, table: np.ndarray, quantizer: Quantizer) -> np.ndarray:
-        """The product of each row, rounded onto the grid, with each axis."""
+    def project(
+        self, table: np.ndarray, quantizer: Quantizer, lengths: np.ndarray = NOTHING
+    ) -> np.ndarray:
+        """The product of each row, divided by any `lengths` and put on the grid, with each axis."""
         width, address = len(self._panels.bases), sweep.address(form_of(quantizer))
         products = np.empty((len(table), width), np.float32)
 
         def work(start: int, stop: int) -> None:
-            tile = np.empty((quantizer.words + 1) * EIGHT, np.int32)
-            log = Log(np.empty(TILE * width, np.int32), np.empty(TILE * width // PANEL, np.int32))
-            project(
-                quantizer, self._panels, address, table[start:stop], products[start:stop], tile, log
+            rows, tile = (
+                np.arange(start, stop, dtype=np.int32),
+                np.empty(quantizer.words * EIGHT, np.int32),
             )
+            room = Encoded(tile, np.empty(EIGHT, np.int32), np.empty(EIGHT))
+            log = Log(np.empty(TILE * width, np.int32), np.empty(TILE * width // PANEL, np.int32))
+            project(quantizer, self._panels, address, table, lengths, rows, products, room, log)
 
         run_chunks(work, len(table), projecting_cost(quantizer.columns, width), self._n_jobs)
         return products[:, : len(self._steps)]
@@ -64,7 +70,18 @@ def fine_quantizer(centre: np.ndarray, half_width: float) -> Quantizer:
     numbers, scale = np.arange(columns, dtype=np.int32), levels / half_width
     none = numbers[:0]
     return Quantizer(
-        EUCLIDEAN, 2, columns, numbers, none, none, centre, scale, levels, words, words
+        EUCLIDEAN,
+        2,
+        columns,
+        numbers,
+        none,
+        none,
+        centre,
+        scale,
+        levels,
+        words,
+        words,
+        encode_wide.address(16),
     )
 
 
@@ -88,16 +105,16 @@ def principal_axes(
         return IntegerAxes(directions, n_jobs).project(table, quantizer).T
 
     turned, by_column = count - box_axes, sample.T.copy()
-    axes = _orthonormal(sample[:turned])
+    axes = orthonormal(sample[:turned])
     for _ in range(2):  # subspace iteration, which also leaves the strongest axes first
-        axes = _orthonormal(mixed(mixed(axes, sample), by_column))
-    turn = _orthonormal(np.random.default_rng(0).standard_normal((turned, turned), np.float32))
+        axes = orthonormal(mixed(mixed(axes, sample), by_column))
+    turn = orthonormal(np.random.default_rng(0).standard_normal((turned, turned), np.float32))
     return IntegerAxes(
-        np.vstack([_orthonormal(mixed(turn, axes.T.copy())), axes[:box_axes]]), n_jobs
+        np.vstack([orthonormal(mixed(turn, axes.T.copy())), axes[:box_axes]]), n_jobs
     )
 
 
-def _orthonormal(directions: np.ndarray) -> np.ndarray:
+def orthonormal(directions: np.ndarray) -> np.ndarray:
     axes = np.array(directions, np.float32, order="C")
     orthonormalise(axes)
     return axes

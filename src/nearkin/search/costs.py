@@ -20,6 +20,7 @@ TABLE = {
     # Fetching a row that a scan or a tree has picked out.
     "fetch": (8, 8, 8),
     "fetch_from_memory": (45, 45, 45),
+    "fetch_byte_from_memory": (0.03, 0.03, 0.03),
     # Measuring every row.
     "every_row_query": (300, 300, 300),
     "every_row_neighbor": (14, 14, 14),
@@ -40,6 +41,8 @@ TABLE = {
     # Scanning: a row, and one word of it. A level is a doubling of the rows.
     "scan_row": (0.03, 0.06, 0.12),
     "scan_euclidean_word": (0.01, 0.02, 0.04),
+    "scan_paired_word": (0.007, 0.014, 0.028),
+    "scan_short_sum_word": (0.0125, 0.025, 0.05),
     "scan_manhattan_word": (0.01, 0.02, 0.04),
     "scan_manhattan_float": (0.018, 0.036, 0.072),
     "scan_chebyshev_word": (0.015, 0.03, 0.06),

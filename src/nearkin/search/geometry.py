@@ -15,6 +15,8 @@ from nearkin.utils.threads import run_chunks
 
 NOTHING = np.empty(0)
 LEVEL_AXES = 16  # that a category's levels share in the embedding for a cosine search
+WIDE = 32  # columns, from which on rows are quantised one at a time
+LARGEST_UNIT_COPY = 250_000  # cells of wide rows; more are divided by their lengths when needed
 
 
 class Geometry:
@@ -23,6 +25,9 @@ class Geometry:
     `space` measures distances. To rule rows out, a search works on `embedded` in `norm`, where two
     rows lie no farther apart than `stretch` × their `distance_in_norm` + `slack`. With `box_axes`,
     that holds for so many last columns, and separately for the others.
+
+    If there are `lengths`, the rows of `points` and `embedded` are yet to be divided by them, as
+    `embedded_rows` does.
     """
 
     def __init__(
@@ -51,21 +56,32 @@ class Geometry:
                 self._levels[int(j)] = np.unique(points[:, j]), mismatch[j] / math.sqrt(2)
             self.mismatch, mismatch = NOTHING, mismatch[mismatch > 0]
         self.codes = int(np.count_nonzero(self.mismatch > 0))  # how many columns hold codes
-        self.points, self.embedded = self.prepare(points)
+        self.lengths, has_zero_row = NOTHING, False
+        if kind.unit_length and not self._levels and columns >= WIDE:
+            self.lengths, has_zero_row = _divisors(points, n_jobs)
+        self.points, self.embedded = (points, points) if len(self.lengths) else self.prepare(points)
 
         code = kind.code
         self.counted = np.arange(columns, dtype=np.int32)  # toward the columns that two rows share
         if code == distances.MASKED and len(mismatch):
             self.counted = self.counted[mismatch >= 0]
         self.space = MetricSpace(
-            self.points, self.points.shape[1], mismatch, p, code, distances.measure.address(code)
+            self.points,
+            self.lengths,
+            self.points.shape[1],
+            mismatch,
+            p,
+            code,
+            distances.measure.address(code),
         )
         self.norm, self.stretch, self.slack, self.ranks_alike = kind.bound(columns, p, mismatch)
         self.box_axes = 0
-        if kind.unit_length:
-            # A zero row is nearer on the sphere than it is by cosine.
-            lengths = np.einsum("ij,ij->i", self.embedded, self.embedded)
-            self.ranks_alike = bool(lengths.all()) and not self._levels
+        if len(self.lengths):
+            self.slack += 1e-15  # packing multiplies by the reciprocal, which rounds differently
+        elif kind.unit_length:
+            has_zero_row = not np.einsum("ij,ij->i", self.embedded, self.embedded).all()
+        if has_zero_row or self._levels:  # a zero row is nearer on the sphere than it is by cosine
+            self.ranks_alike = False
         # Whether a column-by-column sum in the norm is the distance, to the last bit.
         self.is_distance = code == self.norm and (columns < 8 or code == CHEBYSHEV)
 
@@ -76,6 +92,18 @@ class Geometry:
         if self.metric.unit_length:
             rows = _unit_length(rows, self._n_jobs)
         return rows, self.metric.embed(rows) if self.metric.embed else rows
+
+    def embedded_rows(self, rows: np.ndarray | slice) -> np.ndarray:
+        embedded = self.embedded[rows]
+        return embedded / self.lengths[rows, None] if len(self.lengths) else embedded
+
+    def divided(self) -> "Geometry":
+        """The same, with no `lengths` left to divide the embedded rows by."""
+        if not len(self.lengths):
+            return self
+        other = copy.copy(self)
+        other.embedded, other.lengths = self.prepare(self.points)[1], NOTHING
+        return other
 
     def _with_level_axes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Unit rows in which each level has an axis, without a column for each.
@@ -117,13 +145,19 @@ class Geometry:
     def sample(self, count: int) -> np.ndarray:
         return self.rows_at(scattered(self.count, count))
 
+    def sampled(self, count: int) -> "Geometry":
+        """A sample of the rows, to try a method on. They may have other numbers."""
+        if len(self.lengths):  # dividing all the rows would cost more than the trial
+            return Geometry(self.points[self.sample(count)], self.metric.name, None, None)
+        return self.only(self.sample(count))
+
     def embedded_as(
         self, embedded: np.ndarray, box_axes: int, stretch: float, slack: float
     ) -> "Geometry":
         """The same, but ruling rows out in a further embedding that has the given bound."""
         other = copy.copy(self)
         other.embedded, other.ranks_alike, other.is_distance = embedded, False, False
-        other.box_axes = box_axes
+        other.box_axes, other.lengths = box_axes, NOTHING
         other.stretch, other.slack = self.stretch * stretch, self.slack * stretch + slack
         return other
 
@@ -145,6 +179,21 @@ def scattered(total: int, count: int) -> np.ndarray:
     order = np.empty(count, np.int32)
     scatter(order, step, total)
     return order
+
+
+def _divisors(rows: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, bool]:
+    """What brings each row to length 1, and whether any is zero. Nothing, if a copy is better."""
+    if rows.size <= LARGEST_UNIT_COPY:
+        return NOTHING, False
+    lengths, columns = np.empty(len(rows)), rows.shape[1]
+
+    def work(start: int, stop: int) -> None:
+        distances.row_lengths(rows[start:stop], columns, lengths[start:stop])
+
+    run_chunks(work, len(rows), 5 + 0.15 * columns, n_jobs)
+    if np.isnan(lengths).any():
+        return NOTHING, False
+    return np.where(lengths > 0, lengths, 1), not lengths.all()
 
 
 def _unit_length(rows: np.ndarray, n_jobs: int | None) -> np.ndarray:

@@ -74,7 +74,9 @@ class EveryRow(Method):
 def fetching_cost(geometry: Geometry) -> float:
     """Of measuring a row that a scan or a tree has picked out."""
     from_memory = min(1, geometry.points.nbytes / CACHE_BYTES)
-    return COSTS["fetch"] + geometry.measuring_cost() + COSTS["fetch_from_memory"] * from_memory
+    size = geometry.points.itemsize * geometry.space.columns
+    waiting = COSTS["fetch_from_memory"] + COSTS["fetch_byte_from_memory"] * size
+    return COSTS["fetch"] + geometry.measuring_cost() + waiting * from_memory
 
 
 def added_up(counts: list[tuple[int, int]]) -> tuple[int, int]:

@@ -94,20 +94,19 @@ class Planner:
     def _scans(self) -> Iterator[_Option]:
         geometry, k, count = self._geometry, self._probes.k, self._geometry.count
         building = Scan.building_cost(geometry)
-        for parts in Scan.forms(geometry):
-            # Bytes are coarse enough to let extra rows through, even on the easiest data.
-            cost = Scan.cost(geometry, k, parts, min(count, (1.8 if parts == 4 else 1.3) * k + 10))
-            build = partial(Scan, geometry, self._n_jobs, parts)
-            yield _Option(f"scan {32 // parts}", build, building, cost, Scan.size(geometry, parts))
+        for bits, measured in Scan.fewest_measured(geometry, k, self._queries).items():
+            cost = Scan.cost(geometry, k, bits, measured)
+            build = partial(Scan, geometry, self._n_jobs, bits)
+            yield _Option(f"scan {bits}", build, building, cost, Scan.size(geometry, bits))
         if self._queries * cost > 50e6 and (axes := axis_count(geometry)):
             projected = geometry.embedded_as(np.empty((0, axes)), BOX_AXES, 1, 0)
-            parts = Scan.forms(projected)[0]
+            bits = Scan.coarsest_sure_form(projected)
             yield _Option(
                 "projected scan",
                 partial(ProjectedScan, geometry, self._n_jobs, axes),
                 ProjectedScan.building_cost(geometry, axes),
-                Scan.cost(projected, k, parts, min(count, 5 * k + 30)),
-                Scan.size(projected, parts) + 4 * axes * count,
+                Scan.cost(projected, k, bits, min(count, 5 * k + 30)),
+                Scan.size(projected, bits) + 4 * axes * count,
             )
 
     def _tree(self, best_other: float) -> _Option:
@@ -130,7 +129,7 @@ class Planner:
         """Extend the growth in visits between two small trees to a tree of all the rows."""
         geometry, k = self._geometry, self._probes.k
         size = min(geometry.count // 4, max(SAMPLE_TREE, geometry.count // 40))
-        larger, smaller = (geometry.only(geometry.sample(rows)) for rows in (size, size // 4))
+        larger, smaller = (geometry.sampled(rows) for rows in (size, size // 4))
         if size < 512 or KdTree.building_cost(larger) > best_other / 20:
             return math.inf
         few = self._probes._replace(k=min(k, 1 + size // 400))  # a large k would visit everything

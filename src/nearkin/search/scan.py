@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from nearkin.kernels.jit.target import VNNI
+from nearkin.kernels.jit.target import AVX2, SPARE_ADDERS, VNNI
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MASKED
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE
@@ -23,13 +23,15 @@ from nearkin.search.method import (
     per_thread,
     shortlists,
 )
-from nearkin.search.packed_rows import pack_rows, stage_ends, word_counts
+from nearkin.search.packed_rows import MAX_LEVELS, is_wide, pack_rows, stage_ends, word_counts
 from nearkin.utils.threads import run_chunks
 
 BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
 LONGEST_BLOCK = 128  # panels
 LARGEST_GROUP = 16 * TILE
 RISK = 0.002  # that a stage guesses too short a radius
+LOOSENESS = 1.2  # of a bound, relative to the distance, on a grid of one step from the centre
+WORTH_A_SAMPLE = 500_000_000  # products in a job
 
 _WORD_COSTS = {
     EUCLIDEAN: "scan_euclidean_word",
@@ -40,25 +42,46 @@ _WORD_COSTS = {
 
 
 class Scan(Method):
-    """`parts` is the number of coordinates in a word: 4 is the quickest, and 1 the most precise."""
+    """Each coordinate takes `bits` bits: 7 is the quickest, and 32 the most precise."""
 
-    def __init__(self, geometry: Geometry, n_jobs: int | None, parts: int) -> None:
+    def __init__(self, geometry: Geometry, n_jobs: int | None, bits: int) -> None:
         super().__init__(geometry, n_jobs)
-        self._parts = parts
-        self._packed = pack_rows(geometry, parts, n_jobs)
+        self._bits = bits
+        self._packed = pack_rows(geometry, bits, n_jobs)
         self._finer: Scan | None = None
         self._given_up = 0
-        self._fixed_cost = lru_cache(partial(self.cost, geometry, parts=parts, measured=0))
+        self._fixed_cost = lru_cache(partial(self.cost, geometry, bits=bits, measured=0))
         self._fetching_cost = fetching_cost(geometry)
 
     @staticmethod
     def forms(geometry: Geometry) -> tuple[int, ...]:
-        """The values of `parts` that this CPU has for the geometry, coarsest first."""
+        """The values of `bits` that this CPU has for the geometry, coarsest first."""
         if geometry.norm == MASKED:
-            return (1,)
-        if geometry.norm == CHEBYSHEV or not VNNI or geometry.metric.all_codes:
-            return 2, 1
-        return 4, 2, 1
+            return (32,)
+        coarse = is_wide(geometry) and (SPARE_ADDERS if VNNI else AVX2)
+        whole_bytes = VNNI and geometry.norm != CHEBYSHEV and not geometry.metric.all_codes
+        return (7,) * coarse + (8,) * whole_bytes + (16, 32)
+
+    @staticmethod
+    def coarsest_sure_form(geometry: Geometry) -> int:
+        """The form to take without a trial."""
+        return next(bits for bits in Scan.forms(geometry) if bits > 7)
+
+    @staticmethod
+    def fewest_measured(geometry: Geometry, k: int, queries: int) -> dict[int, float]:
+        """For each form, how many rows a query measures if all goes well.
+
+        Bytes let extra rows through, and many where the distances between rows are much alike. If
+        those are normal, each deviation by which the bound is loose multiplies the count.
+        """
+        forms, count = Scan.forms(geometry), geometry.count
+        extra = {bits: 1.4 if bits <= 8 else 1.0 for bits in forms}
+        if is_wide(geometry) and queries * count * geometry.embedded.shape[1] > WORTH_A_SAMPLE:
+            rarity = math.sqrt(2 * math.log(max(count / k, 1)))
+            spread = max(_relative_spread(geometry), 0.002)
+            for bits in {7, 8}.intersection(forms):
+                extra[bits] = math.exp(LOOSENESS * rarity / (MAX_LEVELS[bits] * spread))
+        return {bits: min(count, 1.3 * k * extra[bits] + 10) for bits in forms}
 
     @staticmethod
     def building_cost(geometry: Geometry) -> float:
@@ -66,20 +89,22 @@ class Scan(Method):
         return COSTS["scan_build"] + geometry.count * each
 
     @staticmethod
-    def cost(geometry: Geometry, k: int, parts: int, measured: float) -> float:
+    def cost(geometry: Geometry, k: int, bits: int, measured: float) -> float:
         """Of a query that measures so many rows."""
-        numbers, others = word_counts(geometry, parts)
-        floats = parts == 1 and geometry.norm == MANHATTAN
+        numbers, others = word_counts(geometry, bits)
+        floats = bits == 32 and geometry.norm == MANHATTAN
         word = COSTS["scan_manhattan_float" if floats else _WORD_COSTS[geometry.norm]]
+        if bits == 7:
+            word = COSTS["scan_paired_word" if VNNI else "scan_short_sum_word"]
         each = COSTS["scan_row"] + word * numbers + COSTS["scan_code_word"] * others
         level = COSTS["scan_level"] + COSTS["scan_level_neighbor"] * k
         ranking = level * math.log2(geometry.count)
         return geometry.count * each + ranking + measured * fetching_cost(geometry)
 
     @staticmethod
-    def size(geometry: Geometry, parts: int) -> int:
+    def size(geometry: Geometry, bits: int) -> int:
         """In bytes."""
-        return 4 * geometry.count * (2 + sum(word_counts(geometry, parts)))
+        return 4 * geometry.count * (2 + sum(word_counts(geometry, bits)))
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:
         measured, marked = self._pass_over(batch, queries, cost, RISK)
@@ -96,7 +121,7 @@ class Scan(Method):
     ) -> tuple[int, int]:
         space, packed, k = self.geometry.space, self._packed, batch.k
         length, words = list_length(k, self.geometry.count), packed.quantizer.words
-        stages = _stages(self.geometry.count, words, k, risk, self._parts > 1)
+        stages = _stages(self.geometry.count, words, k, risk, self._bits < 32)
         size = min(LARGEST_GROUP, len(queries) + TILE - 1, TILE + 200_000 // length) // TILE * TILE
         room, counts = min(4 * k + 1024, length - PANEL), []
 
@@ -118,9 +143,17 @@ class Scan(Method):
         if self._finer is None:
             if self._given_up * cost < 2 * self.building_cost(geometry):
                 EveryRow(geometry, self.n_jobs).search(batch, queries, cost)
-                return self.cost(geometry, batch.k, 1, batch.k)  # what it would come to
-            self._finer = Scan(geometry, self.n_jobs, 1)
+                return self.cost(geometry, batch.k, 32, batch.k)  # what it would come to
+            self._finer = Scan(geometry, self.n_jobs, 32)
         return self._finer.search(batch, queries, cost / 4)
+
+
+def _relative_spread(geometry: Geometry) -> float:
+    """The standard deviation of the distances between sampled rows, over their mean."""
+    gaps = np.diff(geometry.embedded_rows(geometry.sample(129)) / 2, axis=0)
+    gaps /= np.abs(gaps).max() or 1
+    distances = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+    return float(distances.std() / (distances.mean() or 1))
 
 
 @lru_cache(maxsize=64)
@@ -158,6 +191,6 @@ def _group(size: int, length: int, room: int, words: int) -> QueryGroup:
         slacks=np.empty(size + EIGHT),
         bases=np.empty(size + EIGHT, np.int32),
         limits=np.empty(size + EIGHT, np.int32),
-        tiles=np.empty(size // TILE * words * EIGHT, np.int32),
+        tiles=np.zeros(size // TILE * words * EIGHT, np.int32),
         log=Log(aligned_empty(entries * PANEL, np.int32), np.empty(entries, np.int32)),
     )

@@ -77,7 +77,10 @@ class Segment:
         shape = len(chosen), batch.k
         radii = radii[chosen] if len(radii) else NOTHING
         results = np.empty(shape), np.empty(shape, np.int64)
-        return Batch(queries[chosen], embedded[chosen], radii, batch.k, *results)
+        probes = queries[chosen], embedded[chosen]
+        if queries is self.geometry.points and len(self.geometry.lengths):
+            probes = self.geometry.prepare(probes[0])
+        return Batch(*probes, radii, batch.k, *results)
 
     def _has_many_duplicates(self) -> bool:
         points = self.geometry.points

@@ -42,7 +42,7 @@ DEEPEST = FREE_LEVELS + 32
 
 class KdTree(Method):
     def __init__(self, geometry: Geometry, n_jobs: int | None) -> None:
-        super().__init__(geometry, n_jobs)
+        super().__init__(geometry := geometry.divided(), n_jobs)
         self._tree = _build(geometry, n_jobs)
         # (a + s)² ≤ a² (1 + 1e-9) + s² (1 + 1e9), and squares below 1e-300 may have lost digits.
         floor = 1e-300 + 1e10 * geometry.slack**2 if geometry.norm == EUCLIDEAN else 1e-300

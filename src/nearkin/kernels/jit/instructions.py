@@ -11,9 +11,11 @@ from numba import types
 from nearkin.kernels.jit.primitives import BYTE, INT32, INT64, CallSite, primitive, type_suffix
 from nearkin.kernels.jit.spans import read, write
 from nearkin.kernels.jit.target import AVX2, AVX512, REGISTER_BYTES, VNNI, X86
-from nearkin.kernels.jit.vectors import packed, shuffle
+from nearkin.kernels.jit.vectors import Vector, packed, shuffle
 
+SHORT = ir.IntType(16)
 _PAIR_PRODUCTS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
+_BYTE_PRODUCTS = {32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
 
 
 @primitive(lambda sums, *_: sums)
@@ -27,10 +29,10 @@ def add_byte_products(site: CallSite, sums: Any, unsigned: Any, signed: Any) -> 
 @primitive(lambda sums, *_: sums)
 def add_pair_products(site: CallSite, sums: Any, left: Any, right: Any) -> Any:
     """Add to each 32-bit lane the dot product of the two int16 that the others have there."""
-    builder, short = site.builder, ir.IntType(16)
+    builder = site.builder
 
     def multiply_and_add(site: CallSite, sums: Any, *factors: Any) -> Any:
-        shorts = ir.VectorType(short, REGISTER_BYTES // 2)
+        shorts = ir.VectorType(SHORT, REGISTER_BYTES // 2)
         factors = tuple(builder.bitcast(factor, shorts) for factor in factors)
         name = f"llvm.x86.{_PAIR_PRODUCTS[REGISTER_BYTES]}"
         return builder.add(sums, site.intrinsic(name, sums.type, *factors))
@@ -39,7 +41,23 @@ def add_pair_products(site: CallSite, sums: Any, left: Any, right: Any) -> Any:
         return _by_register(
             site, _vnni("vpdpwssd") if VNNI else multiply_and_add, sums, left, right
         )
-    return _add_products(site, sums, left, right, short, builder.sext)
+    return _add_products(site, sums, left, right, SHORT, builder.sext)
+
+
+@primitive(lambda unsigned, _: Vector(types.int16, 2 * unsigned.lanes))
+def byte_products(site: CallSite, unsigned: Any, signed: Any) -> Any:
+    """The dot product of each two bytes of vectors of 32-bit lanes. It must fit in 16 bits."""
+    builder, shorts = site.builder, site.llvm(site.result)
+
+    def multiply(site: CallSite, *factors: Any) -> Any:
+        as_bytes = (builder.bitcast(one, ir.VectorType(BYTE, REGISTER_BYTES)) for one in factors)
+        name = f"llvm.x86.{_BYTE_PRODUCTS[REGISTER_BYTES]}"
+        products = site.intrinsic(name, ir.VectorType(SHORT, REGISTER_BYTES // 2), *as_bytes)
+        return builder.bitcast(products, factors[0].type)
+
+    if AVX2:
+        return builder.bitcast(_by_register(site, multiply, unsigned, signed), shorts)
+    return _add_products(site, shorts(None), unsigned, signed, BYTE, builder.zext)
 
 
 def _vnni(instruction: str) -> Any:
@@ -50,9 +68,9 @@ def _vnni(instruction: str) -> Any:
 def _add_products(
     site: CallSite, sums: Any, left: Any, right: Any, element: Any, extend: Any
 ) -> Any:
-    builder, parts = site.builder, 32 // element.width
+    builder, parts = site.builder, sums.type.element.width // element.width
     count = sums.type.count * parts
-    narrow, wide = ir.VectorType(element, count), ir.VectorType(INT32, count)
+    narrow, wide = ir.VectorType(element, count), ir.VectorType(sums.type.element, count)
     products = builder.mul(
         extend(builder.bitcast(left, narrow), wide),
         builder.sext(builder.bitcast(right, narrow), wide),

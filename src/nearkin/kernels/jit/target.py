@@ -26,6 +26,8 @@ AVX2 = "avx2" in _features
 AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= _features
 # Whether one instruction multiplies bytes and adds them to 32-bit sums.
 VNNI = "avx512vnni" in _features if AVX512 else "avxvnni" in _features
+# Whether the CPU can add vectors while all its multipliers are busy. Only AMD's have SSE4a.
+SPARE_ADDERS = "sse4a" in _features
 
 REGISTER_BYTES = 64 if AVX512 else 32 if AVX2 else 16
 REGISTERS = 16 if X86 and not AVX512 else 32

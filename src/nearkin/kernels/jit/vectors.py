@@ -190,6 +190,28 @@ def reinterpret(site: CallSite, value: Any, dtype: Any) -> Any:
     return site.builder.bitcast(value, site.llvm(site.result))
 
 
+@primitive(lambda vector, _: Vector(vector.dtype, vector.lanes // 2))
+def half(site: CallSite, vector: Any, upper: Any) -> Any:
+    lanes = site.result.lanes
+    low, high = (shuffle(site, vector, range(start, start + lanes)) for start in (0, lanes))
+    return site.builder.select(site.cast(1, upper, types.boolean), high, low)
+
+
+@primitive(lambda vector, _: Vector(vector.dtype, 2 * vector.lanes))
+def joined(site: CallSite, low: Any, high: Any) -> Any:
+    return shuffle(site, low, range(site.result.lanes), high)
+
+
+@primitive(lambda vector, _: vector.dtype)
+def lane(site: CallSite, vector: Any, at: Any) -> Any:
+    return site.builder.extract_element(vector, at)
+
+
+@primitive(lambda vector: _vector_among(vector) and types.int64, len, (Vector,))
+def _lane_count(site: CallSite, vector: Any) -> Any:
+    return INT64(vector.type.count)
+
+
 # Lane by lane
 
 

@@ -70,5 +70,7 @@ def sweep_near(
             near &= near - 1
             room = len(log.tags) - logged
             rest = Log(part(log.scores, logged * PANEL, room * PANEL), part(log.tags, logged, room))
-            logged += call(sweep, quantizer, panels, panel, panel + 1, tile, limits, rest)
+            logged += call(
+                sweep, quantizer, panels, panel, panel + 1, tile, limits, part(tile, 0, 1), rest
+            )
     return logged

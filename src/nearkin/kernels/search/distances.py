@@ -17,6 +17,7 @@ from nearkin.kernels.jit.vectors import (
     greatest,
     load,
     maximum,
+    minimum,
     pair_sums,
     reinterpret,
     square_root,
@@ -39,6 +40,7 @@ class MetricSpace(NamedTuple):
     """The stored rows, and how to measure a distance to them."""
 
     points: Reals
+    lengths: Doubles  # for cosine, what each row is still to be divided by; or empty
     columns: int
     mismatch: Doubles  # as `Searcher` takes it, or empty; for cosine, only the columns of codes
     p: float
@@ -53,15 +55,21 @@ def measure(
     """Write the distance from the query to each of the rows. Rows with none get NaN."""
     columns, count = space.columns, len(rows)
     done = 0
+    if columns >= 64 and count > 1:  # no earlier row fetches these, and two arrive as soon as one
+        for j in range(0, columns, 8):
+            prefetch(space.points, rows[0] * columns + j)
+            prefetch(space.points, rows[1] * columns + j)
     if metric <= CHEBYSHEV and (columns < 8 or metric != CHEBYSHEV) and not len(space.mismatch):
         done = _eight_at_a_time(metric, space, query, rows, distances)
     length = _query_length(query) if metric == INNER_PRODUCT else 1.0
     for i in range(done, count):
-        row, upcoming = _and_upcoming(space, rows, i)
+        row, upcoming = _and_upcoming(space, rows, i, 8 if columns < 256 else 2)
         # The metric is a constant here, so only its own branch is compiled.
         if metric == COSINE:
             if len(space.mismatch):
                 distances[i] = _cosine_with_codes(row, query, len(space.mismatch))
+            elif len(space.lengths):
+                distances[i] = _cosine_after_dividing(row, space.lengths[rows[i]], query, upcoming)
             else:
                 distances[i] = _cosine(row, query, space.mismatch, upcoming)
         elif metric == JACCARD:
@@ -117,8 +125,9 @@ def _eight_at_a_time(
 @inline
 def _fold_four(norm: int, space: MetricSpace, query: Doubles, rows: Ints, i: int) -> Any:
     """The two halves of each of four rows' sums, over the columns that fill vectors."""
-    a, b = _and_upcoming(space, rows, i), _and_upcoming(space, rows, i + 1)
-    c, d = _and_upcoming(space, rows, i + 2), _and_upcoming(space, rows, i + 3)
+    ahead = 8 if space.columns < 256 else 4  # more wide rows would overflow the first cache
+    a, b = _and_upcoming(space, rows, i, ahead), _and_upcoming(space, rows, i + 1, ahead)
+    c, d = _and_upcoming(space, rows, i + 2, ahead), _and_upcoming(space, rows, i + 3, ahead)
     first = second = third = fourth = full(0.0, 8)
     for j in range(0, space.columns & ~7, 8):
         own = load(query, j, 8)
@@ -128,11 +137,10 @@ def _fold_four(norm: int, space: MetricSpace, query: Doubles, rows: Ints, i: int
 
 
 @inline
-def _and_upcoming(space: MetricSpace, rows: Ints, i: int) -> Any:
+def _and_upcoming(space: MetricSpace, rows: Ints, i: int, ahead: int) -> Any:
     """A row, and one to fetch while it is measured."""
     columns = space.columns
-    ahead = i + (8 if columns < 256 else 4)  # more wide rows would overflow the first cache
-    later = rows[ahead if ahead < len(rows) else i]
+    later = rows[i + ahead if i + ahead < len(rows) else i]
     upcoming = part(space.points, later * columns, columns)
     prefetch(upcoming, 0)
     prefetch(upcoming, columns - 1)
@@ -239,6 +247,22 @@ def _cosine(row: Reals, query: Doubles, mismatch: Doubles, upcoming: Reals) -> f
 
 
 @inline
+def _cosine_after_dividing(row: Reals, length: float, query: Doubles, upcoming: Reals) -> float:
+    """The bits that `_cosine` gives for the row at length 1."""
+    whole = len(row) & ~7
+    products = squares = full(0.0, 8)
+    for j in range(0, whole, 8):
+        prefetch(upcoming, j)
+        unit, own = load(row, j, 8) / length, load(query, j, 8)
+        products, squares = products + unit * own, accumulate(EUCLIDEAN, squares, unit - own)
+    product, squared = total(products), total(squares)
+    for j in range(whole, len(row)):
+        product += row[j] / length * query[j]
+        squared = accumulate(EUCLIDEAN, squared, row[j] / length - query[j])
+    return squared / 2 if product > NEARLY_PARALLEL else 1 - maximum(product, -1.0)
+
+
+@inline
 def _cosine_with_codes(row: Reals, query: Doubles, codes: int) -> float:
     """As `_cosine`. A row ends with its codes, and then its coordinate on the axis of each."""
     numbers = len(row) - 2 * codes
@@ -281,6 +305,19 @@ def normalise(rows: Reals, columns: int, units: Out[Doubles]) -> None:
             _divide(unit, 1 / rescaling(squared))
             squared = _dot(unit, unit, unit)
         _divide(unit, math.sqrt(squared) if squared else 1.0)
+
+
+@TypedKernel
+def row_lengths(rows: Reals, columns: int, lengths: Out[Doubles]) -> None:
+    """Write what `normalise` divides each row by, or 0 for zeros, or NaN if it rescales first."""
+    for i in range(len(lengths)):
+        row = part(rows, i * columns, columns)
+        squared = _dot(row, row, part(rows, minimum(i + 2, len(lengths) - 1) * columns, columns))
+        lengths[i] = math.sqrt(squared)
+        if squared < SAFE_LOW or squared > SAFE_HIGH:
+            for j in range(columns):
+                if row[j]:
+                    lengths[i] = np.nan
 
 
 @inline

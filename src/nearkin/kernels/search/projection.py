@@ -4,9 +4,9 @@ import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, fast_kernel
 from nearkin.kernels.jit.primitives import call
-from nearkin.kernels.jit.spans import Ints, Out, Reals, Singles, part
-from nearkin.kernels.jit.vectors import convert, full, lane_numbers, load, minimum, store
-from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Quantizer, encode
+from nearkin.kernels.jit.spans import Doubles, Ints, Out, Reals, Singles, part
+from nearkin.kernels.jit.vectors import convert, full, load, minimum, store
+from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Encoded, Quantizer
 from nearkin.kernels.search.sweep import NEVER, Log, Panels
 
 
@@ -16,25 +16,29 @@ def project(
     axes: Panels,
     sweep: int,
     table: Reals,
+    lengths: Doubles,
+    rows: Ints,
     projected: Out[Singles],
-    tile: Out[Ints],
+    encoded: Out[Encoded],
     log: Out[Log],
 ) -> None:
-    """Write the dot product of each row, rounded onto a 16-bit grid, with each axis.
+    """Write the dot product of each of the rows, rounded onto a 16-bit grid, with each axis.
 
     The axes take the place of stored rows, and `sweep` is the address of the quantizer's form.
     """
-    count, width = len(table) // quantizer.columns, len(axes.bases)
-    limits = part(tile, quantizer.words * EIGHT, EIGHT)
-    store(limits, 0, full(np.int32(NEVER), EIGHT))
-    for leader in range(0, count, TILE):
-        rows = minimum(lane_numbers(EIGHT) + leader, count - 1)
-        encode(quantizer, table, rows, tile, 0, EIGHT, False)
-        for entry in range(call(sweep, quantizer, axes, 0, width // PANEL, tile, limits, log)):
-            row, panel = leader + (log.tags[entry] & 7), log.tags[entry] >> 3
-            if row < count:
+    width, tile, limits = len(axes.bases), encoded.words, encoded.bases
+    for leader in range(0, len(rows), TILE):
+        members = part(rows, leader, minimum(len(rows) - leader, TILE))
+        call(quantizer.encode, quantizer, table, lengths, members, False, EIGHT, encoded)
+        store(limits, 0, full(np.int32(NEVER), EIGHT))
+        logged = call(
+            sweep, quantizer, axes, 0, width // PANEL, tile, limits, part(tile, 0, 1), log
+        )
+        for entry in range(logged):
+            member, panel = log.tags[entry] & 7, log.tags[entry] >> 3
+            if member < len(members):
                 products = convert(load(log.scores, entry * PANEL, PANEL), np.float32)
-                store(projected, row * width + panel * PANEL, products)
+                store(projected, members[member] * width + panel * PANEL, products)
 
 
 @fast_kernel

@@ -1,6 +1,6 @@
 """Scalar quantisation: rounds rows onto a grid, and packs them into 32-bit words for the scan.
 
-A word holds four 8-bit coordinates, two 16-bit ones, or one float32. A row is its words of
+A word holds four 7- or 8-bit coordinates, two 16-bit ones, or one float32. A row is its words of
 numbers, then a word for each category code, then (if cells may be missing) a bit for each column
 that it has. docs/search.md derives the bounds that go with each form.
 """
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.jit.compile import TypedKernel, inline, routine
+from nearkin.kernels.jit.compile import Plugin, TypedKernel, inline
+from nearkin.kernels.jit.primitives import call
 from nearkin.kernels.jit.spans import Doubles, Ints, Out, Reals, part, prefetch
 from nearkin.kernels.jit.target import REGISTER_BYTES, REGISTERS
 from nearkin.kernels.jit.vectors import (
@@ -17,6 +18,7 @@ from nearkin.kernels.jit.vectors import (
     full,
     gather,
     greatest,
+    lane_numbers,
     load,
     maximum,
     minimum,
@@ -46,15 +48,24 @@ class Quantizer(NamedTuple):
     levels: float  # coordinates are clipped this many steps from the centre
     number_words: int
     words: int
+    encode: int  # the address of `encode`, or of a quicker plugin that suits these rows
+
+
+class Encoded(NamedTuple):
+    """Room for up to eight rows on the grid."""
+
+    words: Ints  # row i starts at i
+    bases: Ints  # each row's own term in a score
+    moved: Doubles  # a bound on how far rounding moved it
 
 
 @TypedKernel
 def pack(
     quantizer: Quantizer,
     points: Reals,
+    lengths: Doubles,
     rows: Ints,
-    panels: Out[Ints],
-    bases: Out[Ints],
+    encoded: Out[Encoded],
     first: int,
     last: int,
 ) -> float:
@@ -67,21 +78,29 @@ def pack(
                 prefetch(row, j)
             prefetch(row, quantizer.columns - 1)
         start = (at & -PANEL) * quantizer.words + (at & PANEL - 1)
-        base, moved = encode(quantizer, points, load(rows, at, EIGHT), panels, start, PANEL, False)
-        store(bases, at, base)
-        farthest = maximum(farthest, greatest(moved))
+        words = part(encoded.words, start, len(encoded.words) - start)
+        room = Encoded(words, part(encoded.bases, at, EIGHT), encoded.moved)
+        call(
+            quantizer.encode, quantizer, points, lengths, part(rows, at, EIGHT), False, PANEL, room
+        )
+        farthest = maximum(farthest, greatest(load(encoded.moved, 0, EIGHT)))
     return farthest
 
 
-@routine
+@Plugin
 def encode(
-    quantizer: Quantizer, table: Reals, rows: Any, words: Ints, at: int, stride: int, queries: bool
-) -> Any:
-    """Write the words of eight rows, `stride` apart.
-
-    Returns each row's own term in a score, and a bound on how far rounding moved it.
-    """
-    starts = convert(rows, np.int64) * quantizer.columns
+    _: int,
+    quantizer: Quantizer,
+    table: Reals,
+    lengths: Doubles,
+    rows: Ints,
+    queries: bool,
+    stride: int,
+    encoded: Out[Encoded],
+) -> int:
+    """Write the words of up to eight rows, `stride` apart. `lengths` must be empty."""
+    words, eight = encoded.words, gather(rows, 0, minimum(lane_numbers(EIGHT), len(rows) - 1))
+    starts = convert(eight, np.int64) * quantizer.columns
     # Bytes are multiplied as unsigned (a row) by signed (a query), and compared as unsigned.
     sign = -1.0 if queries and quantizer.norm == EUCLIDEAN else 1.0
     bias = 128.0 if quantizer.parts == 4 and sign > 0 else 0.0
@@ -106,13 +125,13 @@ def encode(
                 moved = accumulate(quantizer.norm, moved, x - rounded)
                 field = convert(rounded * sign + bias, np.int32) & (1 << width) - 1
                 word |= field << (j - w * quantizer.parts) * width
-        store(words, at + w * stride, word)
+        store(words, w * stride, word)
     for j in range(len(quantizer.codes)):
         code = convert(gather(table, quantizer.codes[j], starts), np.float32)
-        store(words, at + (quantizer.number_words + j) * stride, reinterpret(code, np.int32))
+        store(words, (quantizer.number_words + j) * stride, reinterpret(code, np.int32))
     first = quantizer.number_words + len(quantizer.codes)
     for w in range(quantizer.words - first):
-        store(words, at + (first + w) * stride, _presence(quantizer, table, starts, 32 * w))
+        store(words, (first + w) * stride, _presence(quantizer, table, starts, 32 * w))
 
     if quantizer.norm != MANHATTAN and quantizer.norm != CHEBYSHEV:
         moved = square_root(moved)
@@ -125,7 +144,9 @@ def encode(
             base += convert(sums * 128, np.int32)
     elif quantizer.norm == MANHATTAN:
         base = convert(sums * -1 - bias * len(quantizer.numbers), np.int32)
-    return base, moved
+    store(encoded.bases, 0, base)
+    store(encoded.moved, 0, moved)
+    return 0
 
 
 @inline

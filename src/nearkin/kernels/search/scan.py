@@ -7,11 +7,13 @@ A guess that holds k rows in the end gives the exact answer; the rare other ones
 
 from typing import NamedTuple
 
+import numpy as np
+
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
 from nearkin.kernels.jit.instructions import append
 from nearkin.kernels.jit.primitives import call, lowest_bit
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, part
-from nearkin.kernels.jit.vectors import bits, count_bits, gather, lane_numbers, load, minimum, store
+from nearkin.kernels.jit.vectors import bits, count_bits, full, lane_numbers, load, minimum, store
 from nearkin.kernels.search.boxes import Boxes, QueryTile
 from nearkin.kernels.search.collect import (
     Batch,
@@ -22,13 +24,14 @@ from nearkin.kernels.search.collect import (
     write_result,
 )
 from nearkin.kernels.search.distances import MetricSpace, distance_in_norm
-from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Quantizer, encode, score_limit
+from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE, Encoded, Quantizer, score_limit
 from nearkin.kernels.search.sweep import NEVER, Log, Panels
 from nearkin.kernels.search.top_k import LANES, cutoff, keep_within, trim
 
 # Written in place of a query's first row, when it has to be searched again.
 GUESSED_SHORT, GAVE_UP = -2, -3
 FEW = 5  # rows of a panel that are quicker to copy one by one than as vectors
+LINE = 16  # words in a line of the cache
 CLOSED = -(2**31)  # a limit below every score
 
 
@@ -112,12 +115,13 @@ def scan(
                             log,
                         )
                     else:
+                        later = _upcoming(packed, first, last, leader, len(members))
                         logged = call(
-                            packed.sweep, quantizer, panels, first, last, tile, limits, log
+                            packed.sweep, quantizer, panels, first, last, tile, limits, later, log
                         )
                     for entry in range(logged):
                         member = leader + (log.tags[entry] & 7)
-                        if _add_waiting(packed, group, member, entry):
+                        if member < len(members) and _add_waiting(packed, group, member, entry):
                             _refine(
                                 space, packed, batch, members, group, found, member, rank, False
                             )
@@ -134,18 +138,30 @@ def scan(
 
 
 @inline
+def _upcoming(packed: PackedRows, first: int, last: int, leader: int, members: int) -> Ints:
+    """A tile's share of the next block of panels, which it fetches while it sweeps this one."""
+    words, size = packed.panels.words, packed.quantizer.words
+    share = (last - first) * size * minimum((PANEL * TILE + members - 1) // members, LINE)
+    start = last * size * PANEL + leader // TILE * share
+    fits = start + share < len(words)
+    return part(words, start * fits, share * fits + 1)
+
+
+@inline
 def _begin(
     space: MetricSpace, packed: PackedRows, batch: Batch, members: Ints, group: QueryGroup
 ) -> None:
     for leader in range(0, len(members), TILE):
-        queries = gather(members, leader, minimum(lane_numbers(EIGHT), len(members) - leader - 1))
-        at = leader // TILE * packed.quantizer.words * EIGHT
-        bases, slacks = encode(
-            packed.quantizer, batch.embedded, queries, group.tiles, at, EIGHT, True
+        quantizer, words = packed.quantizer, packed.quantizer.words * EIGHT
+        room = Encoded(
+            part(group.tiles, leader // TILE * words, words),
+            part(group.bases, leader, EIGHT),
+            part(group.slacks, leader, EIGHT),
         )
-        store(group.bases, leader, bases)
-        store(group.slacks, leader, slacks + packed.slack)
-        store(group.limits, leader, queries * 0 + CLOSED)
+        queries = part(members, leader, minimum(len(members) - leader, TILE))
+        no_lengths = part(group.radii, 0, 0)
+        call(quantizer.encode, quantizer, batch.embedded, no_lengths, queries, True, EIGHT, room)
+        store(group.limits, leader, full(np.int32(CLOSED), EIGHT))
     for member in range(len(members)):
         group.waiting[member] = group.held[member] = group.measured[member] = 0
         _set_radius(space, packed, group, member, first_radius(batch, members[member]))
@@ -155,7 +171,7 @@ def _begin(
 def _set_radius(
     space: MetricSpace, packed: PackedRows, group: QueryGroup, member: int, radius: float
 ) -> None:
-    steps = packed.stretch * distance_in_norm(space, radius) + group.slacks[member]
+    steps = packed.stretch * distance_in_norm(space, radius) + group.slacks[member] + packed.slack
     base = group.bases[member]
     group.radii[member] = radius
     group.limits[member] = score_limit(packed.quantizer, steps * packed.widening, base)

@@ -11,7 +11,7 @@ import numpy as np
 from nearkin.kernels.jit.compile import Plugin, inline
 from nearkin.kernels.jit.instructions import add_byte_products, add_pair_products, byte_maximum
 from nearkin.kernels.jit.primitives import opaque
-from nearkin.kernels.jit.spans import Ints, Out, part
+from nearkin.kernels.jit.spans import Ints, Out, part, prefetch
 from nearkin.kernels.jit.target import REGISTER_BYTES
 from nearkin.kernels.jit.vectors import (
     absolute,
@@ -31,7 +31,7 @@ from nearkin.kernels.search.quantize import EIGHT, PANEL, Quantizer
 
 REGISTER_LANES = REGISTER_BYTES // 4
 NEVER = 2**31 - 1  # a score above every limit
-_NUMBERS, _CODES = range(2)
+NUMBERS, CODES = range(2)
 
 
 class Panels(NamedTuple):
@@ -62,12 +62,16 @@ def sweep(
     last: int,
     tile: Ints,
     limits: Ints,
+    upcoming: Ints,
     log: Out[Log],
 ) -> int:
-    """Log the panels from `first` to `last` that the queries must look at. Returns how many."""
+    """Log the panels from `first` to `last` that the queries must look at. Returns how many.
+
+    Meanwhile `upcoming`, which is not empty, is brought into the cache at an even pace.
+    """
     if len(limits) == 1:
-        return _sweep(form, True, quantizer, panels, first, last, tile, limits, log)
-    return _sweep(form, False, quantizer, panels, first, last, tile, limits, log)
+        return _sweep(form, True, quantizer, panels, first, last, tile, limits, upcoming, log)
+    return _sweep(form, False, quantizer, panels, first, last, tile, limits, upcoming, log)
 
 
 @inline
@@ -80,34 +84,36 @@ def _sweep(
     last: int,
     tile: Ints,
     limits: Ints,
+    upcoming: Ints,
     log: Log,
 ) -> int:
     # `form` and `alone` are constants once this is inlined, and the unused sums then vanish.
-    logged = 0
+    logged = ahead = 0
+    pace = (len(upcoming) - 1) // maximum((last - first) * quantizer.words, 1)
     for panel in range(first, last):
         words = part(panels.words, panel * quantizer.words * PANEL, quantizer.words * PANEL)
-        sums = (
-            _start(panels, panel),
-            _start(panels, panel),
-            _start(panels, panel),
-            _start(panels, panel),
-            _start(panels, panel),
-            _start(panels, panel),
-        )
+        sums = start_all(panels, panel)
         for w in range(quantizer.number_words):
-            sums = _step_all(form, _NUMBERS, sums, load(words, w * PANEL, PANEL), tile, w, 0)
+            prefetch(upcoming, ahead)
+            ahead += pace
+            sums = step_all(form, NUMBERS, sums, load(words, w * PANEL, PANEL), tile, w, 0)
         for w in range(quantizer.number_words, quantizer.number_words + len(panels.penalties)):
             penalty = panels.penalties[w - quantizer.number_words]
-            sums = _step_all(form, _CODES, sums, load(words, w * PANEL, PANEL), tile, w, penalty)
-        tag = 8 * panel
-        logged = _record(form, quantizer, sums[0], words, tile, limits, log, logged, tag)
-        if not alone:
-            logged = _record(form, quantizer, sums[1], words, tile, limits, log, logged, tag + 1)
-            logged = _record(form, quantizer, sums[2], words, tile, limits, log, logged, tag + 2)
-            logged = _record(form, quantizer, sums[3], words, tile, limits, log, logged, tag + 3)
-            logged = _record(form, quantizer, sums[4], words, tile, limits, log, logged, tag + 4)
-            logged = _record(form, quantizer, sums[5], words, tile, limits, log, logged, tag + 5)
+            sums = step_all(form, CODES, sums, load(words, w * PANEL, PANEL), tile, w, penalty)
+        logged = record_all(form, alone, quantizer, sums, words, tile, limits, log, logged, panel)
     return logged
+
+
+@inline
+def start_all(panels: Panels, panel: int) -> Any:
+    return (
+        _start(panels, panel),
+        _start(panels, panel),
+        _start(panels, panel),
+        _start(panels, panel),
+        _start(panels, panel),
+        _start(panels, panel),
+    )
 
 
 @inline
@@ -117,7 +123,7 @@ def _start(panels: Panels, panel: int) -> Any:
 
 
 @inline
-def _step_all(form: int, kind: int, sums: Any, rows: Any, tile: Ints, w: int, penalty: int) -> Any:
+def step_all(form: int, kind: int, sums: Any, rows: Any, tile: Ints, w: int, penalty: int) -> Any:
     at = w * EIGHT
     return (
         _step(form, kind, sums[0], rows, tile[at], penalty),
@@ -133,7 +139,7 @@ def _step_all(form: int, kind: int, sums: Any, rows: Any, tile: Ints, w: int, pe
 def _step(form: int, kind: int, sums: Any, rows: Any, word: int, penalty: int) -> Any:
     """Add one word of one query to its sums."""
     norm, parts, query = form >> 3, form & 7, full(np.int32(word), PANEL)
-    if kind == _CODES:
+    if kind == CODES:
         differs = reinterpret(rows, np.float32) != reinterpret(query, np.float32)
         if norm == CHEBYSHEV:
             return where(differs, _larger(parts, sums, full(np.int32(penalty), PANEL)), sums)
@@ -171,6 +177,30 @@ def _larger(parts: int, left: Any, right: Any) -> Any:
     if parts == 1:
         return maximum(left, right)
     return reinterpret(maximum(reinterpret(left, np.int16), reinterpret(right, np.int16)), np.int32)
+
+
+@inline
+def record_all(
+    form: int,
+    alone: bool,
+    quantizer: Quantizer,
+    sums: Any,
+    words: Ints,
+    tile: Ints,
+    limits: Ints,
+    log: Log,
+    logged: int,
+    panel: int,
+) -> int:
+    tag = 8 * panel
+    logged = _record(form, quantizer, sums[0], words, tile, limits, log, logged, tag)
+    if not alone:
+        logged = _record(form, quantizer, sums[1], words, tile, limits, log, logged, tag + 1)
+        logged = _record(form, quantizer, sums[2], words, tile, limits, log, logged, tag + 2)
+        logged = _record(form, quantizer, sums[3], words, tile, limits, log, logged, tag + 3)
+        logged = _record(form, quantizer, sums[4], words, tile, limits, log, logged, tag + 4)
+        logged = _record(form, quantizer, sums[5], words, tile, limits, log, logged, tag + 5)
+    return logged
 
 
 @inline
