@@ -95,6 +95,7 @@ def predict(
     """
     if not isinstance(model, SupervisedEstimator):
         raise InputError(f"The model must be a nearkin classifier or regressor, not {model!r}.")
+    model._model.require_one_target("nearkin.dask.predict")
     schema, decision = model._model.schema, model._model.decision
     if proba and not decision:
         raise InputError("`proba` is for classifiers, and this model predicts numbers.")
@@ -111,7 +112,7 @@ def predict(
 
 
 def _predict_block(block: Any, model: Any, proba: bool) -> np.ndarray:
-    return model.predict_proba(block) if proba else model.predict(block)
+    return model.predict_proba(block) if proba else model.predict(block).ravel()
 
 
 def _predict_partition(partition: pd.DataFrame, model: Any, proba: bool) -> Any:
@@ -308,6 +309,9 @@ class ShardedModel:
         fitted, scale = model._model, model.get_params()["scale"]
         fitted.schema.require_table("Sharding")
         require_scaled([model.metric_], "Sharding")
+        fitted.require_one_target("ShardedModel")
+        if fitted.out_of_range:
+            raise InputError("ShardedModel needs a vote of the k nearest, and no `radius`.")
         plan = ShardPlan(
             fitted.schema,
             model._classic,

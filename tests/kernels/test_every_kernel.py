@@ -105,6 +105,19 @@ def a_name_with_a_typo():
 
 
 @job
+def several_targets_with_duplicates():
+    rng = np.random.default_rng(0)
+    X, y = rng.geometric(0.3, (150, 2)), rng.integers(0, 3, (150, 2))
+    for model in nearkin.KNNRegressor(9, q=0.8), nearkin.KNNClassifier(9, q=0.8):
+        predictions, novelty = model.fit(X, y).predict(None), model.novelty(X)
+        units = y.var(axis=0) if isinstance(model, nearkin.KNNRegressor) else 1
+        each = [model.for_target(j) for j in range(2)]
+        assert_allclose(predictions.T, [one.predict(None) for one in each])
+        assert_allclose(novelty, each[0].novelty(X))
+        assert_allclose(model.loo_score_, np.mean(np.r_[[m.loo_score_ for m in each]] / units))
+
+
+@job
 def a_selection():
     X = np.random.default_rng(0).normal(size=(700, 6))
     selector = nearkin.GreedySelector(nearkin.KNNRegressor(5), max_features=2)

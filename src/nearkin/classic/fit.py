@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from nearkin.classic.feature_weights import learn_column_weights
+from nearkin.classic.multi_target import MultiTargetModel
 from nearkin.classic.predictor import ClassicPredictor, cell_weights
 from nearkin.classic.spelling import with_spelling
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.loo import MAX_K, LooScorer, ScoreGrid
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.out_of_range import OutOfRange
 from nearkin.neighbors.problem import Problem
+from nearkin.neighbors.radius_loo import RadiusScorer
 from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
@@ -39,20 +42,28 @@ def fit_classic(
         predictor = ClassicPredictor(
             scaling, metric, settings.p if METRICS[metric].takes_p else None, vote
         )
-        return Model(schema, training, predictor, problem.decision, settings.search_options)
+        kind = Model if training.n_targets == 1 else MultiTargetModel
+        model = kind(schema, training, predictor, problem.decision, settings.search_options)
+        model.target_names = problem.target_names
+        if vote.radius is not None:
+            model.out_of_range = OutOfRange.of(vote.radius, settings.outlier_label, training)
+        return model
 
     if not settings.leaves_a_choice or not training.can_leave_out:
         metric = settings.metrics[0]
-        vote = Vote(settings.ks[0] if settings.ks else 1, *settings.weightings[0])
+        k, radius = settings.first_k(len(training.voters)), max(settings.radii, default=None)
+        vote = Vote(k, *settings.weightings[0], radius)
         return model_of(fit_scaling(problem, settings, metric), metric, vote), None
 
-    scorer = LooScorer.of(problem, _within_graph(settings, training))
+    scorer = _scorer(problem, _within_graph(settings, training))
     grids, models, scores = [], [], []
     for metric in settings.metrics:
         scaling = fit_scaling(problem, settings, metric)
         index = EmbeddedIndex.classic(
             training, scaling, metric, settings.p, settings.search_options
         )
+        if isinstance(scorer, RadiusScorer) and not grids:  # all metrics are scored on these rows
+            scorer = scorer.affordable(index)
         grids.append(scorer.grid(scorer.sweep_of(index)))
         vote, score = scorer.best_vote(grids[-1])
         models.append(model_of(scaling, metric, vote))
@@ -66,13 +77,18 @@ def fit_classic(
 def score_classic(model: Model[ClassicPredictor], settings: Settings) -> Tuning:
     """The leave-one-out score of a model as it stands."""
     metric, vote = model.predictor.metric, model.predictor.vote
-    settings = replace(
-        settings, ks=[vote.k], weightings=[(vote.weighting, vote.q)], metrics=[metric]
-    )
+    weightings, radii = [(vote.weighting, vote.q)], [] if vote.radius is None else [vote.radius]
+    settings = replace(settings, ks=[vote.k], weightings=weightings, metrics=[metric], radii=radii)
     model.require_other_rows()
-    scorer = LooScorer.of(Problem(model.schema, model.training, model.decision), settings)
+    scorer = _scorer(Problem(model.schema, model.training, model.decision), settings)
+    if isinstance(scorer, RadiusScorer):
+        scorer = scorer.affordable(model.indexes[0])
     grid = scorer.grid(scorer.sweep_of(model.indexes[0]))
     return _tuning(float(grid.scores[0, 0]), settings, [grid])
+
+
+def _scorer(problem: Problem, settings: Settings) -> LooScorer:
+    return (RadiusScorer if settings.radii else LooScorer).of(problem, settings)
 
 
 def plain_scaling(schema: Schema, training: Training, scale: str | None, metric: str) -> Scaling:
@@ -86,6 +102,11 @@ def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | 
         return _unscaled(problem, settings, metric)
     scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
     if settings.learns_weights:
+        if problem.training.n_targets > 1:
+            raise InputError(
+                "feature_weights='learn' is for one target, and y has several. Learn them for one "
+                "target, and pass that model's `feature_weights_`."
+            )
         return scaling.weighted(
             learn_column_weights(problem, scaling, metric, settings.p, settings.search_options)
         )
@@ -132,4 +153,7 @@ def _tuning(score: float, settings: Settings, grids: list[ScoreGrid]) -> Tuning:
     for metric, grid in zip(settings.metrics, grids, strict=True):
         w, at = np.nonzero(~np.isnan(grid.scores))
         parts.append((np.full(len(w), metric), names[w], qs[w], grid.ks[at], grid.scores[w, at]))
-    return Tuning(score, *map(np.concatenate, zip(*parts, strict=True)))
+    metrics, weights, q, extents, scores = map(np.concatenate, zip(*parts, strict=True))
+    if settings.radii:
+        return Tuning(score, metrics, weights, q, np.zeros(len(q), np.int64), scores, extents)
+    return Tuning(score, metrics, weights, q, extents, scores)

@@ -34,7 +34,8 @@ def append_rows(
 def remove_rows(model: Model[ClassicPredictor], removal: Removal) -> Model[ClassicPredictor]:
     predictor, voters = model.predictor, np.count_nonzero(removal.training.weights)
     if predictor.vote.k > voters:
-        warn(f"So few rows are left that k falls from {predictor.vote.k} to {voters}.")
+        if predictor.vote.radius is None:
+            warn(f"So few rows are left that k falls from {predictor.vote.k} to {voters}.")
         predictor = replace(predictor, vote=replace(predictor.vote, k=int(voters)))
     built = model.built_indexes
     prebuilt = built and [built[0].only(removal.training, removal.kept)]

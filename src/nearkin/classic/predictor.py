@@ -1,6 +1,6 @@
-"""The classic predictor: one metric, and a vote of the k nearest rows."""
+"""The classic predictor: one metric, and a vote of the k nearest rows or of those in range."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ class ClassicPredictor:
 
     def check(self, model: Model) -> None:
         require(self.vote.k <= len(model.training.voters), "number of neighbours")
+        require((self.vote.radius is None) == (model.out_of_range is None), "radius")
         require(self.metric in ESTIMATOR_METRICS, "metric")
         if METRICS[self.metric].takes_p:
             check_metric(self.metric, self.p, ESTIMATOR_METRICS)
@@ -70,25 +71,37 @@ class ClassicPredictor:
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray | None = None
     ) -> RawPrediction:
         index, vote = indexes[0], self.vote
-        parts = index.map_ranks(lambda r: vote.count(r, index.uniques), cells, vote.k, left_out)
+        parts = index.map_ranks(
+            lambda r: vote.count(r, index.uniques), cells, vote.extent, left_out
+        )
         return RawPrediction.assemble(parts, len(cells), index.uniques.n_outputs)
 
     def predict_rows(
         self, indexes: list[EmbeddedIndex], training: Training, rows: np.ndarray
     ) -> RawPrediction:
-        return self.predict_raw(indexes, training.cells[rows], training.groups[rows])
+        return self._predict_all(indexes, training.cells[rows], training.groups[rows])
 
     def outputs_without(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
-        raw = self.predict_raw(indexes, cells.repeat(groups.shape[1], axis=0), groups.ravel())
+        raw = self._predict_all(indexes, cells.repeat(groups.shape[1], axis=0), groups.ravel())
         return raw.outputs.reshape(*groups.shape, -1)
+
+    def _predict_all(
+        self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray
+    ) -> RawPrediction:
+        """The k nearest rows vote where leaving out leaves none in range."""
+        raw = self.predict_raw(indexes, cells, left_out)
+        if self.vote.radius is not None and (empty := raw.is_empty).any():
+            by_k = replace(self, vote=replace(self.vote, radius=None))
+            raw.outputs[empty] = by_k.predict_raw(indexes, cells[empty], left_out[empty]).outputs
+        return raw
 
     def contributions(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray
     ) -> tuple[Contributions, None]:
-        vote = self.vote
-        return Contributions.join(indexes[0].map_neighbors(vote.contributions, cells, vote.k)), None
+        parts = indexes[0].map_neighbors(self.vote.contributions, cells, self.vote.extent)
+        return Contributions.join(parts), None
 
     def similar_rows(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, k: int
@@ -125,10 +138,12 @@ class ClassicPredictor:
         vote = self.vote
         q = vote.q if vote.weighting == "geometric" else None
         chosen = {"n_neighbors": vote.k, "weights": vote.weighting, "q": q}
+        chosen |= {} if vote.radius is None else {"radius": vote.radius}
         return chosen | {"metric": self.metric, "p": self.p}
 
     def describe_tuning(self) -> str:
         vote = self.vote
         q = f" (q = {vote.q:g})" if vote.weighting == "geometric" and vote.q else ""
         p = f" (p = {self.p:g})" if self.p else ""
-        return f"k = {vote.k}, {vote.weighting} weights{q}, {self.metric} distance{p}."
+        extent = f"k = {vote.k}" if vote.radius is None else f"Radius {vote.radius:g}"
+        return f"{extent}, {vote.weighting} weights{q}, {self.metric} distance{p}."

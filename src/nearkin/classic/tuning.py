@@ -17,7 +17,9 @@ class Tuning:
     q: Float64Array  # NaN unless the weights are geometric
     n_neighbors: Int64Array
     scores: Float64Array
+    radius: Float64Array | None = None
 
     def __post_init__(self) -> None:
         lines = self.metric, self.weights, self.q, self.n_neighbors
+        require(self.radius is None or self.radius.shape == self.scores.shape, "radii")
         require(all(line.shape == (len(self.scores),) for line in lines), "leave-one-out results")

@@ -80,7 +80,8 @@ class EstimatorConfig:
 
     def over_k_and_q(self) -> "EstimatorConfig":
         """The classic method with these settings, but with every k and q to choose from."""
-        fixed = {n: v for n, v in self.classic.items() if n not in ("n_neighbors", "q", "weights")}
+        free = "n_neighbors", "q", "weights", "radius"
+        fixed = {name: value for name, value in self.classic.items() if name not in free}
         return replace(self, is_classic=True, classic=fixed, selection=None)
 
     def _estimator(self, examples: Examples, is_classic: bool) -> Any:

@@ -213,6 +213,8 @@ class ClassicFlags(DistanceFlags):
     ----------
     n_neighbors
         k. Like -q, --weights and --metric, it takes a value, candidates such as 1,3,5, or auto.
+    radius
+        In place of -k, all rows up to this scaled distance vote. It may be a list of candidates.
     weights
         geometric (the default), uniform, distance, distance_squared, triangular, epanechnikov or
         gaussian.
@@ -225,6 +227,7 @@ class ClassicFlags(DistanceFlags):
     """
 
     n_neighbors: Annotated[str | None, Parameter(alias="-k", metavar="K")] = None
+    radius: Annotated[str | None, Parameter(metavar="R")] = None
     weights: Annotated[str | None, Parameter(metavar="NAME")] = None
     q: Annotated[str | None, Parameter(alias="-q", metavar="Q")] = None
     criterion: Annotated[str | None, Parameter(metavar="NAME")] = None

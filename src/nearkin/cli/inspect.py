@@ -113,12 +113,15 @@ def _inspect_archive(path: str, as_json: bool) -> None:
     with read_archive(path) as archive:
         kind = archive.kind
         model = None if kind == "NeighborIndex" else SavedModel.restore(archive).model
+    several = ""
+    if model and model.training.n_targets > 1:  # which no other command reads
+        model, several = None, f" of {model.training.n_targets} targets"
     if as_json:
         terminal.show_json({"kind": kind, **(model_json(model) if model else {})})
     elif model:
         _show_model(model)
     else:
-        terminal.show(f"A {kind}, for use from Python with nearkin.load.")
+        terminal.show(f"A {kind}{several}, for use from Python with nearkin.load.")
 
 
 class Feature(NamedTuple):

@@ -30,6 +30,7 @@ def classic_parameters(
             terminal.note(f"--scale has no effect: {table.source} is wide, and so stays sparse.")
     readers: dict[str, Callable[[Any], Any]] = {
         "n_neighbors": lambda text: _candidates(text, whole_number, "-k takes whole numbers"),
+        "radius": lambda text: _candidates(text, float, "--radius takes numbers"),
         "q": lambda text: _candidates(text, float, "-q takes numbers"),
         "weights": lambda text: _candidates(text, _name),
         "metric": lambda text: _candidates(text, _name),

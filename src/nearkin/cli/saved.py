@@ -38,6 +38,7 @@ def open_model(path: str, data: str, jobs: int | None = None) -> Model:
     require_model(path)
     thread_count(jobs)
     model = SavedModel.read(path).model
+    model.require_one_target("The command line")
     # The threads are those of this run, and not of the fit.
     return replace(model, search_options=replace(model.search_options, n_jobs=jobs))
 

@@ -98,6 +98,7 @@ def _open(path: str, jobs: int | None) -> SupervisedEstimator:
     estimator = nearkin.load(path)
     if not isinstance(estimator, SupervisedEstimator):
         raise InputError(f"{path} holds a NeighborIndex. Update it in Python.")
+    estimator.model_.require_one_target("The command line")
     if jobs is not None:
         thread_count(jobs)
         model = estimator.set_params(n_jobs=jobs).model_

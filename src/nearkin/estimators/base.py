@@ -14,11 +14,13 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.classic.tuning import Tuning
+from nearkin.neighbors.decision import Decisions
 from nearkin.neighbors.ids import RowIds, rows_of
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
-from nearkin.neighbors.problem import Problem, Task, row_weights
+from nearkin.neighbors.problem import Problem, Task, one_per_row, row_weights
 from nearkin.neighbors.settings import metric_name
+from nearkin.neighbors.target_table import TargetTable, check_target_count, is_table
 from nearkin.neighbors.updates import Addition, Removal, stored_problem
 from nearkin.persistence.models import SavedModel
 from nearkin.search.metrics import METRICS
@@ -28,7 +30,7 @@ from nearkin.table.unusable import MIN_ROWS, UnusableColumns
 from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError, warn
 from nearkin.utils.locks import write_lock
-from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
+from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike, TargetLike
 
 
 class TableEstimator(BaseEstimator):
@@ -80,7 +82,7 @@ class SupervisedEstimator(TableEstimator):
     text: ColumnSelection | None
     id_column: str | int | None
     model_: Model
-    classes_: np.ndarray
+    classes_: np.ndarray | list[np.ndarray]
     _tuning: Tuning | None
 
     def explain(self, X: TableLike) -> pd.DataFrame:
@@ -96,6 +98,7 @@ class SupervisedEstimator(TableEstimator):
         DataFrame
             A line for each query and training row. The columns are `query`, `row` (the position
             in the training data), `id`, `distance`, `weight` and `target`, then that row's values.
+            Several targets have a column `target_NAME` each.
         """
         model = self._model
         return model.explain(self._cells(model, X))
@@ -234,23 +237,27 @@ class SupervisedEstimator(TableEstimator):
     def _fit_schema(self, X: TableLike) -> tuple[Schema, np.ndarray]:
         return Schema.fit(X, self.categorical, self.text, self.id_column)
 
+    def _target(self, y: TargetLike, fitted: Model | None = None) -> ColumnLike | TargetTable:
+        """y as `Problem.validate` takes it. It must have the targets of a `fitted` model."""
+        return flat_target(y)
+
     def _validate(
         self,
         X: TableLike,
-        y: ColumnLike,
+        y: TargetLike,
         sample_weight: ColumnLike | None = None,
         groups: ColumnLike | None = None,
         classes: ColumnLike | None = None,
     ) -> Problem:
         schema, cells = self._fit_schema(X)
         return Problem.validate(
-            self._task(), schema, cells, flat_target(y), sample_weight, groups, classes
+            self._task(), schema, cells, self._target(y), sample_weight, groups, classes
         )
 
     def _fit(
         self,
         X: TableLike,
-        y: ColumnLike,
+        y: TargetLike,
         sample_weight: ColumnLike | None,
         groups: ColumnLike | None = None,
         classes: ColumnLike | None = None,
@@ -263,7 +270,7 @@ class SupervisedEstimator(TableEstimator):
     def _partial_fit(
         self,
         X: TableLike,
-        y: ColumnLike,
+        y: TargetLike,
         sample_weight: ColumnLike | None,
         classes: ColumnLike | None = None,
     ) -> Self:
@@ -273,7 +280,7 @@ class SupervisedEstimator(TableEstimator):
             model = self._model
             self._check_names(X, model.schema)
             schema, cells = model.schema.extend(X, type(self).__name__)
-            batch = schema, cells, flat_target(y), sample_weight, classes
+            batch = schema, cells, self._target(y, model), sample_weight, classes
             if not len(cells):
                 return self
             ids = model.row_ids.extended(X, schema, len(cells))
@@ -305,8 +312,9 @@ class SupervisedEstimator(TableEstimator):
             fitted = copy.copy(self)
             fitted.model_, fitted._tuning = model, tuning
             fitted._note_columns(model.schema)
-            if model.decision:
-                fitted.classes_ = model.decision.classes
+            if decision := model.decision:
+                several = isinstance(decision, Decisions)
+                fitted.classes_ = decision.labels if several else decision.classes
             self.__dict__ = fitted.__dict__
         return self
 
@@ -328,7 +336,13 @@ class SupervisedEstimator(TableEstimator):
 
     def _predict_distances(self, model: Model, X: TableLike | None) -> RawPrediction:
         """A prediction of which only the distances are wanted."""
-        return self._predict_raw(model, X)
+        return model.raw_vote(self._cells_or_none(model, X))
+
+    def _probabilities(self, model: Model, X: TableLike | None) -> np.ndarray | list[np.ndarray]:
+        return self._predict_raw(model, X).outputs
+
+    def _intervals(self, model: Model, X: TableLike | None, coverage: float) -> np.ndarray:
+        return model.interval(self._predict_raw(model, X), coverage)
 
     def _predict(self, X: TableLike | None) -> np.ndarray:
         model = self._model
@@ -346,7 +360,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def partial_fit(
         self,
         X: TableLike,
-        y: ColumnLike,
+        y: TargetLike,
         classes: ColumnLike | None = None,
         sample_weight: ColumnLike | None = None,
     ) -> Self:
@@ -359,10 +373,11 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         ----------
         X : frame, array or list of rows, of shape (n_samples, n_features)
             The new rows, which may have new levels.
-        y : array-like of shape (n_samples,)
-            Their classes, which may be new too.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their classes, which may be new too. Only `KNNClassifier` takes several targets.
         classes : array-like, default=None
-            Classes to name ahead of their rows, as `cost` may need.
+            Classes to name ahead of their rows, as `cost` may need. With several targets, a list
+            of them for each.
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies each row's vote. A row of weight 0 takes no part.
 
@@ -373,14 +388,14 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         """
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+    def score(self, X: TableLike, y: TargetLike, sample_weight: ColumnLike | None = None) -> float:
         """Compute the accuracy on rows whose class is known.
 
         Parameters
         ----------
         X : table of shape (n_queries, n_features)
             The rows to predict.
-        y : array-like of shape (n_queries,)
+        y : array-like of shape (n_queries,) or (n_queries, n_targets)
             Their true classes.
         sample_weight : array-like of shape (n_queries,), default=None
             How much each row counts. None counts all alike.
@@ -388,9 +403,14 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         Returns
         -------
         float
-            The weighted share of rows whose class is predicted.
+            The weighted share of rows whose class is predicted, for every target at once.
         """
-        return super().score(X, y, row_weights(sample_weight, len(np.asarray(y))))
+        if not (names := self._model.target_names):
+            return super().score(X, y, row_weights(sample_weight, len(np.asarray(y))))
+        pairs = zip(_columns(y, names), self.predict(X).T, strict=True)
+        right = [one_per_row(true, len(own), "The target y") == own for true, own in pairs]
+        weights = row_weights(sample_weight, len(right[0]))
+        return float(np.average(np.all(right, axis=0), weights=weights))
 
     def predict(self, X: TableLike | None) -> np.ndarray:
         """Predict the class of least expected cost, or without costs the likeliest.
@@ -403,12 +423,12 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
         Returns
         -------
-        ndarray of shape (n_queries,)
+        ndarray of shape (n_queries,) or (n_queries, n_targets)
             A label from `classes_` for each row.
         """
         return self._predict(X)
 
-    def predict_proba(self, X: TableLike | None) -> np.ndarray:
+    def predict_proba(self, X: TableLike | None) -> np.ndarray | list[np.ndarray]:
         """Predict the probability of each class.
 
         Parameters
@@ -419,17 +439,16 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 
         Returns
         -------
-        ndarray of shape (n_queries, n_classes)
+        ndarray of shape (n_queries, n_classes), or a list of one for each target
             The columns are in the order of `classes_`, and each row sums to 1.
         """
-        model = self._model
-        return self._predict_raw(model, X).outputs
+        return self._probabilities(self._model, X)
 
 
 class Regressor(RegressorMixin, SupervisedEstimator):
     @available_if(_takes_more_rows)
     def partial_fit(
-        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None
+        self, X: TableLike, y: TargetLike, sample_weight: ColumnLike | None = None
     ) -> Self:
         """Append rows, and keep what was learned. The first call is `fit`.
 
@@ -440,8 +459,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         ----------
         X : frame, array or list of rows, of shape (n_samples, n_features)
             The new rows, which may have new levels.
-        y : array-like of shape (n_samples,)
-            The target.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The target. Only `KNNRegressor` takes several.
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies each row's vote. A row of weight 0 takes no part.
 
@@ -452,14 +471,14 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         """
         return self._partial_fit(X, y, sample_weight)
 
-    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+    def score(self, X: TableLike, y: TargetLike, sample_weight: ColumnLike | None = None) -> float:
         """Compute R² on rows whose target is known.
 
         Parameters
         ----------
         X : table of shape (n_queries, n_features)
             The rows to predict.
-        y : array-like of shape (n_queries,)
+        y : array-like of shape (n_queries,) or (n_queries, n_targets)
             Their true values.
         sample_weight : array-like of shape (n_queries,), default=None
             How much each row counts. None counts all alike.
@@ -467,10 +486,13 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         Returns
         -------
         float
-            The share of the target's weighted variance that the predictions explain.
+            The share of the target's weighted variance that the predictions explain. With several
+            targets, the mean of their shares.
         """
-        true = np.asarray(y, np.float64)
-        weights, unit = row_weights(sample_weight, len(true)), np.abs(true).max(initial=0) or 1.0
+        names = self._model.target_names
+        true = np.asarray(np.transpose(_columns(y, names)) if len(names) > 1 else y, np.float64)
+        weights, unit = row_weights(sample_weight, len(true)), np.abs(true).max(axis=0, initial=0)
+        unit = np.where(unit, unit, 1.0)
         return r2_score(true / unit, self.predict(X) / unit, sample_weight=weights)
 
     def predict(self, X: TableLike | None) -> np.ndarray:
@@ -484,7 +506,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
 
         Returns
         -------
-        ndarray of shape (n_queries,)
+        ndarray of shape (n_queries,) or (n_queries, n_targets)
             A value for each row.
         """
         return self._predict(X)
@@ -502,11 +524,10 @@ class Regressor(RegressorMixin, SupervisedEstimator):
 
         Returns
         -------
-        ndarray of shape (n_queries, 2)
+        ndarray of shape (n_queries, 2) or (n_queries, n_targets, 2)
             The lower and the upper bound for each row.
         """
-        model = self._model
-        return model.interval(self._predict_raw(model, X), coverage)
+        return self._intervals(self._model, X, coverage)
 
     def _task(self) -> Task:
         return Task(classify=False)
@@ -523,9 +544,21 @@ def with_metric_tags(tags: Tags, metric: object) -> Tags:
     return tags
 
 
+def _columns(y: TargetLike, names: list[str]) -> list[np.ndarray]:
+    """The true values of a model's several targets."""
+    if not is_table(y):
+        check_target_count(1, names)
+    return TargetTable.of(y, names).columns
+
+
 def flat_target(y: ColumnLike | None) -> ColumnLike:
     if y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
+    if is_table(y) and (count := np.shape(y)[1]) > 1:
+        raise InputError(
+            f"y should be a 1d array, with one value a row, but has {count} columns. Only the "
+            "fit of KNNClassifier and KNNRegressor takes several: here, pass one at a time."
+        )
     if not isinstance(y, pd.Series) and (array := np.asarray(y)).shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected."
         warnings.warn(message, DataConversionWarning, stacklevel=5)

@@ -1,6 +1,7 @@
 """The classic weighted method, with every choice visible."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -10,27 +11,38 @@ from scipy.sparse import csr_matrix
 from sklearn.utils import Tags
 
 from nearkin.classic.fit import fit_classic, score_classic
+from nearkin.classic.multi_target import MultiTargetModel
 from nearkin.classic.partial_fit import append_rows, remove_rows
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
-from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator, with_metric_tags
+from nearkin.estimators.base import (
+    Classifier,
+    Regressor,
+    SupervisedEstimator,
+    flat_target,
+    with_metric_tags,
+)
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import Settings, one_of
+from nearkin.neighbors.target_table import TargetTable, check_target_count, is_table
 from nearkin.neighbors.updates import Addition, Removal
 from nearkin.neighbors.weighting import Weighting
 from nearkin.table.matrix import fit_schema
 from nearkin.table.schema import Schema
-from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
+from nearkin.utils.errors import InputError
+from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike, TargetLike
 
 FeatureWeights: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float] | Literal["learn"]
 
 
 class ClassicEstimator(SupervisedEstimator):
+    outlier_label: Hashable | Iterable[Hashable]
+
     def fit(
         self,
         X: TableLike,
-        y: ColumnLike,
+        y: TargetLike,
         sample_weight: ColumnLike | None = None,
         groups: ColumnLike | None = None,
     ) -> Self:
@@ -40,8 +52,9 @@ class ClassicEstimator(SupervisedEstimator):
         ----------
         X : frame, array, sparse matrix or list of rows, of shape (n_samples, n_features)
             The training rows. They may hold numbers, categories, text, dates and missing cells.
-        y : array-like of shape (n_samples,)
-            The target.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The target, or a frame, array or sparse matrix of several. They share one search, and
+            one choice of the candidates.
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies each row's vote. A row of weight 0 takes no part.
         groups : array-like of shape (n_samples,), default=None
@@ -53,6 +66,29 @@ class ClassicEstimator(SupervisedEstimator):
             The fitted estimator.
         """
         return self._fit(X, y, sample_weight, groups)
+
+    def for_target(self, target: str | int) -> Self:
+        """Take one of several targets as an estimator of its own, without fitting again.
+
+        It predicts that target as this one does, and has `compare` and `explain_columns`.
+
+        Parameters
+        ----------
+        target : str or int
+            The name or the position of a column of y.
+
+        Returns
+        -------
+        estimator : KNNClassifier or KNNRegressor
+            A new, fitted estimator with the same rows and the same chosen parameters.
+        """
+        one = copy.copy(self)
+        if not isinstance(model := one._model, MultiTargetModel):
+            raise InputError("`for_target` is for a model of several targets, and this has one.")
+        model = model.for_target(target)
+        if model.out_of_range:
+            one.outlier_label = model.out_of_range.label
+        return one._set_model(model)
 
     def kneighbors(
         self,
@@ -112,6 +148,10 @@ class ClassicEstimator(SupervisedEstimator):
         return self._classic.vote.k
 
     @property
+    def radius_(self) -> float | None:
+        return self._classic.vote.radius
+
+    @property
     def weights_(self) -> Weighting:
         return self._classic.vote.weighting
 
@@ -143,7 +183,7 @@ class ClassicEstimator(SupervisedEstimator):
     def loo_results_(self) -> pd.DataFrame:
         """Every candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`."""
         tuning = self._scored()
-        names = "metric", "weights", "q", "n_neighbors"
+        names = "metric", "weights", "q", "n_neighbors" if tuning.radius is None else "radius"
         return pd.DataFrame(
             {name: getattr(tuning, name) for name in names} | {"score": tuning.scores}
         )
@@ -159,10 +199,40 @@ class ClassicEstimator(SupervisedEstimator):
         return model.neighbors(self._cells_or_none(model, X), k)
 
     def __sklearn_tags__(self) -> Tags:
-        return with_metric_tags(super().__sklearn_tags__(), self.get_params()["metric"])
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return with_metric_tags(tags, self.get_params()["metric"])
 
     def _fit_schema(self, X: TableLike) -> tuple[Schema, np.ndarray]:
         return fit_schema(X, self._settings().metrics, self.categorical, self.text, self.id_column)
+
+    def _target(self, y: TargetLike, fitted: Model | None = None) -> ColumnLike | TargetTable:
+        names = fitted.target_names if fitted else []
+        if is_table(y):
+            table = TargetTable.of(y, names)
+            if fitted:
+                check_target_count(len(table.names), names)
+            # As in scikit-learn, only a regressor keeps a single column as a column.
+            if len(table.names) > 1 or not self._task().classify:
+                return table
+            return flat_target(table.columns[0][:, None])
+        check_target_count(1, names)
+        return flat_target(y)
+
+    def _predict(self, X: TableLike | None) -> np.ndarray:
+        model = self._model
+        predictions = model.predict(self._cells_or_none(model, X))
+        return predictions[:, None] if len(model.target_names) == 1 else predictions
+
+    def _probabilities(self, model: Model, X: TableLike | None) -> np.ndarray | list[np.ndarray]:
+        if isinstance(model, MultiTargetModel):
+            return model.probabilities(self._cells_or_none(model, X))
+        return super()._probabilities(model, X)
+
+    def _intervals(self, model: Model, X: TableLike | None, coverage: float) -> np.ndarray:
+        if isinstance(model, MultiTargetModel):
+            return model.intervals(self._cells_or_none(model, X), coverage)
+        return super()._intervals(model, X, coverage)
 
     def _learn(self, problem: Problem) -> tuple[Model, Tuning | None]:
         return fit_classic(problem, self._settings())
@@ -194,6 +264,9 @@ class KNNClassifier(Classifier, ClassicEstimator):
     ----------
     n_neighbors : int, list of int or "auto", default="auto"
         The number of neighbours. "auto" tries 1 to 64, and up to 1,024 while the score improves.
+    radius : float or list of float, default=None
+        In place of `n_neighbors`, all rows up to this distance vote. It is the distance that
+        `kneighbors` gives, after scaling. Leave-one-out chooses from a list.
     weights : str, callable, list or "auto", default="geometric"
         "uniform", "geometric" (q ** rank), "distance", "distance_squared", "triangular",
         "epanechnikov", "gaussian" [1]_, or a function from an array of distances to their weights.
@@ -230,6 +303,9 @@ class KNNClassifier(Classifier, ClassicEstimator):
         Whether to predict the class of least expected cost, or the heaviest whatever the costs.
     class_weight : dict or "balanced", default=None
         Multiplies the votes of each class. "balanced" gives all classes the same total.
+    outlier_label : label, "most_frequent" or a list of one for each target, default=None
+        The prediction for a query with no row within `radius`. With None, that is an error. If the
+        label is no class, the query's probabilities are all 0.
     algorithm : {"auto", "brute", "kd_tree"}, default="auto"
         How to search. It changes the speed and never the result.
     n_jobs : int, default=None
@@ -237,10 +313,12 @@ class KNNClassifier(Classifier, ClassicEstimator):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
+    classes_ : ndarray of shape (n_classes,), or a list of one for each target
         The sorted class labels.
     n_neighbors_ : int
-        The chosen number of neighbours.
+        The chosen number of neighbours. With a radius, it serves only `kneighbors` and `novelty`.
+    radius_ : float or None
+        The chosen radius.
     weights_ : str or callable
         The chosen weighting.
     q_ : float or None
@@ -254,7 +332,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
     loo_score_ : float
         The chosen candidate's `criterion`; lower is better. Choosing by it made it optimistic.
     loo_results_ : DataFrame
-        Each candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`.
+        Each candidate's `metric`, `weights`, `q` and `n_neighbors` or `radius`, with its `score`.
     ids_ : ndarray of shape (n_samples_fit_,)
         The id of each training row.
     n_samples_fit_ : int
@@ -291,6 +369,7 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self,
         n_neighbors: int | Iterable[int] | Literal["auto"] = "auto",
         *,
+        radius: float | Iterable[float] | None = None,
         weights: Weighting | Iterable[Weighting] = "geometric",
         q: float | Iterable[float] | Literal["auto"] = "auto",
         metric: str | Iterable[str] = "euclidean",
@@ -305,10 +384,12 @@ class KNNClassifier(Classifier, ClassicEstimator):
         cost: ArrayLike | Mapping[tuple[Any, Any], float] | None = None,
         decision: str = "expected_cost",
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        outlier_label: Hashable | Iterable[Hashable] = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
+        self.radius = radius
         self.weights = weights
         self.q = q
         self.metric = metric
@@ -323,8 +404,14 @@ class KNNClassifier(Classifier, ClassicEstimator):
         self.cost = cost
         self.decision = decision
         self.class_weight = class_weight
+        self.outlier_label = outlier_label
         self.algorithm = algorithm
         self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def _task(self) -> Task:
         by_cost = one_of("decision", self.decision, ("expected_cost", "vote")) != "vote"
@@ -341,6 +428,9 @@ class KNNRegressor(Regressor, ClassicEstimator):
     ----------
     n_neighbors : int, list of int or "auto", default="auto"
         The number of neighbours. "auto" tries 1 to 64, and up to 1,024 while the score improves.
+    radius : float or list of float, default=None
+        In place of `n_neighbors`, all rows up to this distance vote. It is the distance that
+        `kneighbors` gives, after scaling. Leave-one-out chooses from a list.
     weights : str, callable, list or "auto", default="geometric"
         "uniform", "geometric" (q ** rank), "distance", "distance_squared", "triangular",
         "epanechnikov", "gaussian" [1]_, or a function from an array of distances to their weights.
@@ -369,7 +459,11 @@ class KNNRegressor(Regressor, ClassicEstimator):
         The column that names each row. It is no feature, and queries need not have it. With None,
         ids are a pandas frame's index if that is unique, and else the rows' order of arrival.
     criterion : {"squared", "absolute"}, default="squared"
-        The error that leave-one-out minimises.
+        The error that leave-one-out minimises. With several targets, each one's error is divided
+        by that of its mean, so that units do not matter.
+    outlier_label : float or a list of one for each target, default=None
+        The prediction for a query with no row within `radius`, such as NaN. With None, that is an
+        error.
     algorithm : {"auto", "brute", "kd_tree"}, default="auto"
         How to search. It changes the speed and never the result.
     n_jobs : int, default=None
@@ -378,7 +472,9 @@ class KNNRegressor(Regressor, ClassicEstimator):
     Attributes
     ----------
     n_neighbors_ : int
-        The chosen number of neighbours.
+        The chosen number of neighbours. With a radius, it serves only `kneighbors` and `novelty`.
+    radius_ : float or None
+        The chosen radius.
     weights_ : str or callable
         The chosen weighting.
     q_ : float or None
@@ -392,7 +488,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
     loo_score_ : float
         The chosen candidate's `criterion`; lower is better. Choosing by it made it optimistic.
     loo_results_ : DataFrame
-        Each candidate's `metric`, `weights`, `q` and `n_neighbors`, with its `score`.
+        Each candidate's `metric`, `weights`, `q` and `n_neighbors` or `radius`, with its `score`.
     ids_ : ndarray of shape (n_samples_fit_,)
         The id of each training row.
     n_samples_fit_ : int
@@ -428,6 +524,7 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self,
         n_neighbors: int | Iterable[int] | Literal["auto"] = "auto",
         *,
+        radius: float | Iterable[float] | None = None,
         weights: Weighting | Iterable[Weighting] = "geometric",
         q: float | Iterable[float] | Literal["auto"] = "auto",
         metric: str | Iterable[str] = "euclidean",
@@ -439,10 +536,12 @@ class KNNRegressor(Regressor, ClassicEstimator):
         text: ColumnSelection | None = None,
         id_column: str | int | None = None,
         criterion: str = "squared",
+        outlier_label: float | Iterable[float] | None = None,
         algorithm: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
+        self.radius = radius
         self.weights = weights
         self.q = q
         self.metric = metric
@@ -454,5 +553,6 @@ class KNNRegressor(Regressor, ClassicEstimator):
         self.text = text
         self.id_column = id_column
         self.criterion = criterion
+        self.outlier_label = outlier_label
         self.algorithm = algorithm
         self.n_jobs = n_jobs

@@ -4,12 +4,14 @@ A query is ranked among training rows that were predicted without themselves.
 """
 
 from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 
 from nearkin.kernels.learn.ranks import TIE
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.training import Training
+from nearkin.utils.errors import InputError
 from nearkin.utils.validation import Float64Array, finite, require
 
 BAND_ROWS, MAX_BANDS = 80, 8  # ranges of the prediction, in each of which errors are scaled apart
@@ -111,6 +113,11 @@ class ConformalScores:
     def interval(self, raw: RawPrediction, coverage: float) -> np.ndarray:
         bounds = raw.outputs + self.half_widths(raw, coverage)[:, None] * [-1, 1]
         return np.maximum(bounds, 0) if self.never_negative else bounds
+
+
+def check_coverage(coverage: float) -> None:
+    if not isinstance(coverage, Real) or not 0 < coverage < 1:
+        raise InputError(f"The coverage must be above 0 and below 1, not {coverage!r}.")
 
 
 def _bands(predicted: np.ndarray, scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nearkin.neighbors.ranking import Finder, RankedNeighbors, Result, map_neighbors
+from nearkin.neighbors.ranking import Extent, Finder, RankedNeighbors, Result, map_neighbors
 from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.searcher import Searcher
@@ -17,7 +17,7 @@ def map_left_out(
     finder: Searcher | RareLevels,
     uniques: UniqueRows,
     points: np.ndarray,
-    k: int,
+    k: Extent,
     groups: np.ndarray,
     pooled: bool = True,
 ) -> list[Result]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.neighbors.group_exclusion import map_left_out
-from nearkin.neighbors.ranking import RankedNeighbors, Result, map_neighbors
+from nearkin.neighbors.ranking import Extent, RankedNeighbors, Result, map_neighbors
 from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
@@ -131,7 +131,7 @@ class EmbeddedIndex:
         return Searcher(points, self.metric, self.p, self.embed.mismatch, algorithm, n_jobs)
 
     def map_neighbors(
-        self, visit: Callable[[RankedNeighbors], Result], cells: np.ndarray, k: int
+        self, visit: Callable[[RankedNeighbors], Result], cells: np.ndarray, k: Extent
     ) -> list[Result]:
         """Visit ranked neighbours that list every unique row in the vote."""
         points, visit = self.embed(cells, self.search_options.n_jobs), self._needing(k, visit)
@@ -143,7 +143,7 @@ class EmbeddedIndex:
         self,
         visit: Callable[[RankedNeighbors], Result],
         cells: np.ndarray,
-        k: int,
+        k: Extent,
         left_out: np.ndarray | None = None,
     ) -> list[Result]:
         """As `map_neighbors`, but only ranks and entries are valid: a large tie is not listed."""
@@ -174,7 +174,7 @@ class EmbeddedIndex:
         self,
         visit: Callable[[RankedNeighbors], Result],
         cells: np.ndarray,
-        k: int,
+        k: Extent,
         left_out: np.ndarray | None,
     ) -> list[Result]:
         points, rare = self.embed(cells, self.search_options.n_jobs), self._merging(len(cells))

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from nearkin.kernels.learn.ranks import TIE
+from nearkin.kernels.learn.targets import running_target_losses
 from nearkin.kernels.learn.vote import (
     ABSOLUTE,
     BRIER,
@@ -16,10 +17,12 @@ from nearkin.kernels.learn.vote import (
     running_costs,
     running_losses,
 )
+from nearkin.neighbors.decision import Decision, Decisions
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.problem import Problem
-from nearkin.neighbors.ranking import RankedNeighbors
+from nearkin.neighbors.ranking import Extent, RankedNeighbors
 from nearkin.neighbors.settings import Settings
+from nearkin.neighbors.target_sums import TargetSums
 from nearkin.neighbors.training import LEFT_OUT_ROWS
 from nearkin.neighbors.vote import Vote
 from nearkin.neighbors.weighting import depends_on_k, rank_weights
@@ -30,11 +33,11 @@ WORTH_GOING_FURTHER = 0.002  # relative gain from the last doubling of k
 THIN_GRID = np.unique(np.round(2 ** np.arange(0, 10.01, 0.25)).astype(np.int64))
 
 # Given k and a function of ranked neighbours, returns its results on blocks of the scorer's rows.
-Sweep = Callable[[int, Callable[[RankedNeighbors], np.ndarray]], list[np.ndarray]]
+Sweep = Callable[[Extent, Callable[[RankedNeighbors], np.ndarray]], list[np.ndarray]]
 
 
 class ScoreGrid(NamedTuple):
-    ks: np.ndarray
+    ks: np.ndarray  # or radii
     scores: np.ndarray  # (weightings, ks); NaN where a weighting skips a k
 
 
@@ -48,7 +51,7 @@ class LooScorer:
     importance: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, settings: Settings, size: int = LEFT_OUT_ROWS) -> "LooScorer":
+    def of(cls, problem: Problem, settings: Settings, size: int = LEFT_OUT_ROWS) -> Self:
         return cls(problem, settings, *problem.training.sample(size))
 
     def with_first_ks(self) -> "LooScorer":
@@ -82,8 +85,10 @@ class LooScorer:
     def best_vote(self, grid: ScoreGrid) -> tuple[Vote, float]:
         """Of equally good votes, the one with the fewest neighbours."""
         at, weighting = divmod(self.best(grid.scores.T.ravel()), len(grid.scores))
-        vote = Vote(int(grid.ks[at]), *self.settings.weightings[weighting])
-        return vote, float(grid.scores[weighting, at])
+        return self._vote(grid.ks[at], weighting), float(grid.scores[weighting, at])
+
+    def _vote(self, extent: float, weighting: int) -> Vote:
+        return Vote(int(extent), *self.settings.weightings[weighting])
 
     def _score(self, sweep: Sweep, ks: np.ndarray, thin: np.ndarray) -> ScoreGrid:
         weightings = self.settings.weightings
@@ -112,21 +117,58 @@ class LooScorer:
         side_by_side = padded[:-LANES].reshape(-1, k, count)
         for weighting, own in enumerate(weights):
             side_by_side[:, :, weighting] = own
-        votes = ranked.ranks, ranked.entries
-        truth = training.targets[self.rows[ranked.queries]], self.importance[ranked.queries]
+        rows, importance = self.rows[ranked.queries], self.importance[ranked.queries]
         if decision and self.settings.criterion == "error":
             costs = np.zeros((count, k))
-            running_costs(*votes, side_by_side, *truth, decision.rule, decision.cost_rows, costs)
-            return costs
+            for target, (codes, rule) in enumerate(self._each_target):
+                own = self._sums.of_target(ranked, target) if self._sums else ranked
+                votes = own.ranks, own.entries, side_by_side, codes[rows], importance
+                running_costs(*votes, rule.rule, rule.cost_rows, costs)
+            return costs / training.n_targets
         criterion = (
             BRIER if decision else {"squared": SQUARED}.get(self.settings.criterion, ABSOLUTE)
         )
-        totals, losses = (
-            np.zeros((training.n_outputs, LANES)),
-            np.zeros((-(-count // LANES), k, LANES)),
-        )
-        running_losses(*votes, padded, *truth, k, count, criterion, totals, losses)
+        losses = np.zeros((-(-count // LANES), k, LANES))
+        if sums := self._sums:
+            if ranked.ranks.shape[1] > k + 1:
+                ranked = ranked._replace(ranks=np.ascontiguousarray(ranked.ranks[:, : k + 1]))
+            asked = padded, rows, importance / sums.count, self._scales, count, criterion
+            scratch = sums.pool(), np.zeros(sums.n_outputs), np.empty((sums.n_outputs, LANES))
+            running_target_losses(*sums.arguments(ranked), *asked, *scratch, losses)
+        else:
+            asked = padded, training.targets[rows], importance, k, count, criterion
+            totals = np.zeros((training.n_outputs, LANES))
+            running_losses(ranked.ranks, ranked.entries, *asked, totals, losses)
         return losses.transpose(0, 2, 1).reshape(-1, k)[:count]
+
+    @cached_property
+    def _sums(self) -> TargetSums | None:
+        training = self.problem.training
+        return TargetSums(training, self.problem.decision) if training.n_targets > 1 else None
+
+    @cached_property
+    def _each_target(self) -> list[tuple[np.ndarray, Decision]]:
+        """A classifier's targets, each with its decision."""
+        training, decision = self.problem.training, self.problem.decision
+        if isinstance(decision, Decisions):
+            return [(own.targets, rule) for own, rule in decision.split(training)]
+        return [(training.targets, decision)] if decision else []
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        """What makes the errors of several targets comparable: their means would each score 1."""
+        training = self.problem.training
+        if self.problem.decision or training.n_targets == 1:
+            return np.ones(1)
+        voters = training.voters
+        weights = training.weights[voters] / training.weights.sum()
+        gaps = training.targets[voters] - training.targets[voters[0]]  # exactly 0 if constant
+        gaps -= np.einsum("i,ij->j", weights, gaps)
+        if self.settings.criterion == "squared":
+            spreads = np.sqrt(np.einsum("i,ij,ij->j", weights, gaps, gaps))
+        else:
+            spreads = np.einsum("i,ij->j", weights, np.abs(gaps))
+        return 1 / np.where(spreads, spreads, np.inf)
 
     @cached_property
     def first_max_k(self) -> int:
@@ -134,7 +176,8 @@ class LooScorer:
         if self.settings.ks:
             return self.settings.ks[-1]
         max_k = FIRST_MAX_K
-        if decision := self.problem.decision:
+        # Among several targets, one rare class has too little say to be worth a wider search.
+        if (decision := self.problem.decision) and not self._sums:
             total = decision.sizes.sum()
             rarest = decision.sizes[decision.sizes > 1].min(initial=total)
             # Hundreds of equal classes are each small, but none is rare.
@@ -156,5 +199,5 @@ class LooScorer:
     def _rounding(self) -> float:
         if self.problem.decision:
             return 1e-13 if self.settings.criterion == "squared" else 0.0  # costs have any unit
-        residual = 1e-13 * np.abs(self.problem.training.targets[self.rows]).max()
+        residual = 1e-13 * np.abs(self.problem.training.targets[self.rows] * self._scales).max()
         return float(residual**2 if self.settings.criterion == "squared" else residual)

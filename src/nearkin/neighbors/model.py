@@ -2,19 +2,19 @@
 
 from dataclasses import InitVar, dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from nearkin.neighbors.column_distances import batches, shares_of
-from nearkin.neighbors.conformal import ConformalScores
+from nearkin.neighbors.conformal import ConformalScores, check_coverage
 from nearkin.neighbors.copies import Copies
-from nearkin.neighbors.decision import Decision
+from nearkin.neighbors.decision import NOT_IN_TRAINING, Decision, Decisions
 from nearkin.neighbors.explain import explanation
 from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
+from nearkin.neighbors.out_of_range import OutOfRange, with_label
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.provenance import Provenance
 from nearkin.neighbors.training import LEFT_OUT_ROWS, Training
@@ -103,6 +103,8 @@ class Model(Generic[P]):
     ids: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     next_id: int = 0  # for the next row that arrives without one
     first_id: int | None = 0  # what the ids count from, if all are by order of arrival
+    target_names: list[str] = field(default_factory=list)  # empty if y had one dimension
+    out_of_range: OutOfRange | None = None  # None unless the vote is within a radius
     prebuilt: InitVar[list[EmbeddedIndex] | None] = None  # the indexes, if a fit has them already
 
     def __post_init__(self, prebuilt: list[EmbeddedIndex] | None) -> None:
@@ -132,7 +134,10 @@ class Model(Generic[P]):
         """Refuse parts that do not fit together, as those of a damaged file may not."""
         training = self.training
         training.check_values()
-        require(self.ids.shape == training.targets.shape and 0 <= self.next_id < 2**62, "ids")
+        self._check_targets()
+        if self.out_of_range:
+            self.out_of_range.check(training)
+        require(self.ids.shape == training.weights.shape and 0 <= self.next_id < 2**62, "ids")
         require(self.first_id is None or self.ids.dtype == np.int64, "ids")
         require(self.schema.columns or self.predictor.method == "classic", "columns")
         self.schema.check_training(training.cells)
@@ -140,6 +145,14 @@ class Model(Generic[P]):
         with np.errstate(all="ignore"):
             self._check_ranges()
             self.predictor.check(self)
+
+    def _check_targets(self) -> None:
+        targets = self.training.targets
+        require(targets.ndim == 1 and targets.dtype == np.float64, "targets")
+        require(len(self.target_names) <= 1 and not isinstance(self.decision, Decisions), "targets")
+
+    def require_one_target(self, subject: str) -> None:
+        """Refuse what `subject` cannot do for several targets."""
 
     def _check_ranges(self) -> None:
         """Refuse values that no fit stores, or that would overflow in a prediction."""
@@ -167,6 +180,13 @@ class Model(Generic[P]):
 
     def predict_raw(self, cells: np.ndarray | None) -> RawPrediction:
         """Without cells, the predictions of the training rows when left out."""
+        raw = self.raw_vote(cells)
+        if self.out_of_range:
+            self.out_of_range.fill(raw, self.training, self.decision)
+        return raw
+
+    def raw_vote(self, cells: np.ndarray | None) -> RawPrediction:
+        """As `predict_raw`, but a query with no row in range is left without outputs."""
         if cells is None:
             return self.predict_left_out()
         check_result_size(len(cells), self.training.n_outputs)
@@ -185,41 +205,49 @@ class Model(Generic[P]):
 
     def predict(self, cells: np.ndarray | None) -> np.ndarray:
         """Labels or values. Without cells, those of the training rows when left out."""
-        if cells is not None:
-            return self.decide(self.predict_raw(cells))
-        raw, training = self.predict_left_out(), self.training
-        if self.decision is None:
+        raw, training = self.predict_raw(cells), self.training
+        if cells is not None or self.decision is None:
             return self.decide(raw)
         own = np.where(training.weights > 0, training.targets, -1).astype(np.int64)
-        return self.decision.choose(raw.outputs, raw.nearest, own)
+        return self.decide(raw, own)
 
-    def decide(self, raw: RawPrediction) -> np.ndarray:
-        """The labels or values that raw predictions come to."""
+    def decide(self, raw: RawPrediction, own: np.ndarray = NOT_IN_TRAINING) -> np.ndarray:
+        """The labels or values that raw predictions come to. `own` is as for `Decision.choose`."""
         if self.decision is None:
             return raw.outputs[:, 0]
-        return self.decision.choose(raw.outputs, raw.nearest)
+        labels, rule = self.decision.choose(raw.outputs, raw.nearest, own), self.out_of_range
+        if rule is None or rule.label is None:
+            return labels
+        return with_label(labels, raw.is_empty, rule.resolved(self.training, self.decision))
 
     def interval(self, raw: RawPrediction, coverage: float) -> np.ndarray:
         if self.decision is not None:
             raise InputError("Intervals are for regressions, and this model predicts classes.")
-        if not isinstance(coverage, Real) or not 0 < coverage < 1:
-            raise InputError(f"The coverage must be above 0 and below 1, not {coverage!r}.")
+        check_coverage(coverage)
         return self._measured().interval(raw, coverage)
 
     def novelty(self, raw: RawPrediction) -> np.ndarray:
         return self._measured().novelty(raw)
 
     def explain(self, cells: np.ndarray) -> pd.DataFrame:
-        contributions, outputs = self.predictor.contributions(self.indexes, cells)
+        contributions, outputs = self._contributions(cells)
         uniques = self.indexes[0].uniques
         return explanation(
             self.schema, self.training, self.ids, self.decision, uniques, contributions, outputs
         )
 
+    def _contributions(self, cells: np.ndarray) -> tuple[Contributions, np.ndarray | None]:
+        contributions, outputs = self.predictor.contributions(self.indexes, cells)
+        if self.out_of_range:
+            self.out_of_range.allow(np.bincount(contributions.queries, minlength=len(cells)) == 0)
+        return contributions, outputs
+
     def compare(self, cells: np.ndarray, n_neighbors: int = 5, label: Any = None) -> pd.DataFrame:
+        self.require_one_target("`compare`")
         return self._explainer.compare(cells, n_neighbors, label)
 
     def explain_columns(self, cells: np.ndarray, label: Any = None) -> pd.DataFrame:
+        self.require_one_target("`explain_columns`")
         return self._explainer.explain_columns(cells, label)
 
     def explain_novelty(self, cells: np.ndarray) -> pd.DataFrame:
@@ -262,7 +290,14 @@ class Model(Generic[P]):
             else:
                 distinct = self.training
             rows, importance = distinct.sample(LEFT_OUT_ROWS)
-            self.conformal = ConformalScores.of(
-                model.predict_left_out(rows), distinct, rows, importance
-            )
+            raw = model.predict_left_out(rows)
+            if self.out_of_range:  # a query out of range gets no interval, and is wholly novel
+                if not (kept := ~raw.is_empty).any():
+                    raise InputError(
+                        "Intervals and novelty need training rows that have another within the "
+                        "radius, and none has. Use a larger radius."
+                    )
+                raw = RawPrediction(*(part[kept] for part in raw))
+                rows, importance = rows[kept], importance[kept]
+            self.conformal = ConformalScores.of(raw, distinct, rows, importance)
         return self.conformal

@@ -9,6 +9,13 @@ from nearkin.neighbors.ranking import RankedNeighbors
 from nearkin.neighbors.unique_rows import UniqueRows
 
 
+class Outputs(NamedTuple):
+    """All that a tally needs to know of one target."""
+
+    n_outputs: int
+    centre: float
+
+
 class RawPrediction(NamedTuple):
     outputs: np.ndarray  # (queries, outputs): class shares, or the value
     nearest: np.ndarray  # (queries, outputs): the distance to each class, which settles ties
@@ -21,6 +28,11 @@ class RawPrediction(NamedTuple):
         """For each query, whether a training row lies at distance 0."""
         return self.nearest.min(axis=1) == 0
 
+    @property
+    def is_empty(self) -> np.ndarray:
+        """For each query of a vote within a radius, whether no row is in range."""
+        return self.mean_distance == np.inf
+
     @classmethod
     def empty(cls, queries: int, n_outputs: int) -> "RawPrediction":
         wide = (queries, n_outputs)
@@ -29,7 +41,7 @@ class RawPrediction(NamedTuple):
 
     @classmethod
     def of(
-        cls, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows
+        cls, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows | Outputs
     ) -> "RawPrediction":
         raw = cls.empty(len(ranked.queries), uniques.n_outputs)
         tally(ranked.ranks, ranked.entries, weights, *raw[:4], uniques.centre)

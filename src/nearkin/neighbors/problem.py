@@ -1,14 +1,16 @@
 """A table with its target, weights and groups, checked and in the form that learning uses."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nearkin.neighbors.costs import Costs
-from nearkin.neighbors.decision import Decision, class_position
+from nearkin.neighbors.decision import Decision, Decisions, class_position, per_target
+from nearkin.neighbors.target_table import TargetTable
 from nearkin.neighbors.training import Training
 from nearkin.table.adapter import numpy_backed
 from nearkin.table.schema import Schema
@@ -19,6 +21,7 @@ from nearkin.utils.limits import check_classes
 TARGET_RANGE, WEIGHT_RANGE, PRODUCT_RANGE = (1e-140, 1e140), (1e-100, 1e100), (1e-280, 1e290)
 SMALLEST_WEIGHT = 1e-150
 MAX_NUMBERED_CLASSES = 10
+SMALL_LABELS = 256  # whole numbers below this are numbered by looking them up
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Problem:
     schema: Schema
     training: Training
     decision: Decision | None
+    target_names: list[str] = field(default_factory=list)  # empty if y had one dimension
 
     @classmethod
     def validate(
@@ -47,11 +51,31 @@ class Problem:
         classes: Any = None,
     ) -> "Problem":
         """`classes` may name classes beyond those in the target."""
+        if isinstance(target, TargetTable) and len(target.names) == 1:
+            given = target.columns[0], sample_weight, groups, classes
+            return replace(cls.validate(task, schema, cells, *given), target_names=target.names)
         rows = len(cells)
         weights = row_weights(sample_weight, rows)
         if not weights.any():
             raise InputError("Every sample_weight is zero, so no row can vote.")
         group_numbers = _group_numbers(groups, rows)
+        if isinstance(target, TargetTable):
+            if not task.classify:
+                values = _several_values(target, rows)
+                training = Training(
+                    cells, values, _summable_with(values, weights), group_numbers, 0
+                )
+                return cls(schema, training, None, target.names)
+            if task.cost is not None or task.class_weight is not None:
+                raise InputError(
+                    "`cost` and `class_weight` are for one target, and y has several. Use "
+                    "sample_weight, or wrap the estimator in scikit-learn's MultiOutputClassifier."
+                )
+            each, codes = _several_classes(target, rows, classes)
+            training = Training(cells, codes, weights, group_numbers, sum(map(len, each)))
+            return cls(
+                schema, training, Decisions(training.class_sizes(), labels=each), target.names
+            )
         if not task.classify:
             values = target_values(target, rows)
             weights = _summable_with(values, weights)
@@ -76,6 +100,7 @@ class Problem:
             self.schema.select(columns),
             self.training.with_columns(self.schema.cells_of(columns)),
             self.decision,
+            self.target_names,
         )
 
 
@@ -150,6 +175,52 @@ def target_classes(target: Any, rows: int, known: Any = None) -> tuple[np.ndarra
     return classes, np.searchsorted(classes, found)[codes]
 
 
+def _several_values(table: TargetTable, rows: int) -> np.ndarray:
+    if table.numbers is not None and len(table.numbers) == rows:
+        values = np.array(table.numbers, np.float64, order="C")
+        if -TARGET_RANGE[1] <= values.min() and values.max() <= TARGET_RANGE[1]:
+            return values
+    values = np.empty((rows, len(table.names)))
+    for j, name in enumerate(table.names):
+        with _naming(name):
+            values[:, j] = target_values(table.columns[j], rows)
+    return values
+
+
+def _several_classes(
+    table: TargetTable, rows: int, known: Any
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each target's classes, and each label's position among those of all the targets."""
+    numbers, count = table.numbers, len(table.names)
+    if known is None and numbers is not None and len(numbers) == rows:
+        # Labels are mostly 0, 1, 2 and so on, and all their columns can then be read in one pass.
+        low, high = float(numbers.min()), float(numbers.max())
+        if low > -SMALL_LABELS and high < SMALL_LABELS:
+            keys, first, span = numbers.astype(np.int64, "C"), int(low), int(high) - int(low) + 1
+            if numbers.dtype.kind != "f" or np.array_equal(keys, numbers):
+                keys += np.arange(count) * span - first
+                used = np.zeros(count * span, bool)
+                used[keys] = True
+                found = (np.flatnonzero(own) + first for own in used.reshape(count, span))
+                each = [own.astype(numbers.dtype.newbyteorder("=")) for own in found]
+                return each, (used.cumsum(dtype=np.int32) - 1).take(keys)
+    each, codes, first = [], np.empty((count, rows), np.int32), 0
+    for j, further in enumerate([None] * count if known is None else per_target(known, count)):
+        with _naming(table.names[j]):
+            labels, own = target_classes(table.columns[j], rows, further)
+        codes[j], first = own + first, first + len(labels)
+        each.append(labels)
+    return each, np.ascontiguousarray(codes.T)
+
+
+@contextmanager
+def _naming(target: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} This is column {target!r} of y.") from error
+
+
 def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(rows)
@@ -171,7 +242,8 @@ def _summable(weights: np.ndarray, name: str) -> np.ndarray:
 
 def _summable_with(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """As `_summable`, for the weights' products with squared errors."""
-    size = float(np.abs(targets[weights > 0]).max()) or 1.0
+    voting = targets if weights.all() else targets[weights > 0]
+    size = float(max(voting.max(), -voting.min())) or 1.0
     _check_size(size, TARGET_RANGE, "value of the target y")
     name = "sample_weight times the square of the target y"
     _check_size(float(weights.max()) * size**2, PRODUCT_RANGE, name)

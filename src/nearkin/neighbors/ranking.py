@@ -1,17 +1,18 @@
-"""Each query's k ranks, from a search that is widened until the last tie is whole."""
+"""Each query's ranks, from a search that is widened until the last tie is whole."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from nearkin.kernels.learn.ranks import ENTRY, RANK, collect
+from nearkin.kernels.learn.ranks import BY_ROW, BY_TIE, BY_UNIQUE_ROW, ENTRY, RANK, collect
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.utils.threads import run_chunks
 
 BATCH_CELLS = 1 << 21  # neighbours held at once
 BLOCK_CELLS = 1 << 15  # neighbours that one thread works through at a time
 NANOSECONDS_PER_CELL = 20
+FIRST_RADIUS_WIDTH = 32
 
 Result = TypeVar("Result")
 
@@ -22,16 +23,27 @@ class Finder(Protocol):
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
 
 
+class Within(NamedTuple):
+    """In place of k: every row up to this distance. Each tie then takes just one rank."""
+
+    radius: float
+
+
+Extent = int | Within
+
+
 class RankedNeighbors(NamedTuple):
     queries: np.ndarray  # positions among the points asked about
     ranks: np.ndarray  # (queries, k + 1), as `collect` fills them
     entries: np.ndarray
     found: np.ndarray  # (queries, width) unique rows
     distances: np.ndarray  # (queries, width)
+    left_out: np.ndarray  # each query's group, or -1
+    uniques: UniqueRows  # those that `found` numbers
 
     def only(self, kept: np.ndarray) -> "RankedNeighbors":
-        queries, ranks, entries, found, distances = self
-        return RankedNeighbors(queries[kept], ranks[kept], entries, found[kept], distances[kept])
+        names = "queries", "ranks", "found", "distances", "left_out"
+        return self._replace(**{name: getattr(self, name)[kept] for name in names})
 
     def among(self, positions: np.ndarray) -> "RankedNeighbors":
         """The same, where the points asked about were these of a longer list."""
@@ -43,7 +55,7 @@ def map_neighbors(
     finder: Finder,
     uniques: UniqueRows,
     points: np.ndarray,
-    k: int,
+    k: Extent,
     left_out: np.ndarray | None = None,
     n_jobs: int | None = None,
     pooled: bool = True,
@@ -53,9 +65,12 @@ def map_neighbors(
     Unless `pooled`, the ranks are the k nearest unique rows, and not k rows with their ties.
     Neither the blocks nor the order of the results depend on the number of threads.
     """
-    width = k + 1 if left_out is None else k + 2
     count = points.shape[0]
     groups = np.full(count, -1) if left_out is None else left_out
+    if isinstance(k, Within):
+        unit, width, growth = BY_TIE, FIRST_RADIUS_WIDTH, 4
+    else:
+        unit, width, growth = BY_ROW if pooled else BY_UNIQUE_ROW, k + 1 + (left_out is not None), 2
     results: list[Result] = []
     pending = np.arange(count)
     while len(pending):
@@ -67,15 +82,27 @@ def map_neighbors(
             distances, found = finder.query(
                 points if len(queries) == count else points[queries], width
             )
+            if isinstance(k, Within):
+                distances, found = _in_range(distances, found, k.radius)
+            ranks = found.shape[1] if isinstance(k, Within) else k
             blocks = _visit_blocks(
-                visit, uniques, queries, found, distances, groups, k, pooled, n_jobs
+                visit, uniques, queries, found, distances, groups, ranks, unit, n_jobs
             )
             results += [result for visited, _ in blocks for result in visited]
             unfinished += [rest for _, rest in blocks if rest is not None]
         if not unfinished:
             break
-        pending, width = np.concatenate(unfinished), 2 * width + 16
+        pending, width = np.concatenate(unfinished), growth * width + 16
     return results
+
+
+def _in_range(
+    distances: np.ndarray, found: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Padded in place of the farther rows, and no wider than shows where each line ends."""
+    near = distances <= radius
+    kept = np.s_[:, : np.count_nonzero(near.any(axis=0)) + 1]
+    return np.where(near[kept], distances[kept], np.inf), np.where(near[kept], found[kept], -1)
 
 
 def _visit_blocks(
@@ -86,19 +113,19 @@ def _visit_blocks(
     distances: np.ndarray,
     groups: np.ndarray,
     k: int,
-    pooled: bool,
+    unit: int,
     n_jobs: int | None,
 ) -> list[tuple[list[Result], np.ndarray | None]]:
-    size = max(1, BLOCK_CELLS // max(_room(uniques, k, found.shape[1], pooled), found.shape[1]))
+    size = max(1, BLOCK_CELLS // max(_room(uniques, k, found.shape[1], unit), found.shape[1]))
     if len(queries) <= size + size // 2:
-        return [_visit_block(visit, uniques, queries, found, distances, groups, k, pooled)]
+        return [_visit_block(visit, uniques, queries, found, distances, groups, k, unit)]
     blocks = {}
 
     def work(start: int, stop: int) -> None:
         for first in range(start, stop, size):
             at = slice(first, first + size)
             blocks[first] = _visit_block(
-                visit, uniques, queries[at], found[at], distances[at], groups, k, pooled
+                visit, uniques, queries[at], found[at], distances[at], groups, k, unit
             )
 
     run_chunks(work, len(queries), NANOSECONDS_PER_CELL * found.shape[1], n_jobs, grain=size)
@@ -113,24 +140,25 @@ def _visit_block(
     distances: np.ndarray,
     groups: np.ndarray,
     k: int,
-    pooled: bool,
+    unit: int,
 ) -> tuple[list[Result], np.ndarray | None]:
     """The result for the finished queries, if any, and the queries that need a wider search."""
     ranks = np.empty((len(queries), k + 1), RANK)
-    entries = np.empty(len(queries) * _room(uniques, k, found.shape[1], pooled), ENTRY)
+    entries = np.empty(len(queries) * _room(uniques, k, found.shape[1], unit), ENTRY)
+    left_out = groups[queries]
+    ranked = RankedNeighbors(queries, ranks, entries, found, distances, left_out, uniques)
     if not collect(
-        uniques.arrays, found, distances, groups[queries], uniques.n_outputs, pooled, ranks, entries
+        uniques.arrays, found, distances, left_out, uniques.n_outputs, unit, ranks, entries
     ):
-        return [visit(RankedNeighbors(queries, ranks, entries, found, distances))], None
+        return [visit(ranked)], None
     done = ~np.isnan(ranks["distance"][:, k])
-    ranked = RankedNeighbors(queries, ranks, entries, found, distances).only(done)
-    return [visit(ranked)] if done.any() else [], queries[~done]
+    return [visit(ranked.only(done))] if done.any() else [], queries[~done]
 
 
-def _room(uniques: UniqueRows, k: int, width: int, pooled: bool) -> int:
+def _room(uniques: UniqueRows, k: int, width: int, unit: int) -> int:
     """The most entries that one query can need."""
-    if not pooled:
-        return k * uniques.most_classes
+    if unit != BY_ROW:
+        return min(k * uniques.most_classes, max(k, len(uniques.totals)))
     # With thousands of classes, the rows found hold only a few of them.
     in_a_tie = (
         uniques.n_outputs

@@ -1,7 +1,7 @@
 """The classic estimators' parameters, checked, with each choice as a list of candidates."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -29,6 +29,7 @@ METRIC_ALIASES = {
     "l2": "euclidean",
     "infinity": "chebyshev",
 }
+K_BESIDE_RADIUS = 5  # for `kneighbors` and novelty
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Settings:
     criterion: str
     search_options: SearchOptions
     metric_params: Mapping[str, ArrayLike] | None = None
+    radii: list[float] = field(default_factory=list)  # ascending; if any, they take the place of k
+    outlier_label: Any = None
 
     @classmethod
     def parse(cls, parameters: Mapping[str, Any], classify: bool) -> "Settings":
@@ -49,6 +52,9 @@ class Settings:
             return _candidates(name, parameters[name], valid, what)
 
         ks = candidates("n_neighbors", is_count, "a whole number of at least 1")
+        radii = _radii(parameters.get("radius"))
+        if radii and ks and len(ks) > 1:
+            raise InputError("With a `radius`, there is no `n_neighbors` to choose. Drop one.")
         qs = candidates("q", lambda q: _is_real(q) and 0 < q <= 1, "above 0 and at most 1")
         # Ties are all that lets costs into a plain vote, so that vote keeps them.
         may_tie = not classify or (
@@ -89,11 +95,18 @@ class Settings:
             criterion=one_of("criterion", parameters["criterion"], criteria),
             search_options=checked_search_options(parameters["algorithm"], parameters["n_jobs"]),
             metric_params=metric_params,
+            radii=radii,
+            outlier_label=parameters.get("outlier_label"),
         )
 
     @property
     def leaves_a_choice(self) -> bool:
-        return self.ks is None or len(self.ks) * len(self.weightings) * len(self.metrics) > 1
+        extents = self.radii or self.ks
+        return extents is None or len(extents) * len(self.weightings) * len(self.metrics) > 1
+
+    def first_k(self, voters: int) -> int:
+        """The k of a model for which none is chosen."""
+        return self.ks[0] if self.ks else min(K_BESIDE_RADIUS, voters) if self.radii else 1
 
     @property
     def learns_weights(self) -> bool:
@@ -157,6 +170,15 @@ def _candidates(name: str, value: Any, valid: Callable[[Any], bool], what: str) 
     if not values or not scalars or not all(map(valid, values)):
         raise InputError(f"`{name}` must be {what}, a list of such, or 'auto', not {value!r}.")
     return list(dict.fromkeys(values))
+
+
+def _radii(given: Any) -> list[float]:
+    if given is None:
+        return []
+    values = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    if not values or not all(_is_real(value) and value >= 0 for value in values):
+        raise InputError(f"`radius` must be a number from 0 up, or a list of such, not {given!r}.")
+    return sorted(set(map(float, values)))
 
 
 def _is_real(value: Any) -> bool:

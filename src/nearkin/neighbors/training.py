@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 
 from nearkin.kernels.hashing import factorize_rows, hash_rows, scramble
 from nearkin.table.sparse_cells import SparseCells, stored_values
-from nearkin.utils.validation import Float64Array, Int64Array, finite, require, within
+from nearkin.utils.validation import (
+    Float64Array,
+    Int64Array,
+    TargetArray,
+    finite,
+    require,
+    within,
+)
 
 LEFT_OUT_ROWS = 20_000  # leave-one-out scores a sample of a larger table
 VALUE_STRATA = 10
@@ -25,7 +32,9 @@ def strata_of(targets: np.ndarray, classify: bool) -> np.ndarray:
 class Training:
     # (rows, columns). Under a `MatrixSchema`, `SparseCells` may stand in for the array.
     cells: Annotated[NDArray[Any], "float64", "float32", SparseCells]
-    targets: Float64Array  # values, or positions among the classes
+    # Values, or positions among the classes. Several targets have a column each. Their classes are
+    # then numbered one target after another, in int32.
+    targets: TargetArray
     weights: Float64Array  # a row of weight zero keeps its position, and takes no other part
     groups: Int64Array  # rows that share a number are left out together
     classes: int  # 0 for a regression
@@ -33,7 +42,9 @@ class Training:
     def __post_init__(self) -> None:
         rows = (len(self.cells),)
         require(self.cells.ndim == 2 and self.classes >= 0, "cells")
-        require(self.targets.shape == self.weights.shape == self.groups.shape == rows, "row counts")
+        require(
+            self.targets.shape[:1] == self.weights.shape == self.groups.shape == rows, "row counts"
+        )
 
     def check_values(self) -> None:
         """The checks that read every row, for rows that come from a file."""
@@ -49,6 +60,10 @@ class Training:
     def n_outputs(self) -> int:
         """The width of a vote's output."""
         return max(self.classes, 1)
+
+    @property
+    def n_targets(self) -> int:
+        return 1 if self.targets.ndim == 1 else self.targets.shape[1]
 
     @property
     def voters(self) -> np.ndarray:
@@ -84,7 +99,8 @@ class Training:
         return np.array([np.fmin.reduce(cells), np.fmax.reduce(cells), cells[0] * np.nan])
 
     def class_sizes(self) -> np.ndarray:
-        return np.bincount(self.targets[self.voters].astype(np.int64), minlength=self.classes)
+        targets = self.targets if self.weights.all() else self.targets[self.voters]
+        return np.bincount(targets.astype(np.int64).ravel(), minlength=self.classes)
 
     def take(self, rows: np.ndarray) -> "Training":
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
@@ -112,7 +128,7 @@ class Training:
         rows = self.voters
         weights = self.weights[rows]
         if len(rows) > size:
-            strata = strata_of(self.targets[rows], self.classes > 0)
+            strata = strata_of(self.targets.reshape(-1, self.n_targets)[rows, 0], self.classes > 0)
             counts = np.bincount(strata)
             # Small classes get more than their share: they decide rare, costly mistakes.
             fair = np.maximum(counts * size / len(rows), size / (4 * len(counts)))
@@ -143,7 +159,13 @@ class Training:
     def _shuffled(self, rows: np.ndarray, seed: int) -> np.ndarray:
         keys = self._hashes()
         shared = np.bincount(self.groups)[self.groups] > 1
-        for part in self.targets, self.weights, np.where(shared, self.groups, -1):
+        targets = self.targets
+        if targets.ndim == 2:
+            targets = np.empty(len(targets), np.uint64)
+            hash_rows(
+                self.targets.astype(np.float64, copy=False), np.arange(self.n_targets), targets
+            )
+        for part in targets, self.weights, np.where(shared, self.groups, -1):
             keys = scramble(keys ^ part[rows].view(np.uint64))
         # Copies of a row are numbered, or all of them would be drawn together.
         order = np.argsort(keys)

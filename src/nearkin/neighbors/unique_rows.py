@@ -1,12 +1,16 @@
 """Identical training rows collapsed into one, so that a thousand duplicates cost one neighbour."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nearkin.kernels.learn.ranks import ENTRY, UNIQUE_ROW, UniqueRowArrays
 from nearkin.neighbors.training import Training, count_within
 from nearkin.utils.growth import appended
+
+if TYPE_CHECKING:
+    from nearkin.kernels.learn.targets import Targets
 
 
 @dataclass
@@ -20,6 +24,8 @@ class UniqueRows:
     centre: float  # what the entries' squares are measured from
     most_classes: int  # of any one unique row
     negatives: int = 0  # how many of the last unique rows count negatively
+    # With several targets the entries hold only weights, and `TargetSums` keeps the rest here.
+    target_sums: "Targets | None" = field(default=None, init=False)
 
     @classmethod
     def collapse(
@@ -33,6 +39,8 @@ class UniqueRows:
         cls, training: Training, unique_of: np.ndarray, centre: float | None = None
     ) -> "UniqueRows":
         """`unique_of` numbers the unique row of each voting row, in order of first appearance."""
+        if training.targets.ndim == 2:
+            training = replace(training, targets=np.zeros(len(training.weights)), classes=0)
         rows = training.voters
         sizes = np.bincount(unique_of)
         if len(sizes) < len(rows):
@@ -61,8 +69,8 @@ class UniqueRows:
                 np.bincount(keys // training.n_outputs),
             )
             totals["output"] = keys % training.n_outputs
-            for field in "rows", "weight", "value", "square":
-                totals[field] = np.bincount(total_of, members[field])
+            for name in "rows", "weight", "value", "square":
+                totals[name] = np.bincount(total_of, members[name])
 
         spans = np.empty(len(sizes), UNIQUE_ROW)
         spans["last"], spans["last_total"] = np.cumsum(sizes), np.cumsum(class_counts)
@@ -76,8 +84,8 @@ class UniqueRows:
     def extended(self, later: "UniqueRows", first_row: int) -> "UniqueRows":
         """These unique rows, then those appended from `first_row` on, which may repeat them."""
         spans = later.spans.copy()
-        for field in spans.dtype.names or ():
-            spans[field] += len(self.totals if field.endswith("total") else self.members)
+        for name in spans.dtype.names or ():
+            spans[name] += len(self.totals if name.endswith("total") else self.members)
         return replace(
             self,
             spans=appended(self.spans, spans),

@@ -14,6 +14,7 @@ from nearkin.neighbors.decision import Decision
 from nearkin.neighbors.ids import RowIds
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task, class_weights
+from nearkin.neighbors.target_table import TargetTable
 from nearkin.neighbors.training import Training
 from nearkin.table.category import CategoryColumn
 from nearkin.table.schema import Schema
@@ -48,7 +49,7 @@ class Addition(Update):
         task: Task,
         schema: Schema,
         cells: np.ndarray,
-        target: ColumnLike,
+        target: ColumnLike | TargetTable,
         sample_weight: ColumnLike | None,
         classes: ColumnLike | None,
         ids: RowIds,
@@ -60,13 +61,14 @@ class Addition(Update):
             )
         old, known = model.training, model.decision
         if known:
-            classes = np.r_[known.classes, known.classes[:0] if classes is None else classes]
+            classes = known.widened(classes)
         batch = Problem.validate(task, schema, cells, target, sample_weight, classes=classes)
         new, decision = batch.training, batch.decision
         if decision and known:
-            moved = np.searchsorted(decision.classes, known.classes)
+            moved = decision.positions_of(known)
             if new.classes > old.classes:
-                old = replace(old, targets=moved[old.targets.astype(np.int64)].astype(np.float64))
+                targets = moved.astype(old.targets.dtype)[old.targets.astype(np.int64)]
+                old = replace(old, targets=targets)
             sizes = decision.sizes.copy()
             sizes[moved] += known.sizes
             decision = replace(decision, sizes=sizes)
@@ -107,11 +109,9 @@ class Removal(Update):
             classes = _still_used(old.classes, training.targets, old.targets[rows])
             classes |= _named_classes(task, decision.classes)
             if not classes.all():
-                targets = _closed_up(training.targets, classes)
+                targets = _closed_up(training.targets, classes).astype(old.targets.dtype)
                 training = replace(training, targets=targets, classes=int(classes.sum()))
-            cost = decision.cost and decision.cost.among(classes)
-            sizes = training.class_sizes()
-            decision = replace(decision, classes=decision.classes[classes], sizes=sizes, cost=cost)
+            decision = decision.among(classes, training.class_sizes())
         ids = model.row_ids._replace(values=model.ids[kept])
         return cls(replace(schema, columns=columns), training, decision, ids, kept, kept_levels)
 
@@ -138,7 +138,7 @@ def stored_problem(model: Model, task: Task, weights: np.ndarray) -> Problem:
         totals = np.bincount(labels, weights, training.classes)
         weights = weights * class_weights(task.class_weight, decision.classes, totals)[labels]
     training = replace(training, cells=cells, weights=weights)
-    return Problem(replace(schema, columns=columns), training, decision)
+    return Problem(replace(schema, columns=columns), training, decision, model.target_names)
 
 
 def _still_used(count: int, left: np.ndarray, removed: np.ndarray) -> np.ndarray:

@@ -13,14 +13,16 @@ from nearkin.auto.levels import FittedCodes
 from nearkin.auto.linear_view import LinearView
 from nearkin.auto.predictor import KrigingEnsemble
 from nearkin.auto.trees import BoostedTrees, CrossFittedTrees
+from nearkin.classic.multi_target import MultiTargetModel
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.conformal import ConformalScores, Distribution
 from nearkin.neighbors.copies import SharedWeights
 from nearkin.neighbors.costs import Costs
-from nearkin.neighbors.decision import Decision
+from nearkin.neighbors.decision import Decision, Decisions
 from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.out_of_range import OutOfRange
 from nearkin.neighbors.provenance import Provenance, Selection
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
@@ -45,22 +47,24 @@ def _keys(*same: str, **renamed: str) -> dict[str, str]:
     return {key: key for key in same} | renamed
 
 
+_MODEL_KEYS = _keys(
+    "schema",
+    "training",
+    "predictor",
+    "decision",
+    "conformal",
+    "provenance",
+    "ids",
+    "next_id",
+    "first_id",
+    "target_names",
+    "out_of_range",
+    search="search_options",
+)
+
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
-    "model": (
-        Model,
-        _keys(
-            "schema",
-            "training",
-            "predictor",
-            "decision",
-            "conformal",
-            "provenance",
-            "ids",
-            "next_id",
-            "first_id",
-            search="search_options",
-        ),
-    ),
+    "model": (Model, _MODEL_KEYS),
+    "multi_target_model": (MultiTargetModel, _MODEL_KEYS),
     "schema": (Schema, _keys("columns", "named", "id_column", "id_position")),
     "matrix_schema": (MatrixSchema, _keys("size", "precomputed", "id_column")),
     "sparse_cells": (SparseCells, _keys("data", "indices", "indptr", "width")),
@@ -94,6 +98,8 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "vocabulary": (Vocabulary, _keys("hashes", "idf")),
     "training": (Training, _keys("cells", "targets", "weights", "groups", "classes")),
     "decision": (Decision, _keys("classes", "sizes", "cost", "by_cost")),
+    "decisions": (Decisions, _keys("labels", "sizes")),
+    "out_of_range": (OutOfRange, _keys("radius", "label")),
     "costs": (Costs, _keys("classes", "cells", "values")),
     "search": (SearchOptions, _keys("algorithm", "n_jobs")),
     "conformal": (
@@ -123,8 +129,8 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     ),
     "whitening": (Whitening, _keys("centre", "matrix")),
     "unscaled": (Unscaled, _keys("metric", "width", "weights")),
-    "vote": (Vote, _keys("k", "weighting", "q")),
-    "tuning": (Tuning, _keys("score", "metric", "weights", "q", "n_neighbors", "scores")),
+    "vote": (Vote, _keys("k", "weighting", "q", "radius")),
+    "tuning": (Tuning, _keys("score", "metric", "weights", "q", "n_neighbors", "scores", "radius")),
     # The Auto method
     "auto": (
         KrigingEnsemble,

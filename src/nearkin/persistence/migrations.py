@@ -99,6 +99,9 @@ def _predictor_from_version_1(old: State) -> State | None:
 # By type tag: the keys that version 3 added, with the values that an older record stands for.
 _ADDED_IN_VERSION_3: dict[str, State] = {
     "text": {"spelling_spreads": np.empty(0)},
+    "model": {"target_names": [], "out_of_range": None},
+    "vote": {"radius": None},
+    "tuning": {"radius": None},
 }
 
 

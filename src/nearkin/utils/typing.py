@@ -17,5 +17,7 @@ class FrameLike(Protocol):
 TableLike: TypeAlias = pd.DataFrame | FrameLike | ArrayLike | Sequence[Sequence[object]]
 # One value for each row: a series, a 1-D array or a list.
 ColumnLike: TypeAlias = pd.Series | ArrayLike | Sequence[object]
+# One target, or a table of several.
+TargetLike: TypeAlias = ColumnLike | TableLike
 # Some of a table's columns: by name, by position, or as a mask.
 ColumnSelection: TypeAlias = str | int | Iterable[str | int | bool]

@@ -16,6 +16,7 @@ Float64Array = Annotated[NDArray[np.float64], "float64"]
 Int64Array = Annotated[NDArray[np.int64], "int64"]
 UInt32Array = Annotated[NDArray[np.uint32], "uint32"]
 Float32Array = Annotated[NDArray[np.float32], "float32"]
+TargetArray = Annotated[NDArray[Any], "float64", "int32"]
 CellArray = Annotated[NDArray[Any], "float64", "float32"]
 
 

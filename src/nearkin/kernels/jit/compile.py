@@ -47,6 +47,15 @@ def routine(function: Compiled) -> Compiled:
     return _helper(function)
 
 
+def uncounted(function: Compiled) -> Compiled:
+    """Beneath another decorator: count no references, which is slow where many arrays are passed.
+
+    The function may then neither allocate an array nor return one.
+    """
+    function.counts_references = False  # type: ignore[attr-defined]
+    return function
+
+
 class TypedKernel:
     """As `kernel`, but compiled for the types that its annotations name (see spans.py).
 
@@ -126,4 +135,5 @@ def _cached(function: Compiled, compiler: type = KernelCompiler, **options: Any)
 
 def _compiled(function: Compiled, compiler: type, **options: Any) -> Any:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options["_nrt"] = getattr(function, "counts_references", True)
     return numba.njit(pipeline_class=compiler, **options)(function)

@@ -5,10 +5,12 @@ Sharing the ranks' weights among tied rows is the same as giving each rank its t
 
 import numpy as np
 
-from nearkin.kernels.jit.compile import inline, kernel
+from nearkin.kernels.jit.compile import inline, kernel, uncounted
 
 TIE = 1e-9  # relative; for distances, decisions and scores alike
 CANCELLED = 1e-5  # of a sum, below which what is left of it has too few digits for TIE
+# What takes one rank: a row, a whole tie, or a unique row whatever its size and ties.
+BY_ROW, BY_TIE, BY_UNIQUE_ROW = range(3)
 
 # Sums over some rows of one class: of their weights, and of what they add to their class's
 # output. A regression has one output, and sums the squares of its centred targets too.
@@ -38,7 +40,7 @@ def collect(
     distances: np.ndarray,  # (queries, width)
     left_out: np.ndarray,  # (queries,) the group that may not vote, or -1
     n_outputs: int,
-    pooled: bool,  # or else each unique row takes one rank, whatever its size and ties
+    unit: int,  # what takes one rank
     ranks: np.ndarray,  # (queries, k + 1)
     entries: np.ndarray,  # with room for every query
 ) -> int:
@@ -52,15 +54,15 @@ def collect(
     entry_of = np.empty(n_outputs, np.int64)
     entry_of[:] = -1
     used = unfinished = 0
-    no_duplicates = len(uniques) == len(members) == negative
+    no_duplicates, pooled = len(uniques) == len(members) == negative, unit != BY_UNIQUE_ROW
     for query in range(len(found)):
         rank = rows = first_found = 0
         group = left_out[query]
         first, leader, beyond = used, 0.0, np.inf if width >= len(uniques) else np.nan
         for at in range(width + 1):
             if rows and (at == width or not pooled or distances[query, at] > leader * (1 + TIE)):
-                used, mass = _average(entries, first, used, rows, entry_of)
-                for _ in range(min(rows, k - rank) if pooled else 1):
+                used, mass = average_entries(entries, first, used, rows, entry_of)
+                for _ in range(min(rows, k - rank) if unit == BY_ROW else 1):
                     _fill(ranks[query, rank], leader, mass, rows, first, used, first_found, at)
                     rank += 1
                 first, rows = used, 0
@@ -90,7 +92,7 @@ def collect(
                 end += 1
             for part in range(at, end):
                 unique = uniques[found[query, part]]
-                skip_from, skip_to = _group_range(member_groups, unique, group)
+                skip_from, skip_to = group_range(member_groups, unique, group)
                 count = unique.last - unique.first - (skip_to - skip_from)
                 present += count if part == at else -count
             if not present:
@@ -104,8 +106,8 @@ def collect(
             rows += present
             for part in range(at, end):
                 unique, sign = uniques[found[query, part]], 1 if part == at else -1
-                skip_from, skip_to = _group_range(member_groups, unique, group)
-                if end == at + 1 and _outweighs(arrays, unique, skip_from, skip_to):
+                skip_from, skip_to = group_range(member_groups, unique, group)
+                if end == at + 1 and outweighs(arrays, unique, skip_from, skip_to):
                     for other in range(unique.first, unique.last):
                         if not skip_from <= other < skip_to:
                             used = _add(entries, used, entry_of, members[other], 1)
@@ -121,7 +123,8 @@ def collect(
 
 
 @inline
-def _group_range(groups: np.ndarray, unique: np.record, group: int) -> tuple[int, int]:
+@uncounted
+def group_range(groups: np.ndarray, unique: np.record, group: int) -> tuple[int, int]:
     """The unique row's members that belong to the group. They are kept in order of group."""
     if group < 0:
         return 0, 0
@@ -135,7 +138,8 @@ def _group_range(groups: np.ndarray, unique: np.record, group: int) -> tuple[int
 
 
 @inline
-def _outweighs(arrays: UniqueRowArrays, unique: np.record, first: int, last: int) -> bool:
+@uncounted
+def outweighs(arrays: UniqueRowArrays, unique: np.record, first: int, last: int) -> bool:
     """Whether taking these members from the unique row's totals would leave too few digits."""
     _, totals, members, _, _ = arrays
     taken = whole = 0.0
@@ -161,7 +165,8 @@ def _add(entries: np.ndarray, used: int, entry_of: np.ndarray, part: np.record, 
 
 
 @inline
-def _average(
+@uncounted
+def average_entries(
     entries: np.ndarray, first: int, last: int, rows: int, entry_of: np.ndarray
 ) -> tuple[int, float]:
     """Turn a tie's sums into means, dropping classes that were wholly left out."""

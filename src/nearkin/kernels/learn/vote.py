@@ -121,11 +121,18 @@ def _choose(
     for at in range(count):
         c = candidates[at]
         if c != best and risks[c] <= tied:
-            order = _order(miss_costs[best], miss_costs[c]) or _order(nearest[c], nearest[best])
-            order = order or (sizes[best] - (best == own)) - (sizes[c] - (c == own)) or c - best
-            if order < 0:
-                best = c
+            order = _order(miss_costs[best], miss_costs[c])
+            if order <= 0:
+                best = c if order else settle_tie(best, c, nearest, sizes, own)
     return best
+
+
+@inline
+def settle_tie(a: int, b: int, nearest: np.ndarray, sizes: np.ndarray, own: int) -> int:
+    """Of two classes, the one with the nearer row, or else the larger, or else the first."""
+    order = _order(nearest[b], nearest[a])
+    order = order or (sizes[a] - (a == own)) - (sizes[b] - (b == own)) or b - a
+    return b if order < 0 else a
 
 
 @inline
