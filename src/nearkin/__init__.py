@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from nearkin.estimators.imputer import KNNImputer
     from nearkin.estimators.index import NeighborIndex
     from nearkin.estimators.loading import load
+    from nearkin.estimators.nearest import (
+        KNeighborsTransformer,
+        NearestNeighbors,
+        RadiusNeighborsTransformer,
+    )
+    from nearkin.estimators.outliers import KNNOutlierDetector
     from nearkin.estimators.selector import GreedySelector
     from nearkin.report.evaluate import evaluate
 
@@ -21,8 +27,12 @@ _HOMES = {
     "GreedySelector": "estimators.selector",
     "KNNClassifier": "estimators.classic",
     "KNNImputer": "estimators.imputer",
+    "KNNOutlierDetector": "estimators.outliers",
     "KNNRegressor": "estimators.classic",
+    "KNeighborsTransformer": "estimators.nearest",
+    "NearestNeighbors": "estimators.nearest",
     "NeighborIndex": "estimators.index",
+    "RadiusNeighborsTransformer": "estimators.nearest",
     "evaluate": "report.evaluate",
     "load": "estimators.loading",
 }
@@ -33,9 +43,13 @@ __all__ = [
     "InputError",
     "KNNClassifier",
     "KNNImputer",
+    "KNNOutlierDetector",
     "KNNRegressor",
+    "KNeighborsTransformer",
     "ModelFileError",
+    "NearestNeighbors",
     "NeighborIndex",
+    "RadiusNeighborsTransformer",
     "evaluate",
     "load",
 ]

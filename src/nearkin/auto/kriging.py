@@ -40,6 +40,10 @@ class View:
         require(1 <= self.k <= MAX_NEIGHBOURS, "number of neighbours")
         require(0 <= self.signal < 1e9 and 1e-30 < self.typical_distance < 1e30, "view")
 
+    @property
+    def metric(self) -> str:
+        return "euclidean" if self.smooth else "manhattan"
+
     def index(
         self,
         training: Training,
@@ -47,8 +51,8 @@ class View:
         search_options: SearchOptions,
         points: np.ndarray | None = None,
     ) -> EmbeddedIndex:
-        metric = "euclidean" if self.smooth else "manhattan"
-        return self.index_type(training, self.curves, metric, None, search_options, uniques, points)
+        how = self.curves, self.metric, None, search_options
+        return self.index_type(training, *how, uniques, points)
 
     def predict(
         self,

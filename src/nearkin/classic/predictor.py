@@ -15,6 +15,7 @@ from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric
 from nearkin.table.scaling import Scaling
 from nearkin.table.schema import Schema
 from nearkin.table.unscaled import Unscaled, deviations
+from nearkin.table.whitened import WhitenedScaling
 from nearkin.utils.validation import require
 
 
@@ -60,7 +61,9 @@ class ClassicPredictor:
             self.scaling.check(model.schema, model.training.cells, self.p)
             return
         require(model.schema.columns and not METRICS[self.metric].unscaled, "scaling")
-        require(self.metric == "mahalanobis" or type(self.scaling) is Scaling, "scaling")
+        require(
+            self.metric == "mahalanobis" or not isinstance(self.scaling, WhitenedScaling), "scaling"
+        )
         require(len(self.scaling.weights) == model.schema.width, "columns")
         self.scaling(model.training.extremes())
 

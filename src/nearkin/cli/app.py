@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from cyclopts import (
@@ -27,7 +28,7 @@ USER_ERROR = 2
 # Messages from the estimators name their parameters, which are flags here.
 _PARAMETER = re.compile(
     r"`(n_neighbors|weights|q|metric|p|scale|feature_weights|categorical|criterion|cost|decision"
-    r"|class_weight|algorithm|patience|max_features|groups|time)`|\b(n_neighbors|n_jobs)\b(?!')"
+    r"|class_weight|algorithm|patience|max_features|groups|time|contamination)`|\b(n_neighbors|n_jobs)\b(?!')"
 )
 _FLAGS = {"n_neighbors": "-k", "q": "-q", "p": "-p", "groups": "--group", "n_jobs": "--jobs"}
 
@@ -407,6 +408,7 @@ def neighbors(
     *,
     queries: Annotated[str | None, flags.FILE, Parameter(metavar="DATA")] = None,
     id: flags.IdColumn = None,
+    model: Annotated[str | None, Parameter(metavar="MODEL")] = None,
     n_neighbors: Annotated[int | None, Parameter(alias="-k", metavar="K")] = None,
     output: flags.TableOutput = None,
     json: flags.Json = False,
@@ -420,12 +422,48 @@ def neighbors(
     ----------
     queries
         The rows to find neighbours for. By default each row of DATA, itself left out.
+    model
+        Compare the rows of DATA by this model's columns, under the metric that it learned.
     n_neighbors
         How many neighbours (5).
     """
     from nearkin.cli.neighbors import list_neighbors
 
-    list_neighbors(data, queries, id, reading.options, n_neighbors, distance, output, jobs, json)
+    options = replace(reading.options, jobs=jobs)
+    list_neighbors(data, queries, id, model, options, n_neighbors, distance, output, json)
+
+
+@app.command(sort_key=7.5)
+def outliers(
+    data: flags.Data,
+    /,
+    *,
+    output: flags.TableOutput = None,
+    id: flags.IdColumn = None,
+    contamination: Annotated[float | None, Parameter(metavar="SHARE")] = None,
+    reasons: Annotated[int, Parameter(metavar="N")] = 3,
+    n_neighbors: Annotated[int | None, Parameter(alias="-k", metavar="K")] = None,
+    json: flags.Json = False,
+    jobs: flags.Jobs = None,
+    distance: flags.OutlierDistanceFlags = flags.NO_OUTLIER_DISTANCE,
+    reading: flags.ReadingFlags = flags.NO_READING,
+) -> None:
+    """Score how odd each row is, and name the columns to blame.
+
+    Parameters
+    ----------
+    contamination
+        Call this share of the rows outliers, such as 0.01. By default, those that stand far out.
+    reasons
+        Name up to N columns for each outlier, and for the oddest tenth of the rows (3).
+    n_neighbors
+        Score by the plain mean distance to this many rows.
+    """
+    from nearkin.cli.outliers import find_outliers
+
+    options = replace(reading.options, jobs=jobs)
+    settings = {"n_neighbors": n_neighbors, "contamination": contamination, "n_jobs": jobs}
+    find_outliers(data, id, options, settings, reasons, distance, output, json)
 
 
 @app.command(sort_key=8)

@@ -206,6 +206,22 @@ class DistanceFlags:
 
 @Parameter(name="*", group=CLASSIC)
 @dataclass(frozen=True, kw_only=True)
+class OutlierDistanceFlags(DistanceFlags):
+    """How the outlier detector measures rows.
+
+    Parameters
+    ----------
+    metric
+        manhattan (the default), or any other of the classic method's.
+    scale
+        quantile (the default), standard, minmax, robust or none.
+    feature_weights
+        COL=WEIGHT. Repeatable.
+    """
+
+
+@Parameter(name="*", group=CLASSIC)
+@dataclass(frozen=True, kw_only=True)
 class ClassicFlags(DistanceFlags):
     """The parameters of the classic estimators.
 
@@ -241,3 +257,4 @@ NO_GOAL, NO_METHOD, NO_DISTANCE, NO_CLASSIC = (
     DistanceFlags(),
     ClassicFlags(),
 )
+NO_OUTLIER_DISTANCE = OutlierDistanceFlags()

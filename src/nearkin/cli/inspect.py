@@ -108,11 +108,11 @@ def _contents(table: Table, column: Column) -> str:
 
 
 def _inspect_archive(path: str, as_json: bool) -> None:
-    from nearkin.persistence.models import SavedModel
+    from nearkin.persistence.models import WITHOUT_TARGET, SavedModel
 
     with read_archive(path) as archive:
         kind = archive.kind
-        model = None if kind == "NeighborIndex" else SavedModel.restore(archive).model
+        model = None if kind in WITHOUT_TARGET else SavedModel.restore(archive).model
     several = ""
     if model and model.training.n_targets > 1:  # which no other command reads
         model, several = None, f" of {model.training.n_targets} targets"

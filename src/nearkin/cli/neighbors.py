@@ -1,38 +1,50 @@
 """`nearkin neighbors`."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 import nearkin
+from nearkin.auto.metric import LearnedMetricIndex
+from nearkin.auto.predictor import KrigingEnsemble
 from nearkin.cli import flags, terminal
-from nearkin.cli.ids import column_ids, typed_ids
-from nearkin.cli.parameters import at_least, classic_parameters
+from nearkin.cli.ids import typed_ids
+from nearkin.cli.parameters import at_least, given
 from nearkin.cli.results import Results, is_same_file
-from nearkin.cli.training_job import expected_like, require_features
+from nearkin.cli.saved import expected_by, note_unseen, open_model
+from nearkin.cli.training_job import expected_like
+from nearkin.cli.unlabelled import Unlabelled
 from nearkin.files.source import STDIN
-from nearkin.files.tables import ReadOptions, Table, read_chunks, read_table
+from nearkin.files.tables import Expected, ReadOptions, Table, read_chunks
+from nearkin.neighbors.index import EmbeddedIndex
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import Problem
 from nearkin.parsing.labels import unused_name
 from nearkin.parsing.numbers import NO_UNIT
+from nearkin.persistence.models import SEARCHES
+from nearkin.search.searcher import without_own_rows
 from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_result_size
 from nearkin.utils.validation import check_k
 
 DEFAULT_K = 5
 LINES_AT_A_TIME = 100_000
+
+Found = tuple[np.ndarray, np.ndarray]  # distances and rows
+Search = Callable[[Table | None], Found]  # of a batch of queries, or of the rows themselves
 
 
 def list_neighbors(
     data: str,
     queries: str | None,
     id_column: str | None,
+    model_path: str | None,
     options: ReadOptions,
     k: int | None,
     distance: flags.DistanceFlags,
     output: str | None,
-    jobs: int | None,
     as_json: bool,
 ) -> None:
     at_least(1, k, "-k")
@@ -40,32 +52,29 @@ def list_neighbors(
         raise InputError("Only one of DATA and --queries can be standard input.")
     if is_same_file(output, data) or is_same_file(output, queries):
         raise InputError(f"The neighbours would replace the data in {output}. Use another name.")
+    if model_path and (given(distance) or options.ignore):
+        flag = next(iter(given(distance)), "ignore").replace("_", "-")
+        raise InputError(f"--model sets the columns and their metric. Leave out --{flag}.")
     results = Results(output, as_json, "neighbors", streamed=queries or data)
-    options = replace(options, jobs=jobs)
-    table = read_table(data, replace(options, ignore=[*options.ignore, *filter(None, [id_column])]))
-    terminal.note(*table.notes)
-    id_column = table.column(id_column).name if id_column else None
-    ids = column_ids(table, id_column, np.arange(len(table))) if id_column else None
-    features = require_features(table)
-    parameters = classic_parameters(distance, features, table)
-    if parameters.get("feature_weights") == "learn":
-        raise InputError("There is no target to learn --feature-weights from. Give COL=WEIGHT.")
-    if (metric := parameters.get("metric")) == "auto" or isinstance(metric, list):
-        raise InputError("There is no target to choose a --metric by. Name just one.")
+    model = open_model(model_path, data, options.jobs, SEARCHES) if model_path else None
+    expected = expected_by(model) if model else None
+    stored = Unlabelled.read(data, id_column, options, expected)
+    usual_id = model.schema.id_column if model and not id_column else None
+    if usual_id and typed_ids(stored.table, usual_id) is not None:
+        stored = stored.with_ids(usual_id)
+    table, id_column, ids = stored.table, stored.id_column, stored.ids
     others = len(table) - (queries is None)
     k = check_k(k or max(1, min(DEFAULT_K, others)), others, "-k")
 
-    # With k and the weights given, fitting only scales the columns, and the target is never used.
-    index = nearkin.KNNRegressor(
-        1, weights="uniform", text=table.texts(), n_jobs=jobs, **parameters
-    )
     first, shown = 0, table.frame if as_json and output is None else _own_cells(table)
     if id_column:
         shown = shown.drop(columns=id_column)
     with terminal.working("Searching", hidden=results.on_screen) as advance, results.open(data):
-        index.fit(table.frame[features], np.zeros(len(table)))
-        for batch in _batches(table, features, queries, options, k):
-            distances, rows = index.kneighbors(None if batch is None else batch.frame, k)
+        search = _by_model(model, table, k) if model else _by_flags(stored, distance, options, k)
+        for batch in _batches(
+            queries, options, expected or expected_like(table, stored.features), k
+        ):
+            distances, rows = search(batch)
             own = ids if batch is None else typed_ids(batch, id_column)
             for start in range(0, len(rows), step := LINES_AT_A_TIME // k + 1):
                 part = slice(start, start + step)
@@ -78,14 +87,42 @@ def list_neighbors(
     results.finish({"queries": first, "k": k})
 
 
+def _by_flags(
+    stored: Unlabelled, distance: flags.DistanceFlags, options: ReadOptions, k: int
+) -> Search:
+    index = nearkin.NearestNeighbors(k, n_jobs=options.jobs, **stored.parameters(distance))
+    index.fit(stored.inputs)
+    return lambda batch: cast(Found, index.kneighbors(None if batch is None else batch.inputs))
+
+
+def _by_model(model: Model, table: Table, k: int) -> Search:
+    """The table's rows are searched, and not those that the model holds."""
+    index: EmbeddedIndex | LearnedMetricIndex
+    if isinstance(model.predictor, KrigingEnsemble):
+        schema, cells = model.schema, model.schema.encode(table.inputs)
+        note_unseen(model, table.frame, cells, set())
+        index = LearnedMetricIndex(model.predictor, cells, model.search_options.n_jobs)
+    else:  # its metric can tell new labels apart
+        schema, cells = model.schema.extend(table.inputs)
+        rows = Problem.without_target(schema, cells).training
+        [index] = model.predictor.indexes(rows, model.search_options)
+
+    def search(batch: Table | None) -> Found:
+        if batch is not None:
+            return index.nearest_rows(schema.encode(batch.inputs), k)
+        check_result_size(len(cells), k)
+        return without_own_rows(*index.nearest_rows(cells, k + 1))
+
+    return search
+
+
 def _batches(
-    table: Table, features: list[str], queries: str | None, options: ReadOptions, k: int
+    queries: str | None, options: ReadOptions, expected: Expected, k: int
 ) -> Iterator[Table | None]:
     if queries is None:
         yield None
         return
-    expected, rows = expected_like(table, features), LINES_AT_A_TIME // k + 1
-    for chunk in read_chunks(queries, options, expected=expected, rows=rows):
+    for chunk in read_chunks(queries, options, expected=expected, rows=LINES_AT_A_TIME // k + 1):
         terminal.note(*chunk.notes)
         yield chunk
 

@@ -1,6 +1,6 @@
 """A saved model, and new files as it needs them read. Nothing here imports scikit-learn."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,12 +32,13 @@ def require_model(path: str) -> None:
         raise InputError(f"{path} does not exist. Make a model with: nearkin fit")
 
 
-def open_model(path: str, data: str, jobs: int | None = None) -> Model:
+def open_model(path: str, data: str, jobs: int | None = None, also: Collection[str] = ()) -> Model:
+    """`also` names the kinds that will do beside those that predict."""
     if is_archive(data):
         raise InputError(f"{data} is a model. Name the model first, and then the table.")
     require_model(path)
     thread_count(jobs)
-    model = SavedModel.read(path).model
+    model = SavedModel.read(path, also).model
     model.require_one_target("The command line")
     # The threads are those of this run, and not of the fit.
     return replace(model, search_options=replace(model.search_options, n_jobs=jobs))

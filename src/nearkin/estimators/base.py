@@ -75,7 +75,7 @@ class TableEstimator(BaseEstimator):
             ) from None
 
 
-class SupervisedEstimator(TableEstimator):
+class ModelEstimator(TableEstimator):
     """Another thread may replace the model at any time, so each method reads it only once."""
 
     categorical: ColumnSelection | None
@@ -85,6 +85,56 @@ class SupervisedEstimator(TableEstimator):
     classes_: np.ndarray | list[np.ndarray]
     _tuning: Tuning | None
 
+    def save(self, path: StrPath) -> None:
+        """Write a model file for `nearkin.load`. It holds every training row.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. An existing file is replaced only once the new one is complete.
+        """
+        now = copy.copy(self)
+        ours = (kind for kind in type(now).__mro__ if kind.__module__.startswith("nearkin."))
+        SavedModel(now._model, now.get_params(), now._tuning, next(ours).__name__).write(path)
+
+    @property
+    def ids_(self) -> np.ndarray:
+        """Each training row's id, as a read-only array of shape (n_samples,)."""
+        ids = self._model.ids.view()
+        ids.flags.writeable = False
+        return ids
+
+    @property
+    def _model(self) -> Model:
+        return self._fitted("model_")
+
+    def _set_model(self, model: Model, tuning: Tuning | None = None) -> Self:
+        """Replace every fitted attribute in one step."""
+        with write_lock(self):
+            fitted = copy.copy(self)
+            fitted.model_, fitted._tuning = model, tuning
+            fitted._note_columns(model.schema)
+            if decision := model.decision:
+                several = isinstance(decision, Decisions)
+                fitted.classes_ = decision.labels if several else decision.classes
+            self.__dict__ = fitted.__dict__
+        return self
+
+    def _cells(self, model: Model, X: TableLike) -> np.ndarray:
+        self._check_names(X, model.schema)
+        cells = model.schema.encode(X, type(self).__name__)
+        if len(cells) >= MIN_ROWS:
+            unusable = UnusableColumns(model.schema, model.training.cells)
+            unusable.add(cells)
+            for message in unusable.messages():
+                warn(message)
+        return cells
+
+    def _cells_or_none(self, model: Model, X: TableLike | None) -> np.ndarray | None:
+        return None if X is None else self._cells(model, X)
+
+
+class SupervisedEstimator(ModelEstimator):
     def explain(self, X: TableLike) -> pd.DataFrame:
         """List the training rows behind each prediction, heaviest first.
 
@@ -204,32 +254,10 @@ class SupervisedEstimator(TableEstimator):
                 return self
             return self._set_model(self._without_rows(model, Removal.of(model, self._task(), rows)))
 
-    def save(self, path: StrPath) -> None:
-        """Write a model file for `nearkin.load`. It holds every training row.
-
-        Parameters
-        ----------
-        path : str or path
-            Where to write. An existing file is replaced only once the new one is complete.
-        """
-        now = copy.copy(self)
-        SavedModel(now._model, now.get_params(), now._tuning).write(path)
-
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each input column's share of the distance, as an array of shape (n_features,)."""
         return self._model.importances()
-
-    @property
-    def ids_(self) -> np.ndarray:
-        """Each training row's id, as a read-only array of shape (n_samples,)."""
-        ids = self._model.ids.view()
-        ids.flags.writeable = False
-        return ids
-
-    @property
-    def _model(self) -> Model:
-        return self._fitted("model_")
 
     def _task(self) -> Task:
         raise NotImplementedError
@@ -305,31 +333,6 @@ class SupervisedEstimator(TableEstimator):
 
     def _without_rows(self, model: Model, removal: Removal) -> Model:
         raise NotImplementedError
-
-    def _set_model(self, model: Model, tuning: Tuning | None = None) -> Self:
-        """Replace every fitted attribute in one step."""
-        with write_lock(self):
-            fitted = copy.copy(self)
-            fitted.model_, fitted._tuning = model, tuning
-            fitted._note_columns(model.schema)
-            if decision := model.decision:
-                several = isinstance(decision, Decisions)
-                fitted.classes_ = decision.labels if several else decision.classes
-            self.__dict__ = fitted.__dict__
-        return self
-
-    def _cells(self, model: Model, X: TableLike) -> np.ndarray:
-        self._check_names(X, model.schema)
-        cells = model.schema.encode(X, type(self).__name__)
-        if len(cells) >= MIN_ROWS:
-            unusable = UnusableColumns(model.schema, model.training.cells)
-            unusable.add(cells)
-            for message in unusable.messages():
-                warn(message)
-        return cells
-
-    def _cells_or_none(self, model: Model, X: TableLike | None) -> np.ndarray | None:
-        return None if X is None else self._cells(model, X)
 
     def _predict_raw(self, model: Model, X: TableLike | None) -> RawPrediction:
         return model.predict_raw(self._cells_or_none(model, X))

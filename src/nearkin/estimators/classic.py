@@ -7,7 +7,6 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_matrix
 from sklearn.utils import Tags
 
 from nearkin.classic.fit import fit_classic, score_classic
@@ -22,6 +21,7 @@ from nearkin.estimators.base import (
     flat_target,
     with_metric_tags,
 )
+from nearkin.estimators.queries import NeighborQueries
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import Settings, one_of
@@ -36,7 +36,7 @@ from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike, TargetL
 FeatureWeights: TypeAlias = ArrayLike | Mapping[str, float] | Mapping[int, float] | Literal["learn"]
 
 
-class ClassicEstimator(SupervisedEstimator):
+class ClassicEstimator(SupervisedEstimator, NeighborQueries):
     outlier_label: Hashable | Iterable[Hashable]
 
     def fit(
@@ -90,59 +90,6 @@ class ClassicEstimator(SupervisedEstimator):
             one.outlier_label = model.out_of_range.label
         return one._set_model(model)
 
-    def kneighbors(
-        self,
-        X: TableLike | None = None,
-        n_neighbors: int | None = None,
-        return_distance: bool = True,
-    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
-        """Find the nearest training rows, in order of distance and then of position.
-
-        Parameters
-        ----------
-        X : frame, array or list of rows, of shape (n_queries, n_features), default=None
-            The queries. With None, each training row is one, and is not its own neighbour.
-        n_neighbors : int, default=None
-            How many rows to find for each query. None is `n_neighbors_`.
-        return_distance : bool, default=True
-            Whether to return the distances too.
-
-        Returns
-        -------
-        distances : ndarray of shape (n_queries, n_neighbors)
-            Between the scaled and weighted rows. Only if `return_distance` is true.
-        rows : ndarray of shape (n_queries, n_neighbors)
-            Positions in the training data.
-        """
-        distances, rows = self._neighbors(self._model, X, n_neighbors)
-        return (distances, rows) if return_distance else rows
-
-    def kneighbors_graph(
-        self, X: TableLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> csr_matrix:
-        """Find the nearest training rows, as a sparse matrix.
-
-        Parameters
-        ----------
-        X : frame, array or list of rows, of shape (n_queries, n_features), default=None
-            The queries. With None, each training row is one, and is not its own neighbour.
-        n_neighbors : int, default=None
-            How many rows to find for each query. None is `n_neighbors_`.
-        mode : {"connectivity", "distance"}, default="connectivity"
-            Whether an entry is 1 or the distance.
-
-        Returns
-        -------
-        graph : scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
-            An entry for each query and each of its neighbours.
-        """
-        one_of("mode", mode, ("connectivity", "distance"))
-        model = self._model
-        distances, rows = self._neighbors(model, X, n_neighbors)
-        values = distances.ravel() if mode == "distance" else np.ones(rows.size)
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return csr_matrix((values, rows.ravel(), starts), (len(rows), len(model.training.cells)))
-
     @property
     def n_neighbors_(self) -> int:
         return self._classic.vote.k
@@ -192,12 +139,6 @@ class ClassicEstimator(SupervisedEstimator):
     def _classic(self) -> ClassicPredictor:
         return self._model.predictor
 
-    def _neighbors(
-        self, model: Model[ClassicPredictor], X: TableLike | None, k: int | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        k = model.predictor.vote.k if k is None else k
-        return model.neighbors(self._cells_or_none(model, X), k)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -233,6 +174,12 @@ class ClassicEstimator(SupervisedEstimator):
         if isinstance(model, MultiTargetModel):
             return model.intervals(self._cells_or_none(model, X), coverage)
         return super()._intervals(model, X, coverage)
+
+    def _own_k(self, model: Model[ClassicPredictor]) -> int:
+        return model.predictor.vote.k
+
+    def _own_radius(self, model: Model[ClassicPredictor]) -> float | None:
+        return model.predictor.vote.radius
 
     def _learn(self, problem: Problem) -> tuple[Model, Tuning | None]:
         return fit_classic(problem, self._settings())

@@ -1,7 +1,6 @@
 """The public index."""
 
 from collections.abc import Mapping, Set
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -209,13 +208,9 @@ class NeighborIndex:
         searcher, own = stored.searcher, queries is None
         asked = searcher.points if queries is None else self._checked(queries, "queries", stored)
         radii = _radii(r, "r", asked.shape[0], searcher.metric)
-        distances, rows, offsets = searcher.query_radius(asked, radii)
-        if own:
-            others = rows != np.repeat(np.arange(asked.shape[0]), np.diff(offsets))
-            distances, rows = distances[others], rows[others]
-            offsets = np.concatenate([[0], np.cumsum(others)])[offsets]
-        ends = offsets.tolist()
-        return _split(distances, ends), _split(stored.numbered(rows), ends)
+        hits = searcher.query_radius(asked, radii)
+        hits = hits.without_own_rows() if own else hits
+        return hits._replace(rows=stored.numbered(hits.rows)).by_query()
 
     def add(self, points: TableLike) -> None:
         """Append rows. A call in another thread sees all of them, or none.
@@ -347,10 +342,6 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _split(values: np.ndarray, ends: list[int]) -> list[np.ndarray]:
-    return [values[start:stop] for start, stop in pairwise(ends)]  # far quicker than np.split
 
 
 def _radii(r: ArrayLike, name: str, queries: int, metric: str) -> np.ndarray:

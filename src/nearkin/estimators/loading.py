@@ -9,12 +9,10 @@ from nearkin.persistence.models import SavedModel
 from nearkin.utils.atomic import StrPath
 
 if TYPE_CHECKING:  # an index loads without scikit-learn
-    from nearkin import AutoKNNClassifier, AutoKNNRegressor, KNNClassifier, KNNRegressor
+    from nearkin.estimators.base import ModelEstimator
 
 
-def load(
-    path: StrPath,
-) -> "AutoKNNClassifier | AutoKNNRegressor | KNNClassifier | KNNRegressor | NeighborIndex":
+def load(path: StrPath) -> "ModelEstimator | NeighborIndex":
     """Read a saved estimator or index. No code in the file is ever run.
 
     Parameters
@@ -24,7 +22,7 @@ def load(
 
     Returns
     -------
-    saved : AutoKNNClassifier, AutoKNNRegressor, KNNClassifier, KNNRegressor or NeighborIndex
+    saved : estimator or NeighborIndex
         The fitted object, of the class that was saved.
 
     Raises

@@ -12,12 +12,19 @@ BATCH_CELLS = 1 << 19
 
 def column_distances(index: EmbeddedIndex, cells: np.ndarray, k: int) -> np.ndarray:
     """Each cell's part in the mean distance to the k nearest rows, under a classic metric."""
-    metric, embed = METRICS[index.metric], index.embed
-    distances, rows = index.nearest_rows(cells, k)
+    return distance_parts(index, cells, *index.nearest_rows(cells, k))
+
+
+def distance_parts(
+    index: EmbeddedIndex, cells: np.ndarray, distances: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Each cell's part in the mean of a query's line of distances, which are to these rows."""
+    metric, embed, k = METRICS[index.metric], index.embed, rows.shape[1]
+    needed, rows = np.unique(rows, return_inverse=True)
+    points = embed(index.training.cells[needed])
     parts, sources = np.zeros(cells.shape), embed.sources
     for batch in batches(len(cells), k * cells.shape[1]):
-        ours = embed(cells[batch])[:, None]
-        theirs = embed(index.training.cells[rows[batch].ravel()]).reshape(len(ours), k, -1)
+        ours, theirs = embed(cells[batch])[:, None], points[rows[batch]]
         gaps = np.abs(ours - theirs)
         if embed.mismatch is not None:
             gaps = np.where(embed.mismatch > 0, np.sign(gaps) * embed.mismatch, gaps)

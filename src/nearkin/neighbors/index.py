@@ -16,6 +16,7 @@ from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.gower import common_gaps
 from nearkin.search.metrics import METRICS
 from nearkin.search.precomputed import check_enough_entries
+from nearkin.search.radius import Hits
 from nearkin.search.searcher import Algorithm, Searcher
 from nearkin.table.scaling import GowerScaling, Scaling
 from nearkin.table.unscaled import Unscaled
@@ -108,17 +109,32 @@ class EmbeddedIndex:
 
     def nearest_rows(self, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Exactly k rows for each query, by distance and then by row."""
-        training, voters = self._training, len(self.uniques.members)
-        if self._by_row is None:
-            distinct = len(self.uniques) == voters
-            cells_by_row, n_jobs = training.voting_cells, self.search_options.n_jobs
-            self._by_row = (
-                self.searcher if distinct else self._index(self.embed(cells_by_row, n_jobs))
-            )
-        distances, found = self._by_row.query(self.embed(cells), k)
+        distances, found = self._row_searcher().query(self._points(cells), k)
         if self.metric == "precomputed":
             check_enough_entries(found)
-        return distances, found if voters == len(training.cells) else training.voters[found]
+        return distances, self._rows(found)
+
+    def rows_within(self, cells: np.ndarray, radius: float) -> Hits:
+        hits = self._row_searcher().query_radius(self._points(cells), radius)
+        return hits._replace(rows=self._rows(hits.rows))
+
+    def _points(self, cells: np.ndarray) -> np.ndarray:
+        """Those of the training rows are at hand already."""
+        if cells is self._training.cells and len(self.uniques.members) == len(cells):
+            return self._row_searcher().points
+        return self.embed(cells, self.search_options.n_jobs)
+
+    def _row_searcher(self) -> Searcher:
+        """It has every voting row, duplicates included."""
+        if self._by_row is None:
+            distinct = len(self.uniques) == len(self.uniques.members)
+            cells, n_jobs = self._training.voting_cells, self.search_options.n_jobs
+            self._by_row = self.searcher if distinct else self._index(self.embed(cells, n_jobs))
+        return self._by_row
+
+    def _rows(self, found: np.ndarray) -> np.ndarray:
+        every = len(self.uniques.members) == len(self._training.cells)
+        return found if every else self._training.voters[found]
 
     def _collapse(self, training: Training, centre: float | None = None) -> UniqueRows:
         if self.metric == "precomputed":  # each row has a column of its own in the queries

@@ -18,6 +18,7 @@ from nearkin.neighbors.out_of_range import OutOfRange, with_label
 from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.provenance import Provenance
 from nearkin.neighbors.training import LEFT_OUT_ROWS, Training
+from nearkin.search.radius import Hits
 from nearkin.search.searcher import without_own_rows
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
@@ -274,6 +275,12 @@ class Model(Generic[P]):
         check_result_size(len(queries), k)
         found = index.nearest_rows(queries, k + own)
         return without_own_rows(*found) if own else found
+
+    def neighbors_within(self, cells: np.ndarray | None, radius: float) -> Hits:
+        """Without cells, the rows in range of each training row but itself."""
+        if cells is None:
+            return self.indexes[0].rows_within(self.training.cells, radius).without_own_rows()
+        return self.indexes[0].rows_within(cells, radius)
 
     def importances(self) -> np.ndarray:
         """Each input column's share of the distance; equal shares if none has any."""

@@ -95,6 +95,12 @@ class Problem:
         )
         return cls(schema, training, decision)
 
+    @classmethod
+    def without_target(cls, schema: Schema, cells: np.ndarray) -> "Problem":
+        """Rows that are only to be searched."""
+        rows = len(cells)
+        return cls(schema, Training(cells, np.zeros(rows), np.ones(rows), np.arange(rows), 0), None)
+
     def with_columns(self, columns: list[int]) -> "Problem":
         return Problem(
             self.schema.select(columns),

@@ -108,6 +108,18 @@ class Settings:
         """The k of a model for which none is chosen."""
         return self.ks[0] if self.ks else min(K_BESIDE_RADIUS, voters) if self.radii else 1
 
+    @classmethod
+    def without_target(cls, parameters: Mapping[str, Any]) -> "Settings":
+        """Only the metric and the search count, and nothing is left to choose."""
+        metric = parameters["metric"]
+        if not isinstance(metric, str) or metric_name(metric) not in ESTIMATOR_METRICS:
+            raise InputError(f"`metric` must be one of {ESTIMATOR_METRICS}, not {metric!r}.")
+        vote = {"n_neighbors": 1, "radius": None, "weights": "uniform", "q": 1}
+        settings = cls.parse({**parameters, **vote, "criterion": "squared"}, classify=False)
+        if settings.learns_weights:
+            raise InputError("There is no target to learn `feature_weights` from. Give numbers.")
+        return settings
+
     @property
     def learns_weights(self) -> bool:
         return isinstance(self.feature_weights, str) and self.feature_weights == "learn"
@@ -153,6 +165,8 @@ def require_scaled(metrics: list[str], what: str) -> None:
 
 def checked_search_options(algorithm: Any, n_jobs: Any) -> SearchOptions:
     thread_count(n_jobs)
+    if isinstance(algorithm, str) and algorithm == "ball_tree":  # scikit-learn's, and also exact
+        algorithm = "auto"
     return SearchOptions(one_of("algorithm", algorithm, ALGORITHMS), n_jobs and int(n_jobs))
 
 

@@ -26,6 +26,8 @@ from nearkin.neighbors.out_of_range import OutOfRange
 from nearkin.neighbors.provenance import Provenance, Selection
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
+from nearkin.outliers.predictor import OutlierPredictor, Remoteness
+from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling
 from nearkin.search.mahalanobis import Whitening
 from nearkin.table.category import CategoryColumn, OrderedColumn
 from nearkin.table.date import DateColumn
@@ -131,6 +133,17 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "unscaled": (Unscaled, _keys("metric", "width", "weights")),
     "vote": (Vote, _keys("k", "weighting", "q", "radius")),
     "tuning": (Tuning, _keys("score", "metric", "weights", "q", "n_neighbors", "scores", "radius")),
+    # Outliers
+    "outliers": (
+        OutlierPredictor,
+        _keys("scaling", "metric", "p", "vote", "remoteness", "training_scores", "threshold"),
+    ),
+    "quantile_scaling": (
+        QuantileScaling,
+        _keys("column", "form", "offset", "spread", "centre", "weights", "curves"),
+    ),
+    "remoteness": (Remoteness, _keys("curves", "usual", "weight")),
+    "piecewise_linear": (PiecewiseLinear, _keys("knots", "heights", "first_slope", "last_slope")),
     # The Auto method
     "auto": (
         KrigingEnsemble,

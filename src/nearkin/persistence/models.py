@@ -1,6 +1,6 @@
 """Model files. Reading one needs no scikit-learn."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from nearkin.classic.tuning import Tuning
 from nearkin.neighbors.model import Model
+from nearkin.outliers.predictor import OutlierPredictor
 from nearkin.persistence.archive import Archive, read_archive, write_archive
 from nearkin.persistence.ids import ids_from_state, ids_to_state
 from nearkin.persistence.migrations import migrated
@@ -17,12 +18,17 @@ from nearkin.utils.atomic import StrPath
 from nearkin.utils.errors import InputError, ModelFileError
 from nearkin.utils.validation import require
 
+DETECTOR = "KNNOutlierDetector"
+SEARCHES = "NearestNeighbors", "KNeighborsTransformer", "RadiusNeighborsTransformer"
+WITHOUT_TARGET = "NeighborIndex", DETECTOR, *SEARCHES
+
 
 @dataclass(frozen=True)
 class SavedModel:
     model: Model
     parameters: dict[str, Any]
     tuning: Tuning | None
+    kind: str  # the name of the estimator's class
 
     def write(self, path: StrPath) -> None:
         state = {
@@ -30,13 +36,14 @@ class SavedModel:
             "parameters": {name: _plain(value) for name, value in self.parameters.items()},
             "tuning": to_state(self.tuning),
         }
-        write_archive(path, _kind_of(self.model), state)
+        write_archive(path, self.kind, state)
 
     @classmethod
-    def read(cls, path: StrPath) -> "SavedModel":
+    def read(cls, path: StrPath, also: Collection[str] = ()) -> "SavedModel":
+        """A model that predicts a target, or one of these other kinds."""
         with read_archive(path) as archive:
-            if archive.kind == "NeighborIndex":
-                raise ModelFileError(f"{path} holds a NeighborIndex, which makes no predictions.")
+            if archive.kind in WITHOUT_TARGET and archive.kind not in also:
+                raise ModelFileError(f"{path} holds a {archive.kind}, which predicts no target.")
             return cls.restore(archive)
 
     @classmethod
@@ -45,15 +52,18 @@ class SavedModel:
         model = from_state(Model, state["model"])
         model.ids = ids_from_state(model.ids)
         model.check()
-        require(archive.kind == _kind_of(model), "kind of model")
+        require(archive.kind in _kinds_of(model), "kind of model")
         parameters = {name: _original(value) for name, value in state["parameters"].items()}
-        return cls(model, parameters, from_state(Tuning | None, state["tuning"]))
+        return cls(model, parameters, from_state(Tuning | None, state["tuning"]), archive.kind)
 
 
-def _kind_of(model: Model) -> str:
-    """The name of the estimator's class."""
+def _kinds_of(model: Model) -> list[str]:
+    """The estimators that can hold it."""
+    if isinstance(model.predictor, OutlierPredictor):
+        return [DETECTOR]
     family = {"classic": "KNN", "auto": "AutoKNN"}[model.predictor.method]
-    return family + ("Classifier" if model.decision else "Regressor")
+    kind = family + ("Classifier" if model.decision else "Regressor")
+    return [kind, *SEARCHES] if kind == "KNNRegressor" else [kind]
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Radius search: ask for the k nearest within the radius, and for more wherever all k are."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,17 @@ class Hits(NamedTuple):
     distances: np.ndarray
     rows: np.ndarray
     offsets: np.ndarray
+
+    def without_own_rows(self) -> "Hits":
+        """Where query i was row i."""
+        distances, rows, offsets = self
+        others = rows != np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        return Hits(distances[others], rows[others], np.r_[0, np.cumsum(others)][offsets])
+
+    def by_query(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        spans = list(pairwise(self.offsets.tolist()))  # far quicker than np.split
+        distances, rows = ([values[start:stop] for start, stop in spans] for values in self[:2])
+        return distances, rows
 
 
 def search_radius(

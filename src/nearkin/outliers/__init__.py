@@ -1,0 +1,1 @@
+"""Outlier scores: how far each row lies from its neighbours."""

@@ -1,0 +1,114 @@
+"""Fits an outlier detector: its scale, the rows that it searches, and its threshold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearkin.classic.fit import fit_classic
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.problem import Problem
+from nearkin.neighbors.settings import Settings
+from nearkin.neighbors.vote import Vote
+from nearkin.outliers.predictor import OutlierPredictor, Remoteness, mean_distances
+from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling, quantiles
+from nearkin.table.category import UNSEEN
+from nearkin.table.scaling import CODE, MISSING_LEVEL, Scaling
+from nearkin.utils.validation import check_k
+
+NEIGHBOUR_SHARE, MIN_NEIGHBOURS = 0.075, 5
+MAX_SEARCHED_ROWS = 2000  # a share of the rows lies as near in a sample of this size
+LAST_WEIGHT = 0.2  # of the farthest neighbour, beside the nearest
+REMOTENESS_WEIGHT = 0.6  # beside the mean distance, once both have the same spread
+SURPRISAL_WEIGHT = 0.5
+FENCE = 1.5
+# Under these, a distance grows with each column's difference.
+QUANTILE_METRICS = ("manhattan", "euclidean", "minkowski", "chebyshev")
+
+
+def fit_outliers(
+    problem: Problem,
+    settings: Settings,
+    k: int | None,
+    by_quantiles: bool,
+    contamination: float | None,
+) -> Model[OutlierPredictor]:
+    """Without k, the neighbours are a share of the rows, and remoteness counts too."""
+    model = fit_classic(problem, settings)[0]
+    training, classic, cells = model.training, model.predictor, model.training.cells
+    if by_quantiles and classic.metric in QUANTILE_METRICS and isinstance(classic.scaling, Scaling):
+        classic = replace(classic, scaling=QuantileScaling.of(classic.scaling, model.schema, cells))
+    if k is None and classic.metric != "precomputed":
+        weights = np.zeros(len(cells))
+        weights[training.sample(MAX_SEARCHED_ROWS)[0]] = 1
+        training = replace(training, weights=weights)
+    vote = Vote(k or _usual_k(len(training.voters)), "geometric")
+    vote = vote if k else replace(vote, q=LAST_WEIGHT ** (1 / vote.k))
+    others = f"other than a row itself (n_samples = {len(cells)})"
+    check_k(vote.k, len(cells) - 1, "n_neighbors", others)
+
+    indexes = classic.indexes(training, model.search_options)
+    scores, remoteness = mean_distances(indexes[0], cells, vote), None
+    if k is None and isinstance(scaling := classic.scaling, QuantileScaling) and scaling.curves:
+        points = scaling(cells)
+        remoteness = Remoteness(_remoteness_curves(scaling, points))
+        remote = remoteness(points)
+        usual, weight = float(np.median(remote)), _weight_beside(scores, remote)
+        remoteness = replace(remoteness, usual=usual, weight=weight)
+        scores += weight * np.maximum(remote - usual, 0)
+    predictor = OutlierPredictor(
+        classic.scaling,
+        classic.metric,
+        classic.p,
+        vote,
+        remoteness=remoteness,
+        training_scores=scores,
+        threshold=_threshold(scores, contamination),
+    )
+    return Model(model.schema, training, predictor, None, model.search_options, prebuilt=indexes)
+
+
+def _usual_k(rows: int) -> int:
+    return min(max(int(NEIGHBOUR_SHARE * rows), MIN_NEIGHBOURS), (rows + 1) // 2)
+
+
+def _remoteness_curves(scaling: Scaling, points: np.ndarray) -> list[PiecewiseLinear]:
+    return [
+        _level_curve(values, scaling.weights[cell]) if form == CODE else _distance_curve(values)
+        for values, cell, form in zip(
+            points.T, scaling.sources, scaling.form[scaling.used], strict=True
+        )
+    ]
+
+
+def _distance_curve(values: np.ndarray) -> PiecewiseLinear:
+    middles = quantiles(np.sort(values))
+    knots = np.unique(middles)
+    return PiecewiseLinear(knots, np.abs(knots[:, None] - middles).mean(axis=1), -1.0, 1.0)
+
+
+def _level_curve(codes: np.ndarray, mismatch: float) -> PiecewiseLinear:
+    """A level that no row has counts as one that one row has, as that row would be left out."""
+    levels, counts = np.unique(np.r_[codes, UNSEEN, MISSING_LEVEL], return_counts=True)
+    counts -= np.isin(levels, [UNSEEN, MISSING_LEVEL])
+    shares = np.maximum(counts, 1) / len(codes)
+    surprisal = np.maximum(np.log(shares @ counts / len(codes) / shares), 0)
+    heights = mismatch * (1 - shares + SURPRISAL_WEIGHT * surprisal)
+    return PiecewiseLinear(levels, heights, 0.0, 0.0)
+
+
+def _weight_beside(distances: np.ndarray, remote: np.ndarray) -> float:
+    ours, theirs = _spread(distances), _spread(remote)
+    return REMOTENESS_WEIGHT * (ours / theirs if ours and theirs else 1)
+
+
+def _spread(scores: np.ndarray) -> float:
+    low, high = np.quantile(scores, [0.25, 0.75])
+    return float(high - low)
+
+
+def _threshold(scores: np.ndarray, contamination: float | None) -> float:
+    """Unless the share of outliers is given, a fence as in a box plot, from the upper half."""
+    if contamination:
+        return float(np.quantile(scores, 1 - contamination))
+    median, high = np.quantile(scores, [0.5, 0.9], method="lower")
+    return float(high + FENCE * (high - median))

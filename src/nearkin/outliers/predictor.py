@@ -1,0 +1,93 @@
+"""Scores rows by the mean distance to their neighbours, and by how remote they are from all."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nearkin.classic.predictor import ClassicPredictor
+from nearkin.neighbors.column_distances import batches, distance_parts, shares_of
+from nearkin.neighbors.index import EmbeddedIndex
+from nearkin.neighbors.model import Model
+from nearkin.neighbors.vote import Vote
+from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling
+from nearkin.utils.validation import Float64Array, finite, require
+
+
+@dataclass(frozen=True)
+class Remoteness:
+    """A row's mean Manhattan distance to all rows, with more for a rare level.
+
+    It finds outliers that are each other's neighbours.
+    """
+
+    curves: list[PiecewiseLinear]  # for each coordinate of the points
+    usual: float = 0.0  # only what exceeds this counts
+    weight: float = 1.0
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return self.weight * np.maximum(self.parts(points).sum(axis=1) - self.usual, 0)
+
+    def parts(self, points: np.ndarray) -> np.ndarray:
+        lines = np.ascontiguousarray(points.T)
+        return np.array([curve(line) for curve, line in zip(self.curves, lines, strict=True)]).T
+
+
+@dataclass(frozen=True)
+class OutlierPredictor(ClassicPredictor):
+    """Scores are distances, so higher is odder. Only rows of weight 1 are neighbours."""
+
+    remoteness: Remoteness | None = field(kw_only=True)
+    training_scores: Float64Array = field(kw_only=True)
+    threshold: float = field(kw_only=True)  # a row that scores more is an outlier
+
+    def check(self, model: Model) -> None:
+        super().check(model)
+        require(self.training_scores.shape == (len(model.training.cells),), "outlier scores")
+        require(finite(self.training_scores, self.threshold), "outlier scores")
+        require(self.vote.k < len(model.training.voters), "number of neighbours")
+        if remoteness := self.remoteness:
+            require(isinstance(self.scaling, QuantileScaling), "scaling")
+            require(len(remoteness.curves) == len(self.scaling.sources), "remoteness")
+            require(finite(remoteness.usual, remoteness.weight), "remoteness")
+
+    def scores(self, index: EmbeddedIndex, cells: np.ndarray | None) -> np.ndarray:
+        """Without cells, those of the training rows."""
+        if cells is None:
+            return self.training_scores
+        scores = mean_distances(index, cells, self.vote)
+        if self.remoteness:
+            for batch in batches(len(cells), cells.shape[1]):
+                scores[batch] += self.remoteness(self.scaling(cells[batch]))
+        return scores
+
+    def column_distances(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> np.ndarray:
+        distances, rows = other_rows(indexes[0], cells, self.vote.k)
+        weighted = distances * _rank_weights(self.vote) * self.vote.k
+        parts = distance_parts(indexes[0], cells, weighted, rows)
+        if self.remoteness:
+            points = self.scaling(cells)
+            further = shares_of(self.remoteness.parts(points)).T * self.remoteness(points)
+            np.add.at(parts.T, self.scaling.sources, further)
+        return parts
+
+
+def other_rows(index: EmbeddedIndex, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The k nearest rows, but for one at distance 0: a training row is not its own neighbour."""
+    distances, rows = index.nearest_rows(cells, k + 1)
+    is_known = distances[:, :1] == 0
+    return (
+        np.where(is_known, distances[:, 1:], distances[:, :-1]),
+        np.where(is_known, rows[:, 1:], rows[:, :-1]),
+    )
+
+
+def mean_distances(index: EmbeddedIndex, cells: np.ndarray, vote: Vote) -> np.ndarray:
+    means, weights = np.empty(len(cells)), _rank_weights(vote)
+    for batch in batches(len(cells), vote.k):
+        means[batch] = (other_rows(index, cells[batch], vote.k)[0] * weights).sum(axis=1)
+    return means
+
+
+def _rank_weights(vote: Vote) -> np.ndarray:
+    weights = vote.q ** np.arange(vote.k)
+    return weights / weights.sum()
