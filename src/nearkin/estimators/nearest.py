@@ -46,8 +46,8 @@ class NeighborSearch(UnsupervisedEstimator, NeighborQueries):
 class NearestNeighbors(NeighborSearch):
     """Find the most similar rows of any table, exactly.
 
-    Columns are scaled and compared as in `KNNClassifier`. With ``scale=None``, a table of numbers
-    gives the results of scikit-learn's class of this name.
+    Columns are scaled and compared as in `KNNClassifier`, so a name is near its misspellings [1]_.
+    With ``scale=None``, a table of numbers gives the results of scikit-learn's class of this name.
 
     Parameters
     ----------
@@ -88,6 +88,11 @@ class NearestNeighbors(NeighborSearch):
         Their names, if the training table had any.
     column_kinds_ : dict of str to str
         Each column's kind: "number", "date", "time", "category", "text" or "ignored".
+
+    References
+    ----------
+    .. [1] E. Ukkonen, "Approximate String-Matching with q-grams and Maximal Matches",
+       Theoretical Computer Science 92(1), 1992.
 
     Examples
     --------
@@ -143,7 +148,7 @@ class GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neighb
 class KNeighborsTransformer(GraphTransformer):
     """Turn any table into the sparse graph of its rows' nearest neighbours.
 
-    It goes ahead of an estimator with ``metric="precomputed"``, such as Isomap or t-SNE.
+    It goes ahead of an estimator with ``metric="precomputed"``, such as Isomap [1]_ or t-SNE.
 
     Parameters
     ----------
@@ -185,6 +190,11 @@ class KNeighborsTransformer(GraphTransformer):
         Their names, if the training table had any.
     column_kinds_ : dict of str to str
         Each column's kind: "number", "date", "time", "category", "text" or "ignored".
+
+    References
+    ----------
+    .. [1] J. B. Tenenbaum, V. de Silva and J. C. Langford, "A Global Geometric Framework for
+       Nonlinear Dimensionality Reduction", Science 290(5500), 2000.
 
     Examples
     --------
@@ -243,7 +253,7 @@ class KNeighborsTransformer(GraphTransformer):
 class RadiusNeighborsTransformer(GraphTransformer):
     """Turn any table into the sparse graph of the rows within a radius of each other.
 
-    It goes ahead of an estimator with ``metric="precomputed"``, such as DBSCAN.
+    It goes ahead of an estimator with ``metric="precomputed"``, such as DBSCAN [1]_.
 
     Parameters
     ----------
@@ -284,6 +294,11 @@ class RadiusNeighborsTransformer(GraphTransformer):
         Their names, if the training table had any.
     column_kinds_ : dict of str to str
         Each column's kind: "number", "date", "time", "category", "text" or "ignored".
+
+    References
+    ----------
+    .. [1] M. Ester, H.-P. Kriegel, J. Sander and X. Xu, "A Density-Based Algorithm for Discovering
+       Clusters in Large Spatial Databases with Noise", KDD, 1996.
 
     Examples
     --------
