@@ -12,7 +12,7 @@ from nearkin.search.geometry import Geometry
 from nearkin.search.segment import Segment
 
 BLOCK_CELLS = 100_000
-FURTHER = 8  # columns for each further coordinate
+FURTHER = 4  # columns for each further coordinate
 
 
 class InnerProductSegment(Segment):

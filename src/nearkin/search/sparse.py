@@ -69,7 +69,7 @@ class SparseSegment:
             chosen = np.arange(count, dtype=np.int32)
         batch = Batch(NOTHING, NOTHING, radii, k, distances, rows)
         terms = 1 << int(np.diff(queries.indptr).max()).bit_length()
-        length = 3 * min(k, self.count) + FEW_ENTRIES + 4 * LANES
+        length = 3 * min(k, self.count) + FEW_ENTRIES + 8 * LANES
 
         def work(start: int, stop: int) -> None:
             memory = per_thread(_workspace, terms, length), per_thread(shortlists, 0, length, 1)
@@ -139,7 +139,8 @@ def _empty_postings(rows: SparseRows, metric: int, distinct: np.ndarray, entries
     ends = np.cumsum(counts, out=counts)
     places, values = np.empty(ends[-1], np.int32), np.empty(ends[-1], dtype)
     dense_values = np.full(len(common) * stride, np.nan, dtype)
-    return Postings(columns, ends, places, values, dense_starts, dense_values)
+    dense_roots = np.zeros(stride if len(common) else 0)
+    return Postings(columns, ends, places, values, dense_starts, dense_values, dense_roots)
 
 
 def _columns_in_use(rows: SparseRows) -> int:
@@ -169,6 +170,7 @@ def _workspace(terms: int, length: int) -> Workspace:
         cursors,
         ends,
         dense_starts,
+        np.empty(terms),
         np.empty(length),
         np.empty(length, np.int32),
     )

@@ -1,13 +1,14 @@
 """Builds the inverted index of sparse rows: for each column, the rows that have a value there."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, Reals
-from nearkin.kernels.jit.vectors import reinterpret
-from nearkin.kernels.search.distances import JACCARD
+from nearkin.kernels.jit.vectors import absolute, maximum, minimum, reinterpret
+from nearkin.kernels.search.distances import JACCARD, MANHATTAN
 from nearkin.kernels.search.sparse_distances import (
     SparseRow,
     SparseRows,
@@ -30,6 +31,7 @@ class Postings(NamedTuple):
     # A common column is quicker to sum with a value for every place, and NaN where it has none.
     dense_starts: Longs  # by slot, or -1
     dense_values: Reals
+    dense_roots: Doubles  # by place: at least the root of the row's `overlap` with itself there
 
 
 @inline
@@ -49,6 +51,20 @@ def slot_of(columns: Longs, column: int) -> int:
 @inline
 def weight_at(metric: int, row: SparseRow, i: int) -> float:
     return 1.0 if metric == JACCARD else value_at(row, i)
+
+
+@inline
+def overlap(metric: int, values: Any, weight: float) -> Any:
+    """What a shared column adds to a sum: for Manhattan, the part of two values that cancels."""
+    if metric == MANHATTAN:
+        return minimum(maximum(values * math.copysign(1.0, weight), 0.0), absolute(weight))
+    return values * weight + 0.0
+
+
+@inline
+def root_bound(total: float) -> float:
+    """The root, with room for underflow and for values that are rounded to float32."""
+    return math.sqrt(total) * (1 + 1e-6) + 1e-150
 
 
 @TypedKernel
@@ -82,15 +98,19 @@ def fill_postings(
         row = row_of(rows, distinct[place])
         sizes[place] = size_of(metric, row)
         all_round = all_round and is_round(row)
+        dense_size = 0.0
         for i in range(len(row.columns)):
             slot = slot_of(postings.columns, row.columns[i])
             weight = weight_at(metric, row, i)
             if postings.dense_starts[slot] >= 0:
                 postings.dense_values[postings.dense_starts[slot] + place] = weight
+                dense_size += overlap(metric, weight, weight)
             else:
                 at = postings.starts[slot] - 1
                 postings.starts[slot] = at
                 postings.places[at], postings.values[at] = place, weight
+        if len(postings.dense_roots):
+            postings.dense_roots[place] = root_bound(dense_size)
     return all_round
 
 

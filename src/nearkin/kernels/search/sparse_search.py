@@ -5,14 +5,13 @@ Rows that share no column with the query are then taken in order of size. docs/s
 bounds.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
 from nearkin.kernels.jit.instructions import append
-from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, part, prefetch
+from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, prefetch
 from nearkin.kernels.jit.vectors import (
     absolute,
     bits,
@@ -27,7 +26,7 @@ from nearkin.kernels.jit.vectors import (
 )
 from nearkin.kernels.search.collect import Batch, Shortlist, first_radius, write_result
 from nearkin.kernels.search.distances import COSINE, EUCLIDEAN, INNER_PRODUCT, JACCARD, MANHATTAN
-from nearkin.kernels.search.sparse_build import Postings, slot_of, weight_at
+from nearkin.kernels.search.sparse_build import Postings, overlap, root_bound, slot_of, weight_at
 from nearkin.kernels.search.sparse_distances import (
     SparseRow,
     SparseRows,
@@ -40,7 +39,7 @@ from nearkin.kernels.search.sparse_distances import (
 from nearkin.kernels.search.top_k import cutoff, keep_within, trim, trimmed_size
 
 WINDOW = 4096  # rows whose sums fit in the first cache
-LANES = 32
+LANES = 16
 FEW_ENTRIES = 64  # in a window: visiting them again is then quicker than a pass over all its rows
 # A sum starts as -0.0, which it can never become again, since no term is -0.0.
 UNTOUCHED = -(2**63)
@@ -61,11 +60,12 @@ class InvertedIndex(NamedTuple):
 
 class Workspace(NamedTuple):
     sums: Doubles  # WINDOW + LANES of -0.0, as every search leaves them
-    weights: Doubles  # this and the next four have a value for each entry of the query
+    weights: Doubles  # this and the next three have a value for each entry of the query
     previous: Longs  # where its column's postings for this window began
     cursors: Longs
     ends: Longs
-    dense_starts: Longs
+    dense_starts: Longs  # this and the next, for each of its entries in a dense column
+    dense_weights: Doubles
     estimates: Doubles  # of the rows that wait to be measured
     places: Ints
 
@@ -76,6 +76,8 @@ class Query(NamedTuple):
     size: float
     relative: float  # twice the error of an estimate e is below relative × |e| + margin
     margin: float
+    dense_terms: int  # how many of its columns are dense
+    dense_root: float  # as `Postings.dense_roots`
 
 
 @TypedKernel
@@ -89,7 +91,7 @@ def search_inverted(
 ) -> None:
     """Write the results of the chosen queries, among the distinct rows."""
     for i in range(len(chosen)):
-        query = _prepare(index, row_of(queries, chosen[i]), batch.k)
+        query = _prepare(index, row_of(queries, chosen[i]), batch.k, work)
         held, radius = 0, first_radius(batch, chosen[i])
         if query.margin < np.inf:
             held, radius = _search_sharing(index, query, radius, work, found)
@@ -98,7 +100,17 @@ def search_inverted(
 
 
 @inline
-def _prepare(index: InvertedIndex, row: SparseRow, k: int) -> Query:
+def _prepare(index: InvertedIndex, row: SparseRow, k: int, work: Workspace) -> Query:
+    postings, dense_terms, dense_size = index.postings, 0, 0.0
+    for term in range(len(row.columns)):
+        slot = slot_of(postings.columns, row.columns[term])
+        work.weights[term] = weight = weight_at(index.metric, row, term)
+        work.cursors[term], work.ends[term] = postings.starts[slot], postings.starts[slot + 1]
+        if postings.dense_starts[slot] >= 0:
+            work.dense_starts[dense_terms] = postings.dense_starts[slot]
+            work.dense_weights[dense_terms] = weight
+            dense_terms += 1
+            dense_size += overlap(index.metric, weight, weight)
     size = size_of(index.metric, row)
     relative = (index.longest + len(row.columns) + 8) * 2.0**-48
     if index.metric == COSINE:
@@ -107,7 +119,7 @@ def _prepare(index: InvertedIndex, row: SparseRow, k: int) -> Query:
         margin = np.inf
     else:
         margin = relative * size * (index.largest if index.metric == INNER_PRODUCT else 1) + 1e-300
-    return Query(row, k, size, relative, margin)
+    return Query(row, k, size, relative, margin, dense_terms, root_bound(dense_size))
 
 
 @inline
@@ -137,17 +149,8 @@ def _search_sharing(
     index: InvertedIndex, query: Query, radius: float, work: Workspace, found: Shortlist
 ) -> Any:
     """Search the rows that share a column with the query. Returns `held` and the new radius."""
-    metric, postings, count = index.metric, index.postings, len(index.distinct)
-    terms, start = len(query.row.columns), count
-    for term in range(terms):
-        slot = slot_of(postings.columns, query.row.columns[term])
-        work.weights[term] = weight_at(metric, query.row, term)
-        work.cursors[term], work.ends[term] = postings.starts[slot], postings.starts[slot + 1]
-        work.dense_starts[term] = postings.dense_starts[slot]
-        if work.dense_starts[term] >= 0:
-            start = 0
-        elif work.cursors[term] < work.ends[term]:
-            start = minimum(start, postings.places[work.cursors[term]])
+    metric, count, terms = index.metric, len(index.distinct), len(query.row.columns)
+    start = 0
     held = waiting = 0
     limit, room = _limit(metric, query, radius), 2 * trimmed_size(query.k)
     while start < count:
@@ -158,7 +161,7 @@ def _search_sharing(
             entries, following = _accumulate(EUCLIDEAN, index, terms, start, stop, work)
         at = start
         while at < stop:
-            if entries <= FEW_ENTRIES:
+            if entries <= FEW_ENTRIES and not query.dense_terms:
                 at, waiting = stop, _revisit(index, query, start, limit, waiting, work)
             else:
                 at, waiting = _sweep(index, query, start, at, stop, limit, waiting, room, work)
@@ -167,18 +170,10 @@ def _search_sharing(
                 if waiting > trimmed_size(query.k):  # too many ties for estimates to settle
                     held, radius = _measure(index, query, work, waiting, held, radius, found)
                     limit, waiting = minimum(limit, _limit(metric, query, radius)), 0
-        start = following
+        start = stop if query.dense_terms else following
     if waiting > query.k:
         limit, waiting = _tighten(query, limit, waiting, work, found)
     return _measure(index, query, work, waiting, held, radius, found)
-
-
-@inline
-def _overlap(metric: int, values: Any, weight: float) -> Any:
-    """What a shared column adds to a sum: for Manhattan, the part of two values that cancels."""
-    if metric == MANHATTAN:
-        return minimum(maximum(values * math.copysign(1.0, weight), 0.0), absolute(weight))
-    return values * weight + 0.0
 
 
 @inline
@@ -192,18 +187,12 @@ def _accumulate(
     for term in range(terms):
         at, end, weight = work.cursors[term], work.ends[term], work.weights[term]
         work.previous[term] = at
-        if work.dense_starts[term] >= 0:
-            column = part(postings.dense_values, work.dense_starts[term], count + LANES)
-            for i in range(0, stop - start, LANES):
-                own, before = load(column, start + i, LANES), load(sums, i, LANES)
-                store(sums, i, where(own == own, before + _overlap(metric, own, weight), before))
-            entries, following = entries + WINDOW, stop
         while at + 4 <= end and places[at + 3] < stop:
             for i in range(4):
-                sums[places[at + i] - start] += _overlap(metric, values[at + i], weight)
+                sums[places[at + i] - start] += overlap(metric, values[at + i], weight)
             at += 4
         while at < end and places[at] < stop:
-            sums[places[at] - start] += _overlap(metric, values[at], weight)
+            sums[places[at] - start] += overlap(metric, values[at], weight)
             at += 1
         entries += at - work.previous[term]
         work.cursors[term] = at
@@ -225,14 +214,24 @@ def _sweep(
     work: Workspace,
 ) -> Any:
     """Queue the rows within the limit and reset their sums, until `stop` or until out of room."""
+    metric, postings = index.metric, index.postings
     while at < stop and waiting < room:
         sums = load(work.sums, at - start, LANES)
         store(work.sums, at - start, full(-0.0, LANES))
-        estimates = _estimate(index.metric, sums, load(index.sizes, at, LANES), query.size)
-        if bits(estimates <= limit):
+        sizes = full(0.0, LANES) if metric == COSINE else load(index.sizes, at, LANES)
+        most = sums
+        if query.dense_terms:  # by the Cauchy-Schwarz inequality
+            most = sums + load(postings.dense_roots, at, LANES) * query.dense_root
+        if bits(_estimate(metric, most, sizes, query.size) <= limit):
+            for term in range(query.dense_terms):
+                values = load(postings.dense_values, work.dense_starts[term] + at, LANES)
+                added = sums + overlap(metric, values, work.dense_weights[term])
+                sums = where(values == values, added, sums)
+            estimates = _estimate(metric, sums, sizes, query.size)
             passed = (estimates <= limit) & (reinterpret(sums, np.int64) != UNTOUCHED)
-            append(work.places, waiting, lane_numbers(LANES) + at, passed)
-            waiting = append(work.estimates, waiting, estimates, passed)
+            if bits(passed):
+                append(work.places, waiting, lane_numbers(LANES) + at, passed)
+                waiting = append(work.estimates, waiting, estimates, passed)
         at += LANES
     return at, waiting
 
