@@ -125,6 +125,9 @@ def test_bad_input_is_named(mixed):
         ShardedIndex(da.from_array(np.array([[1], [np.nan]]), 1))
     with pytest.raises(InputError, match="more than the 3 rows"):
         ShardedIndex(da.ones((4, 2), chunks=2)).query(k=4)
+    for metric in "inner_product", "mahalanobis", "precomputed":
+        with pytest.raises(InputError, match="metric must be one of"):
+            ShardedIndex(da.ones((4, 2), chunks=2), metric)
 
 
 def test_an_absent_extra_says_how_to_install_it():

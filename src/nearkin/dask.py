@@ -20,7 +20,7 @@ from nearkin.estimators.classic import ClassicEstimator
 from nearkin.estimators.index import NeighborIndex
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.settings import require_scaled
-from nearkin.search.metrics import check_metric
+from nearkin.search.metrics import INDEX_METRICS, check_metric
 from nearkin.search.searcher import check_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.errors import InputError, import_extra
@@ -131,8 +131,8 @@ class ShardedIndex:
     points : Dask frame or array of shape (n_samples, n_features)
         The rows to search. A frame's columns are later matched by name.
     metric : str, default="euclidean"
-        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" (1 - cos), "hamming" (the share
-        of columns that differ) or "haversine" (rows are latitude and longitude, in radians).
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "jaccard", "hamming" or
+        "haversine", as in `NeighborIndex`.
     p : float, default=None
         The power of "minkowski", at least 1. None is 2.
     algorithm : {"auto", "brute", "kd_tree"}, default="auto"
@@ -167,7 +167,9 @@ class ShardedIndex:
         algorithm: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        check_metric(metric, p)
+        # These three measure by all the points at once, or put the largest first.
+        whole = "inner_product", "mahalanobis", "precomputed"
+        check_metric(metric, p, [name for name in INDEX_METRICS if name not in whole])
         check_algorithm(algorithm)
         points = _by_rows(points, "points")
         self._names = column_names(points)

@@ -4,6 +4,7 @@ import pickle
 
 import naive_search
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -101,6 +102,26 @@ class TestSparse:
                 assert_array_equal(ours, theirs)
         with pytest.raises(ValueError, match="read-only"):
             index.points.data[0] = 1
+
+    def test_dense_queries_may_be_as_wide_as_the_points(self):
+        points = sparse.eye_array(3, 100_001, format="csr")
+        assert NeighborIndex(points).query(points[[2]].toarray())[1] == 2
+
+    def test_sparse_queries_suit_any_metric_of_dense_points(self):
+        places = counts(4, 50, 2) / 3
+        for metric in "haversine", "mahalanobis", "hamming":
+            index = NeighborIndex(places, metric)
+            assert_array_equal(index.query(sparse.csr_array(places), 3), index.query(places, 3))
+
+    @pytest.mark.parametrize("metric", SPARSE_METRICS)
+    def test_large_ties(self, metric):
+        """Measuring every tied pair would take minutes."""
+        size = 40_000
+        unique, repeated = sparse.eye_array(size, size + 1), sparse.csr_array((size, size + 1))
+        rows = NeighborIndex(sparse.vstack([unique, repeated]), metric).query(k=2)[1]
+        empty_is_nearest = metric in ("euclidean", "manhattan")
+        assert (rows[2:size] == np.array([0, 1]) + size * empty_is_nearest).all()
+        assert (NeighborIndex(unique, metric).query(k=2)[1][2:] == [0, 1]).all()
 
     def test_minkowski_where_it_is_another_metric(self):
         given = sparse.csr_array(counts(3))
@@ -277,6 +298,13 @@ class TestPrecomputed:
             assert_array_equal(
                 *map(np.concatenate, (found, plain.query_radius(self.queries, 1.5)[1]))
             )
+
+    def test_a_frame_keeps_the_names_of_removed_rows(self, tmp_path):
+        frame = pd.DataFrame(self.among[:3, :3], columns=["a", "b", "c"])
+        index = NeighborIndex(frame, "precomputed")
+        index.remove(0)
+        query = pd.DataFrame({"c": [1], "a": [0], "b": [2]})
+        assert saved_and_loaded(index, tmp_path).query(query)[1] == 2
 
     def test_only_a_graphs_entries_are_candidates(self):
         entries = [3.0, 0.0, 0.0, 2.0, 1.0], [2, 1, 0, 0, 3], [0, 2, 3, 5, 5]

@@ -69,6 +69,16 @@ def test_equals_dense_search_over_several_windows(metric, values, density):
         assert_same(Searcher(csr(points), metric, n_jobs=2).query(csr(queries), k), expected)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("unit", [1 / 256, 0.1, 2.0**10, 2.0**25 + 1])
+def test_rounding_decides_among_rows_that_share_nothing(metric, unit):
+    """These all tie on paper. Only where their sums are exact may the search stop at the first."""
+    rng = np.random.default_rng(0)
+    points = rng.permuted(np.tile(np.r_[np.arange(1, 8) * unit, np.zeros(893)], (200, 1)), axis=1)
+    expected = Searcher(points, metric).query(points, 40)
+    assert_same(Searcher(csr(points), metric).query(points, 40), expected)
+
+
 @pytest.mark.parametrize("metric", METRICS)
 def test_dense_and_sparse_rows_mix_and_survive_pickling(metric):
     points = table(np.random.default_rng(1), 900, 20, 0.2)

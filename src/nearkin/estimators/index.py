@@ -299,6 +299,8 @@ class NeighborIndex:
             searcher = Searcher(points, "mahalanobis", None, None, *how, Whitening(centre, matrix))
             index._stored = index._stored._replace(searcher=searcher)
         names, columns = state["names"], index.points.shape[1]
+        if state["metric"] == "precomputed":  # removed rows keep their names
+            columns = state["next_row"]
         if names is not None:
             are_text = isinstance(names, list) and all(isinstance(name, str) for name in names)
             if not are_text or not len(names) == len(set(names)) == columns:

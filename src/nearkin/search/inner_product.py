@@ -7,6 +7,7 @@ Symmetric and Asymmetric LSHs for Inner Product Search", ICML 2015).
 
 import numpy as np
 
+from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import restore_products
 from nearkin.search.geometry import Geometry
 from nearkin.search.segment import Segment
@@ -24,12 +25,15 @@ class InnerProductSegment(Segment):
     def search(
         self, queries: np.ndarray, radii: np.ndarray, distances: np.ndarray, rows: np.ndarray
     ) -> None:
-        # A power of two changes no digit, and keeps the query's squares in range.
-        exponents = np.frexp(np.abs(queries).max(axis=1, keepdims=True))[1]
-        scaled = np.ldexp(queries, -exponents, dtype=np.float64)
+        scaled, exponents = _scaled(queries)
         super().search(scaled, radii, distances, rows)
         restore_products(scaled, scaled.shape[1], distances)
         np.ldexp(distances, exponents, out=distances)
+
+    def _probes(self, batch: Batch) -> Batch:
+        probes = super()._probes(batch)  # which may be stored rows, and embedded as such
+        queries, embedded = self.geometry.prepare(_scaled(probes.queries)[0])
+        return probes._replace(queries=queries, embedded=embedded)
 
 
 class _Sphere(Geometry):
@@ -56,6 +60,12 @@ class _Sphere(Geometry):
         lengths = np.sqrt(_squares(rows)).clip(0.5)  # only a query of zeros is shorter
         np.divide(rows, lengths[:, None], out=embedded[:, : -self._further])
         return rows, embedded
+
+
+def _scaled(queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each over a power of two, which changes no digit and keeps its squares in range."""
+    exponents = np.frexp(np.abs(queries).max(axis=1, keepdims=True))[1]
+    return np.ldexp(queries, -exponents, dtype=np.float64), exponents
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

@@ -98,14 +98,14 @@ def _on_sphere(places: np.ndarray) -> np.ndarray:
     )
 
 
-def _check_places(rows: np.ndarray, what: str) -> None:
+def _check_places(rows: Matrix, what: str) -> None:
     if rows.shape[1] != 2:
         raise InputError(
             f"The haversine metric needs two columns, latitude and longitude, not {rows.shape[1]}."
         )
-    beyond = (
-        np.abs(rows) > np.array([math.pi / 2, 2 * math.pi]) * 1.001
-    )  # a pole may be given as 1.571
+    rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+    limits = np.array([math.pi / 2, 2 * math.pi]) * 1.001  # a pole may be given as 1.571
+    beyond = np.abs(rows) > limits
     if beyond.any():
         row, column = np.argwhere(beyond)[0]
         raise InputError(

@@ -32,7 +32,8 @@ def as_rows(
         table = given
     else:
         table, names = _as_array(given, what, names)
-    check_columns(table.shape[1])
+    if own:  # other tables must be as wide as the index, which may be sparse
+        check_columns(table.shape[1])
     if table.dtype not in _KEPT or not table.flags.c_contiguous or not table.flags.aligned:
         table, own = _converted(table, what), False
     elif isinstance(given, list | tuple):

@@ -20,7 +20,10 @@ def as_csr(
     zeros are dropped unless `keep_zeros`. With `own`, it never shares the given matrix's memory.
     """
     if given.ndim != 2:
-        raise InputError(f"The {what} must have rows and columns, but the shape is {given.shape}.")
+        raise InputError(
+            f"The {what} must have rows and columns, but the shape is {given.shape}. "
+            "For one row of a sparse array, write X[[i]]."
+        )
     if given.dtype.kind not in "biuf":
         raise InputError(f"The {what} must be real numbers, not {given.dtype}.")
     try:
