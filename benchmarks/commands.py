@@ -46,6 +46,19 @@ JOBS = [
     ),
     ("explain known.nkn new.csv --row 1", NEAREST.format("[:1]"), False),
     ("neighbors known.csv --ignore y --queries new.csv -k 5", NEAREST.format(""), False),
+    ("compare known.nkn new.csv -o grid.csv", NEAREST.format(""), False),
+    (
+        "update known.nkn --add more.csv -o updated.nkn",
+        KNOWN + FOREST + "pickle.dump(model.fit(X, y), open('forest', 'wb'))",
+        True,
+    ),
+    (
+        "outliers known.csv --ignore y -o scored.csv",
+        KNOWN
+        + "from sklearn.ensemble import IsolationForest as F; "
+        + "X.assign(score=F().fit(X).score_samples(X)).to_csv('scored.csv')",
+        False,
+    ),
     (
         "select known.csv --target y -k 5 --max-features 3",
         KNOWN
@@ -69,6 +82,7 @@ def write_tables(count: int) -> None:
     table = pd.DataFrame(rows.round(4), columns=COLUMNS)
     table.assign(y=values > 0).to_csv("known.csv", index=False)
     (table[:MAX_QUERIES] * 1.01).round(4).to_csv("new.csv", index=False)
+    (table[:10] * 1.02).round(4).assign(y=values[:10] > 0).to_csv("more.csv", index=False)
     table.iloc[rng.choice(count, min(count // 2, 200), replace=False), 3] = np.nan
     table.to_csv("holed.csv", index=False)
 

@@ -53,7 +53,7 @@ def jobs(
     rng = np.random.default_rng(count)
     (rows, values), (new_rows, new_values) = draw(count, rng), draw(min(count, MAX_QUERIES), rng)
     table, new, labels, new_labels = wrap(rows), wrap(new_rows), values > 0, new_values > 0
-    small = count <= LARGE
+    small, threads = count <= LARGE, {"n_jobs": None if count < 1000 else THREADS}
 
     def scaled(step: Any) -> Any:
         return make_pipeline(StandardScaler(), step)
@@ -62,9 +62,7 @@ def jobs(
         return nearkin.KNNClassifier(K, weights="uniform").fit(table, labels)
 
     def fit_theirs() -> Any:
-        return scaled(
-            neighbors.KNeighborsClassifier(K, n_jobs=None if count < 1000 else THREADS)
-        ).fit(table, labels)
+        return scaled(neighbors.KNeighborsClassifier(K, **threads)).fit(table, labels)
 
     def their_neighbors(method: str = "kneighbors") -> Any:
         return getattr(theirs[-1], method)(theirs[0].transform(new))
@@ -113,6 +111,59 @@ def jobs(
         "`partial_fit` of 10 rows, then `predict`",
         lambda: growing.partial_fit(new[:10], new_labels[:10]).predict(new),
         lambda: fit_theirs().predict(new),
+    )
+
+    yield (
+        "`compare`",
+        lambda: ours.compare(new),
+        lambda: frame.iloc[their_neighbors()[1].ravel()],
+    )
+    yield "`explain_columns`", lambda: ours.explain_columns(new), their_neighbors
+    yield "`explain_novelty`", lambda: ours.explain_novelty(new), their_neighbors
+    shrinking = nearkin.KNNClassifier(K, weights="uniform").fit(table, labels)
+    yield (
+        "`remove` of 10 rows, then `predict`",
+        lambda: shrinking.remove(shrinking.ids_[:10]).predict(new),
+        lambda: fit_theirs().predict(new),
+    )
+    several = values[:, None] + rows
+    yield (
+        "ten targets: `fit`, `predict`",
+        lambda: nearkin.KNNRegressor(K, weights="uniform").fit(table, several).predict(new),
+        lambda: (
+            scaled(neighbors.KNeighborsRegressor(K, **threads)).fit(table, several).predict(new)
+        ),
+    )
+    reach = float(np.median(ours.kneighbors(new)[0][:, -1]))
+    by_radius = {"radius": reach, "weights": "uniform", "outlier_label": False}
+    yield (
+        "by radius: `fit`, `predict`",
+        lambda: nearkin.KNNClassifier(**by_radius).fit(table, labels).predict(new),
+        lambda: (
+            scaled(neighbors.RadiusNeighborsClassifier(**by_radius, **threads))
+            .fit(table, labels)
+            .predict(new)
+        ),
+    )
+    their_search = neighbors.NearestNeighbors(**threads).fit(theirs[0].transform(table))
+    yield (
+        "`radius_neighbors`",
+        lambda: ours.radius_neighbors(new, reach),
+        lambda: their_search.radius_neighbors(theirs[0].transform(new), reach),
+    )
+    yield (
+        "`KNeighborsTransformer`: `fit`, `transform`",
+        lambda: nearkin.KNeighborsTransformer(K).fit(table).transform(new),
+        lambda: (
+            scaled(neighbors.KNeighborsTransformer(n_neighbors=K, **threads))
+            .fit(table)
+            .transform(new)
+        ),
+    )
+    yield (
+        "`KNNOutlierDetector`: `fit_predict`",
+        lambda: nearkin.KNNOutlierDetector().fit_predict(table),
+        lambda: ensemble.IsolationForest().fit_predict(table),
     )
 
     forest = cache(lambda: ensemble.RandomForestClassifier(n_jobs=THREADS).fit(table, labels))

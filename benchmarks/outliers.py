@@ -4,13 +4,12 @@ The usual rows are up to 3,000 of a table's largest class. The outliers are 5% a
 other classes, and at least 8. Each method scores the rows that it was fitted on.
 """
 
-import time
-
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from tables import Table, load_tables
+from timing import timed
 
 from nearkin import KNNOutlierDetector
 
@@ -41,9 +40,7 @@ def measure(table: Table, seed: int) -> dict[str, object]:
     }
     line: dict[str, object] = {"table": table.name, "set aside": table.set_aside}
     for name, score in methods.items():
-        start = time.perf_counter()
-        scores = score()
-        line[f"{name} seconds"] = time.perf_counter() - start
+        line[f"{name} seconds"], scores = timed(score)
         line[f"{name} AUC"] = roc_auc_score(is_odd, -scores)
     return line
 
