@@ -132,6 +132,19 @@ def test_precomputed_distances_equal_their_metric(as_graph, weighted, rng, tmp_p
     assert np.isfinite(ours.predict_interval(distances(queries))).all()
 
 
+@pytest.mark.parametrize("parameters", [{"n_neighbors": 3}, {"radius": 45}, {"radius": [45, 50]}])
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_precomputed_distances_with_several_targets_or_a_radius(as_graph, parameters, data):
+    X, y, queries = data
+    graph = neighbors.RadiusNeighborsTransformer(radius=500 if "n_neighbors" in parameters else 50)
+    distances = graph.fit(X).transform if as_graph else lambda rows: cdist(rows, X)
+    y = np.c_[y, y**2]
+    ours = KNNRegressor(metric="precomputed", **parameters).fit(distances(X), y)
+    plain = KNNRegressor(scale=None, **parameters).fit(X, y)
+    assert_allclose(ours.predict(distances(queries)), plain.predict(queries))
+    assert_allclose(ours.loo_results_["score"], plain.loo_results_["score"])
+
+
 def test_cross_validation_slices_precomputed_distances(data):
     X, y, _ = data
     found = cross_val_predict(KNNRegressor(metric="precomputed"), cdist(X, X), y, cv=3)

@@ -62,6 +62,31 @@ def test_equals_dense_input(kind, metric, weighted, rng):
     assert_same_answers(ours, kind(scale=None, **parameters).fit(X, y, **extras), queries)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("values", ["counts", "signs", "unit rows"])
+def test_rows_that_share_no_column_vote_as_one_tie(metric, values, rng, monkeypatch):
+    monkeypatch.setattr("nearkin.neighbors.disjoint_rows.MIN_TIE", 0)
+    present = rng.random((230, 300)) < 0.006
+    present[::3, 0] = True
+    X = present * rng.choice([-1.0, 1] if values == "signs" else [1.0, 2], present.shape)
+    if values == "unit rows":
+        X /= np.linalg.norm(X, axis=1, keepdims=True).clip(1)
+    (X, queries), y = np.split(X, [200]), rng.normal(size=(200, 2))
+    groups = np.where(np.arange(200) < 100, 0, np.arange(200) // 2)
+    extras = {"sample_weight": rng.integers(0, 4, 200), "groups": groups}
+    for kind, target, parameters in [
+        (KNNClassifier, y[:, 0] > 0, {"n_neighbors": [3, 12], "weights": "auto"}),
+        (KNNRegressor, y, {"n_neighbors": 6}),
+        (KNNRegressor, y[:, 0], {"radius": 1 if metric in ("cosine", "jaccard") else 20}),
+    ]:
+        ours = kind(metric=metric, **parameters).fit(csr(X), target, **extras)
+        dense = kind(metric=metric, scale=None, **parameters).fit(X, target, **extras)
+        assert_allclose(ours.loo_results_["score"], dense.loo_results_["score"])
+        for rows in queries, None:
+            assert_allclose(ours.predict(rows), dense.predict(rows), atol=1e-12)
+        assert ours.model_.indexes[0]._merged
+
+
 def test_updates_equal_those_of_dense_input(rng, tmp_path):
     X, y = counts(rng)
     ours, dense = KNNRegressor(4), KNNRegressor(4, scale=None)
@@ -118,7 +143,8 @@ def test_the_callers_matrix_is_neither_changed_nor_kept():
     assert model.kneighbors(dense)[0].tolist() == [[0], [0], [0]]
 
 
-def test_width_costs_nothing(rng, tmp_path):
+def test_width_costs_nothing(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("nearkin.neighbors.disjoint_rows.MIN_TIE", 0)
     X, y = counts(rng)
     narrow = csr(X)
     wide = csr((narrow.data, narrow.indices.astype(np.int64) << 33, narrow.indptr), (150, 2**40))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nearkin.neighbors.merged_rows import MergedRows
 from nearkin.neighbors.ranking import Extent, Finder, RankedNeighbors, Result, map_neighbors
-from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.searcher import Searcher
 
@@ -14,7 +14,7 @@ INDEXING_COST = 20  # of one row, in neighbours found
 
 def map_left_out(
     visit: Callable[[RankedNeighbors], Result],
-    finder: Searcher | RareLevels,
+    finder: Searcher | MergedRows,
     uniques: UniqueRows,
     points: np.ndarray,
     k: Extent,
@@ -27,7 +27,7 @@ def map_left_out(
     the group's rows search one that is built without it.
     """
     searcher, searched = (
-        (finder.searcher, finder.merged) if isinstance(finder, RareLevels) else (finder, uniques)
+        (finder.searcher, finder.searched) if isinstance(finder, MergedRows) else (finder, uniques)
     )
     named, named_of, queries = np.unique(groups, return_inverse=True, return_counts=True)
     sizes = np.bincount(searched.member_groups, minlength=named[-1] + 1)[named]
@@ -41,7 +41,7 @@ def map_left_out(
     results = map_some(np.flatnonzero(~large[named_of]), finder)
     for group in named[large]:
         others: Finder = _OtherGroups(searcher, searched, group)
-        if isinstance(finder, RareLevels):
+        if isinstance(finder, MergedRows):
             others = finder.through(others)
         results += map_some(np.flatnonzero(groups == group), others)
     return results

@@ -8,7 +8,9 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
+from nearkin.neighbors.disjoint_rows import DisjointRows
 from nearkin.neighbors.group_exclusion import map_left_out
+from nearkin.neighbors.merged_rows import MergedRows
 from nearkin.neighbors.ranking import Extent, RankedNeighbors, Result, map_neighbors
 from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.training import Training
@@ -62,8 +64,8 @@ class EmbeddedIndex:
         self._collapsed = len(self.uniques)
         self._training = training
         self._by_row: Searcher | None = None
-        self._rare_levels: RareLevels | None = None
-        self._saving = np.inf  # that of the last `RareLevels` built, here or before an update
+        self._merged: MergedRows | None = None
+        self._saving = np.inf  # that of the last `MergedRows` built, here or before an update
 
     @classmethod
     def classic(
@@ -91,7 +93,7 @@ class EmbeddedIndex:
         grown = copy.copy(self)
         grown.searcher = self.searcher.extended(self.embed(later.cells(batch)))
         grown.uniques = self.uniques.extended(later, len(self._training.cells))
-        grown._training, grown._by_row, grown._rare_levels = training, None, None
+        grown._training, grown._by_row, grown._merged = training, None, None
         return grown
 
     @property
@@ -215,14 +217,17 @@ class EmbeddedIndex:
 
         return checked if self.metric == "precomputed" else visit
 
-    def _merging(self, queries: int) -> RareLevels | None:
-        """The rare levels, if merging them pays. After an update, it must pay in this one call."""
-        if self.searcher.mismatch is None or self._rare_levels:
-            return self._rare_levels
+    def _merging(self, queries: int) -> MergedRows | None:
+        """The merged rows, if they pay. After an update, they must pay in this one call."""
+        searcher = self.searcher
+        is_sparse = not isinstance(searcher.points, np.ndarray) and self.metric != "precomputed"
+        if self._merged or (searcher.mismatch is None and not is_sparse):
+            return self._merged
         if max(queries, 1) * self._saving >= len(self.uniques):
-            rare = RareLevels(self.searcher, self.uniques, self._training)
-            self._rare_levels, self._saving = rare if rare.saving > 0 else None, rare.saving
-        return self._rare_levels
+            kind = DisjointRows if is_sparse else RareLevels
+            merged = kind(searcher, self.uniques, self._training)
+            self._merged, self._saving = merged if merged.saving > 0 else None, merged.saving
+        return self._merged
 
 
 def classic_embedding(scaling: Scaling, metric: str) -> tuple[Scaling | GowerScaling, str]:

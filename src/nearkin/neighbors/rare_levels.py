@@ -2,20 +2,17 @@
 
 With a postcode column, all rows with another postcode are as far away as their other columns make
 them. So a column's rare levels are merged into one, and unique rows that are then identical form
-one *merged* row. A query searches those, and looks up the few rows that match it on a rare level.
-Each match is listed twice: at its true distance, and with a negative sign after the merged row that
-includes it, which takes it out of that row's totals.
+one merged row. A query searches those, and looks up the few rows that match it on a rare level.
 """
 
-import copy
 import math
-from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from nearkin.kernels.hashing import factorize_rows
-from nearkin.kernels.learn.ranks import CANCELLED
+from nearkin.neighbors.merged_rows import MergedRows
 from nearkin.neighbors.ranking import BATCH_CELLS, Finder
 from nearkin.neighbors.training import Training, count_within
 from nearkin.neighbors.unique_rows import UniqueRows
@@ -46,20 +43,15 @@ def merge_rare_levels(
     return merged, rare_rows
 
 
-class RareLevels:
-    """A `Finder` of `uniques`, which are the plain rows, the merged and the negative ones."""
-
+class RareLevels(MergedRows):
     def __init__(self, searcher: Searcher, uniques: UniqueRows, training: Training) -> None:
-        self._plain, self._training, self._searcher = uniques, training, searcher
-        points = searcher.points
+        self._plain_searcher, points = searcher, searcher.points
         merged, self._rare_rows = merge_rare_levels(points, searcher.mismatch)
         self._levels = {j: points[rows, j] for j, rows in self._rare_rows.items()}
-        self._merged_of = np.arange(len(points))
+        merged_of = np.arange(len(points))
         if self._rare_rows:
-            factorize_rows(merged, np.arange(points.shape[1]), self._merged_of)
-        _, first, sizes = np.unique(self._merged_of, return_index=True, return_counts=True)
-        self.searcher = Searcher(merged[first], *searcher.settings)
-        self._finder: Finder = self.searcher
+            factorize_rows(merged, np.arange(points.shape[1]), merged_of)
+        _, first, sizes = np.unique(merged_of, return_index=True, return_counts=True)
 
         # Both are means over the unique rows, taken as queries.
         tie = np.square(sizes).sum() / len(points)
@@ -67,60 +59,36 @@ class RareLevels:
             np.square(np.unique(levels, return_counts=True)[1] - 1).sum() / len(points)
             for levels in self._levels.values()
         )
-        self.saving = float(tie - matches - SMALL_TIE)  # in rows that a query need not visit
-        weights = uniques.members["weight"]
-        # Subtracting a few heavy rows would leave nothing of the others.
-        if not self._levels or np.median(weights) < CANCELLED**2 * weights.max():
-            self.saving = 0.0
+        saving = float(tie - matches - SMALL_TIE) if self._levels else 0.0
+        searcher = Searcher(merged[first], *searcher.settings)
+        super().__init__(searcher, uniques, training, merged_of, saving)
         self._spare = 8 + 2 * int(matches)
 
-    @cached_property
-    def merged(self) -> UniqueRows:
-        plain, training = self._plain, self._training
-        unique_of = np.empty(len(training.cells), np.int64)
-        unique_of[plain.member_rows] = np.repeat(
-            self._merged_of, plain.sizes(np.arange(len(plain)))
-        )
-        return UniqueRows.of(training, unique_of[training.voters], plain.centre)
-
-    @cached_property
-    def uniques(self) -> UniqueRows:
-        both = self._plain.extended(self.merged, 0)
-        spans = np.concatenate([both.spans, self._plain.spans])
-        return replace(both, spans=spans, negatives=len(self._plain))
+    @property
+    def searched(self) -> UniqueRows:
+        return self.merged
 
     @cached_property
     def _geometry(self) -> Geometry:
-        plain = self._searcher
+        plain = self._plain_searcher
         return Geometry(plain.points, plain.metric, plain.p, plain.mismatch)
 
-    def through(self, finder: Finder) -> "RareLevels":
-        """The same, with another way to find the merged rows."""
+    def through(self, finder: Finder) -> Self:
         self._geometry  # noqa: B018 (built first, so that the copies share it)
-        other = copy.copy(self)
-        other._finder = finder
-        return other
+        return super().through(finder)
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         k += min(self._spare, k + 16)  # negative rows take room, but fill no rank
-        distances, found = np.full((len(queries), k), np.inf), np.full((len(queries), k), -1)
+        distances, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         most_matches = len(self._levels) * math.isqrt(len(self._plain))
         step = max(1, BATCH_CELLS // (k + most_matches))
         for start in range(0, len(queries), step):
-            owners, uniques, lengths = self._lines(queries[start : start + step], k)
-            keys = owners.astype(complex)  # complex numbers sort by both parts
-            keys.imag = lengths
-            order = np.argsort(keys, kind="stable")
-            places = count_within(np.bincount(owners))
-            order, places = order[places < k], places[places < k]
-            cells = start + owners[order], places
-            distances[cells], found[cells] = lengths[order], uniques[order]
+            batch = slice(start, start + step)
+            distances[batch], found[batch] = self._query_batch(queries[batch], k)
         return distances, found
 
-    def _lines(self, queries: np.ndarray, k: int) -> list[np.ndarray]:
-        """Queries, rows and distances, with each negative row just after its merged one."""
-        plain, merged = len(self._plain), len(self.searcher.points)
-        unmatched, pairs = queries.copy(), []
+    def _query_batch(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        plain, unmatched, pairs = len(self._plain), queries.copy(), []
         for j, levels in self._levels.items():
             own = queries[:, j]
             unmatched[own == levels[0], j] = levels[-1]  # so that none matches the merged level
@@ -132,16 +100,4 @@ class RareLevels:
         owners, matches = np.divmod(keys[np.diff(keys, prepend=-1) > 0], plain)
         starts = owners.searchsorted(np.arange(len(queries) + 1))
         matched = owners, matches, self._geometry.measure(queries, starts, matches)
-
-        distances, found = self._finder.query(unmatched, min(k, merged))
-        query_of, _ = cells = np.nonzero(found >= 0)
-        distances, found = distances[cells], found[cells]
-        keys = owners * merged + self._merged_of[matches]
-        order, wanted = np.argsort(keys, kind="stable"), query_of * merged + found
-        first = keys[order].searchsorted(wanted)
-        runs = 1 + keys[order].searchsorted(wanted, side="right") - first
-        steps, uniques = count_within(runs), np.repeat(plain + found, runs)
-        taken = order[(np.repeat(first, runs) + steps - 1)[steps > 0]]
-        uniques[steps > 0] = plain + merged + matches[taken]
-        searched = np.repeat(query_of, runs), uniques, np.repeat(distances, runs)
-        return [np.concatenate(pair) for pair in zip(matched, searched, strict=True)]
+        return self._nearest(matched, *self._finder.query(unmatched, min(k, len(self.merged))), k)
