@@ -136,7 +136,7 @@ def _unscaled(problem: Problem, settings: Settings, metric: str) -> Unscaled:
 
 def _within_graph(settings: Settings, training: Training) -> Settings:
     """In a sparse graph of distances, try no k beyond what every row has stored."""
-    if settings.ks or settings.metrics != ["precomputed"]:
+    if settings.ks or settings.radii or settings.metrics != ["precomputed"]:
         return settings
     if not isinstance(graph := training.cells, SparseCells):
         return settings

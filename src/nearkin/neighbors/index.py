@@ -11,7 +11,7 @@ import pandas as pd
 from nearkin.neighbors.disjoint_rows import DisjointRows
 from nearkin.neighbors.group_exclusion import map_left_out
 from nearkin.neighbors.merged_rows import MergedRows
-from nearkin.neighbors.ranking import Extent, RankedNeighbors, Result, map_neighbors
+from nearkin.neighbors.ranking import Extent, RankedNeighbors, Result, Within, map_neighbors
 from nearkin.neighbors.rare_levels import RareLevels
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
@@ -197,15 +197,17 @@ class EmbeddedIndex:
     ) -> list[Result]:
         points, rare = self.embed(cells, self.search_options.n_jobs), self._merging(len(cells))
         finder, uniques = (rare, rare.uniques) if rare else (self.searcher, self.uniques)
-        visit = self._needing(k if left_out is None else 1, visit)
+        visit = self._needing(k if left_out is None or isinstance(k, Within) else 1, visit)
         if left_out is not None:
             return map_left_out(visit, finder, uniques, points, k, left_out)
         return map_neighbors(visit, finder, uniques, points, k, None, self.search_options.n_jobs)
 
     def _needing(
-        self, k: int, visit: Callable[[RankedNeighbors], Result]
+        self, k: Extent, visit: Callable[[RankedNeighbors], Result]
     ) -> Callable[[RankedNeighbors], Result]:
         """`visit`, but only if k rows are found, as in a sparse graph they may not be."""
+        if self.metric != "precomputed" or isinstance(k, Within):
+            return visit
 
         def checked(ranked: RankedNeighbors) -> Result:
             if not ranked.ranks["rows"][:, k - 1].all():
@@ -215,7 +217,7 @@ class EmbeddedIndex:
                 )
             return visit(ranked)
 
-        return checked if self.metric == "precomputed" else visit
+        return checked
 
     def _merging(self, queries: int) -> MergedRows | None:
         """The merged rows, if they pay. After an update, they must pay in this one call."""
