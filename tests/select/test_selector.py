@@ -216,3 +216,27 @@ def test_a_frame_in_fit_or_transform_alone_is_warned_of():
         GreedySelector().fit(frame, y).transform(frame.to_numpy())
     with pytest.warns(UserWarning, match="GreedySelector was fitted without feature names"):
         GreedySelector().fit(frame.to_numpy(), y).transform(frame)
+
+
+@pytest.mark.parametrize("fixed", [["d", "c"], [3, 2, 3], [False, False, True, True]])
+def test_the_search_starts_from_the_fixed_features(fixed, rng):
+    X = pd.DataFrame(rng.normal(size=(150, 4)), columns=list("abcd"))
+    y = X["d"] + X["b"] / 2
+    selector = GreedySelector(KNNRegressor(5), 1, fixed_features=fixed).fit(X, y)
+    assert selector.get_feature_names_out().tolist() == ["b", "c", "d"]
+    assert selector.order_[2] == 1
+    alone = [KNNRegressor(5).fit(X[list(names)], y).loo_score_ for names in ("cd", "bcd")]
+    assert_allclose(selector.scores_[1:3], alone)
+    assert selector.fit(X, X["d"]).get_feature_names_out().tolist() == ["c", "d"]
+    assert sorted(selector.set_params(max_features=2).fit(X, y).order_) == [2, 3]
+    for given in {"max_features": 1}, {"max_features": None, "fixed_features": "e"}:
+        with pytest.raises(InputError, match="fixed_features"):
+            selector.set_params(**given).fit(X, y)
+
+
+def test_several_targets_share_a_selection(rng):
+    X = rng.normal(size=(200, 5))
+    for y in X[:, [1, 3]] * [1, 1e6], X[:, [1, 3]] > 0:
+        assert GreedySelector(patience=1).fit(X, y).get_support(indices=True).tolist() == [1, 3]
+    with pytest.raises(InputError, match="radius"):
+        GreedySelector(KNNRegressor(radius=1)).fit(X, X[:, 0])

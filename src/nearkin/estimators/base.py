@@ -559,8 +559,8 @@ def flat_target(y: ColumnLike | None) -> ColumnLike:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
     if is_table(y) and (count := np.shape(y)[1]) > 1:
         raise InputError(
-            f"y should be a 1d array, with one value a row, but has {count} columns. Only the "
-            "fit of KNNClassifier and KNNRegressor takes several: here, pass one at a time."
+            f"y should be a 1d array, with one value a row, but has {count} columns. Fit a "
+            "KNNClassifier or KNNRegressor to several targets, or else pass one at a time."
         )
     if not isinstance(y, pd.Series) and (array := np.asarray(y)).shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected."

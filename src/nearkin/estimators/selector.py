@@ -13,11 +13,12 @@ from nearkin.estimators.base import TableEstimator, flat_target
 from nearkin.estimators.classic import ClassicEstimator, KNNClassifier, KNNRegressor
 from nearkin.neighbors.problem import holds_classes
 from nearkin.neighbors.settings import require_scaled
+from nearkin.neighbors.target_table import TargetTable, is_table
 from nearkin.select.forward import select_columns
 from nearkin.table.adapter import TableAdapter
 from nearkin.table.containers import take_columns
 from nearkin.utils.errors import InputError
-from nearkin.utils.typing import ColumnLike, TableLike
+from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike, TargetLike
 from nearkin.utils.validation import is_count
 
 
@@ -36,7 +37,9 @@ class GreedySelector(SelectorMixin, TableEstimator):
     patience : int or None, default=3
         Stop after this many steps without a new lowest score. None never does.
     max_features : int, default=None
-        Stop after this many steps.
+        Stop after this many steps, with those that add `fixed_features`.
+    fixed_features : list of str, int or bool, default=None
+        Columns that are always kept, by name, position or mask. The first steps add them.
 
     Attributes
     ----------
@@ -80,15 +83,17 @@ class GreedySelector(SelectorMixin, TableEstimator):
         estimator: KNNClassifier | KNNRegressor | None = None,
         patience: int | None = 3,
         max_features: int | None = None,
+        fixed_features: ColumnSelection | None = None,
     ) -> None:
         self.estimator = estimator
         self.patience = patience
         self.max_features = max_features
+        self.fixed_features = fixed_features
 
     def fit(
         self,
         X: TableLike,
-        y: ColumnLike,
+        y: TargetLike,
         groups: ColumnLike | None = None,
         **fit_params: ColumnLike | None,
     ) -> Self:
@@ -98,8 +103,8 @@ class GreedySelector(SelectorMixin, TableEstimator):
         ----------
         X : frame, array or list of rows, of shape (n_samples, n_features)
             The training rows. They may hold numbers, categories, text, dates and missing cells.
-        y : array-like of shape (n_samples,)
-            The target.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The target, or several for which to choose one set of columns.
         groups : array-like of shape (n_samples,), default=None
             Rows that share a value are left out together.
         **fit_params : dict
@@ -116,10 +121,12 @@ class GreedySelector(SelectorMixin, TableEstimator):
                 raise InputError(
                     f"`{name}` must be None or a whole number of at least 1, not {value!r}."
                 )
-        y = flat_target(y)
+        several = is_table(y) and len(targets := TargetTable.of(y).columns) > 1
+        y = y if several else flat_target(y)
         estimator = self.estimator
         if estimator is None:
-            estimator = KNNClassifier() if holds_classes(y) else KNNRegressor()
+            classify = all(map(holds_classes, targets if several else [y]))
+            estimator = KNNClassifier() if classify else KNNRegressor()
         if not isinstance(estimator, ClassicEstimator):
             raise InputError(
                 f"`estimator` must be nearkin's KNNClassifier or KNNRegressor, not {estimator!r}."
@@ -128,8 +135,9 @@ class GreedySelector(SelectorMixin, TableEstimator):
         problem = with_spelling(estimator._validate(X, y, groups=groups, **fit_params))
         problem.schema.require_table("Selecting columns")
         require_scaled(settings.metrics, "Selecting columns")
+        fixed = list(dict.fromkeys(problem.schema.find(self.fixed_features, "fixed_features")))
         self._steps, self.n_features_ = select_columns(
-            problem, settings, self.patience, self.max_features
+            problem, settings, self.patience, self.max_features, fixed
         )
         self._schema = problem.schema
         self._note_columns(problem.schema)

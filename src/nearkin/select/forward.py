@@ -1,5 +1,6 @@
 """Greedy selection: add the column that gives the best leave-one-out score, again and again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,9 +33,22 @@ class Step:
 
 
 def select_columns(
-    problem: Problem, settings: Settings, patience: int | None, max_features: int | None
+    problem: Problem,
+    settings: Settings,
+    patience: int | None,
+    max_features: int | None,
+    fixed: Sequence[int] = (),
 ) -> tuple[list[Step], int]:
-    """Every step taken, and how many of them gave the lowest score."""
+    """Every step taken, and how many of them gave the lowest score. The first add `fixed`."""
+    if settings.radii:
+        raise InputError(
+            "Selection needs a vote of the k nearest, and no `radius`: each column that is added "
+            "lengthens the distances."
+        )
+    if max_features and max_features < len(fixed):
+        raise InputError(
+            f"`max_features` is {max_features}, but it counts the {len(fixed)} `fixed_features`."
+        )
     if not problem.training.can_leave_out:
         raise InputError("Selection leaves rows out, but the table has 1 sample or 1 group.")
     settings.check_ks(len(problem.training.voters))
@@ -52,7 +66,8 @@ def select_columns(
     kept = 0
     progress.listener().advanced(0, longest)
     while len(steps) < longest and len(steps) - kept != patience:
-        chosen, candidates = [step.column for step in steps], left
+        chosen = [step.column for step in steps]
+        candidates = [fixed[len(steps)]] if len(steps) < len(fixed) else left
         with progress.listening(_StepsOnly(progress.listener())):
             for round_scorer, survivors in halving_rounds:
                 if len(candidates) > survivors:
@@ -63,7 +78,7 @@ def select_columns(
                     )
             steps.append(_best(final, candidate_scorer.steps(final, chosen, candidates)))
         left.remove(steps[-1].column)
-        kept = 1 + steps.index(_best(final, steps))
+        kept = 1 + steps.index(_best(final, steps[max(0, min(len(fixed), len(steps)) - 1) :]))
         progress.listener().advanced(len(steps), longest)
     progress.listener().advanced(longest, longest)
     return steps, kept

@@ -23,6 +23,23 @@ def take_columns(source: TableAdapter, positions: list[int]) -> Any:
     return table[:, positions] if isinstance(table, np.ndarray) else table[:, positions].to_native()
 
 
+def with_columns(source: TableAdapter, names: list[str], values: np.ndarray) -> Any:
+    """A copy with these columns of floats at its end. An array of floats keeps its dtype."""
+    table = source.table
+    if isinstance(table, np.ndarray):
+        dtype = {"f": table.dtype, "i": float, "u": float, "b": float}.get(table.dtype.kind, object)
+        return np.hstack([table.astype(dtype, copy=False), values.astype(dtype)])
+    if isinstance(table, pd.DataFrame):
+        wider = pd.concat([table, pd.DataFrame(values, table.index, names)], axis=1)
+        wider.attrs = table.attrs
+        return wider
+    import narwhals as nw
+
+    lines = zip(names, np.ascontiguousarray(values.T), strict=True)
+    new = [nw.new_series(name, line, backend=table.implementation) for name, line in lines]
+    return table.with_columns(new).to_native()
+
+
 def with_changes(source: TableAdapter, changes: Changes) -> Any:
     """A copy in which only these cells differ. A dtype widens only if it cannot hold its values."""
     table = source.table
