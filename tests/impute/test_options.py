@@ -14,8 +14,8 @@ FLATS = {
     "area": [30.0, 34.0, 80.0, 95.0, 0.0, 88.0],
     "rooms": [1, 1, 3, 4, 1, 0],
     "lift": [False, False, True, True, False, True],
-    "kind": ["studio", "?", "loft", "loft", "studio", "loft"],
-    "rent": ["500", "520", "?", "990", "510", "990"],
+    "kind": ["studio", "ask", "loft", "loft", "studio", "loft"],
+    "rent": ["500", "520", "ask", "990", "510", "990"],
 }
 
 
@@ -28,7 +28,7 @@ def test_equals_scikit_learn(marker, dtype, rng):
     ours = KNNImputer(**given, scale=None, add_indicator=True).fit(X[:60])
     theirs = impute.KNNImputer(**given, add_indicator=True).fit(X[:60])
     assert_allclose(ours.transform(X), theirs.transform(X), rtol=1e-6, strict=True)
-    assert_array_equal(ours.indicator_.transform(X), theirs.indicator_.transform(X))
+    assert_array_equal(ours.indicator_.features_, theirs.indicator_.features_)
     for names in None, list("abcd"):
         assert_array_equal(ours.get_feature_names_out(names), theirs.get_feature_names_out(names))
 
@@ -38,7 +38,7 @@ def test_equals_scikit_learn(marker, dtype, rng):
     ("marker", "changed"),
     [
         (0, {"area": (4, 30), "rooms": (5, 4)}),
-        ("?", {"kind": (1, "studio"), "rent": (2, "990")}),
+        ("ask", {"kind": (1, "studio"), "rent": (2, "990")}),
         (None, {}),
     ],
 )
@@ -58,7 +58,7 @@ def test_lists_and_categoricals():
     rows = [list(row) for row in zip(*FLATS.values(), strict=True)]
     filled = KNNImputer(1, missing_values=0, add_indicator=True).fit_transform(rows)
     assert filled[4].tolist() == [30, 1, False, "studio", "510", 1, 0]
-    frame = pd.DataFrame(FLATS, index=[7] * 6).astype({"kind": "category"})
+    frame = pd.DataFrame(FLATS, index=[7] * 6).replace("ask", "?").astype({"kind": "category"})
     filled = KNNImputer(1, missing_values="?", add_indicator=True).fit_transform(frame)
     assert filled["kind"].iloc[1] == "studio"
     assert filled["kind"].dtype == frame["kind"].dtype

@@ -56,7 +56,8 @@ def fit_classic(
         return model_of(fit_scaling(problem, settings, metric), metric, vote), None
 
     scorer = _scorer(problem, _within_graph(settings, training))
-    grids, models, scores = [], [], []
+    grids: list[ScoreGrid] = []
+    models, scores = [], []
     for metric in settings.metrics:
         scaling = fit_scaling(problem, settings, metric)
         index = EmbeddedIndex.classic(

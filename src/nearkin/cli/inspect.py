@@ -115,7 +115,7 @@ def _inspect_archive(path: str, as_json: bool) -> None:
         model = None if kind in WITHOUT_TARGET else SavedModel.restore(archive).model
     several = ""
     if model and model.training.n_targets > 1:  # which no other command reads
-        model, several = None, f" of {model.training.n_targets} targets"
+        several, model = f" of {model.training.n_targets} targets", None
     if as_json:
         terminal.show_json({"kind": kind, **(model_json(model) if model else {})})
     elif model:

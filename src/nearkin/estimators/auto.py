@@ -11,7 +11,8 @@ from sklearn.utils import check_random_state
 from nearkin.auto.fit import fit_auto
 from nearkin.auto.leave_out import predict_left_out, predict_with_own_metric
 from nearkin.auto.partial_fit import append_rows, remove_rows
-from nearkin.estimators.base import Classifier, Regressor, SupervisedEstimator
+from nearkin.estimators.base import SupervisedEstimator
+from nearkin.estimators.tasks import Classifier, Regressor
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem, Task

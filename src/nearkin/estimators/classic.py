@@ -15,13 +15,12 @@ from nearkin.classic.partial_fit import append_rows, remove_rows
 from nearkin.classic.predictor import ClassicPredictor
 from nearkin.classic.tuning import Tuning
 from nearkin.estimators.base import (
-    Classifier,
-    Regressor,
     SupervisedEstimator,
     flat_target,
     with_metric_tags,
 )
 from nearkin.estimators.queries import NeighborQueries
+from nearkin.estimators.tasks import Classifier, Regressor
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import Settings, one_of

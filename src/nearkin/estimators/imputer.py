@@ -72,7 +72,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         Further columns to treat as categories, by name or position.
     text : str, int or list of these, default=None
         Further columns to treat as text, by name or position.
-    missing_values : number, str or None, default=np.nan
+    missing_values : number, str or None, default=nan
         A value that marks a gap, such as -1 or "?". NaN and nulls are gaps in any case.
     add_indicator : bool, default=False
         Whether to append a column `missingindicator_NAME` for each column that had a gap in `fit`.

@@ -20,7 +20,7 @@ from nearkin.kernels.hashing import hash_rows, scramble
 from nearkin.kernels.learn.ranks import TIE
 from nearkin.neighbors.loo import FIRST_MAX_K, THIN_GRID, LooScorer, ScoreGrid, Sweep
 from nearkin.neighbors.problem import Problem
-from nearkin.neighbors.ranking import Finder, RankedNeighbors, map_neighbors
+from nearkin.neighbors.ranking import Extent, Finder, RankedNeighbors, map_neighbors
 from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
@@ -236,7 +236,7 @@ class _HiddenCells:
             yield donors.guided_finder(metric), queries
 
     def _sweep(self, uniques: UniqueRows, finder: Finder, queries: np.ndarray) -> Sweep:
-        def sweep(k: int, visit: Callable[[RankedNeighbors], np.ndarray]) -> list[np.ndarray]:
+        def sweep(k: Extent, visit: Callable[[RankedNeighbors], np.ndarray]) -> list[np.ndarray]:
             def visit_answered(ranked: RankedNeighbors) -> np.ndarray:
                 answered = ranked.ranks["rows"][:, 0] > 0
                 return visit(ranked if answered.all() else ranked.only(answered))

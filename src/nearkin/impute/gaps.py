@@ -23,7 +23,7 @@ def with_nulls(source: TableAdapter, sentinel: Hashable) -> TableAdapter:
     table = source.table
     if isinstance(table, np.ndarray):
         if table.dtype.kind in "fiub":
-            marked = table == sentinel if isinstance(sentinel, Real) else False
+            marked = table == (sentinel if isinstance(sentinel, Real) else np.nan)
             return TableAdapter(np.where(marked, np.nan, table))
         marked = _marked(pd.Series(table.ravel()), sentinel).reshape(table.shape)
         return TableAdapter(np.where(marked, np.array(None), table)) if marked.any() else source

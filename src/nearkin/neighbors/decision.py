@@ -108,9 +108,10 @@ class Decisions(Decision):
 
 
 def per_target(classes: Any, count: int) -> list[Any]:
-    if not np.iterable(classes) or len(classes) != count or any(np.ndim(c) != 1 for c in classes):
+    lists = list(classes) if np.iterable(classes) else []
+    if len(lists) != count or any(np.ndim(own) != 1 for own in lists):
         raise InputError(f"`classes` must hold a list of classes for each of the {count} targets.")
-    return list(classes)
+    return lists
 
 
 def joined_labels(parts: list[np.ndarray]) -> np.ndarray:

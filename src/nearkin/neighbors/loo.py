@@ -121,8 +121,8 @@ class LooScorer:
         if decision and self.settings.criterion == "error":
             costs = np.zeros((count, k))
             for target, (codes, rule) in enumerate(self._each_target):
-                own = self._sums.of_target(ranked, target) if self._sums else ranked
-                votes = own.ranks, own.entries, side_by_side, codes[rows], importance
+                one = self._sums.of_target(ranked, target) if self._sums else ranked
+                votes = one.ranks, one.entries, side_by_side, codes[rows], importance
                 running_costs(*votes, rule.rule, rule.cost_rows, costs)
             return costs / training.n_targets
         criterion = (

@@ -189,7 +189,7 @@ def _candidates(name: str, value: Any, valid: Callable[[Any], bool], what: str) 
 def _radii(given: Any) -> list[float]:
     if given is None:
         return []
-    values = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    values: list[Any] = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
     if not values or not all(_is_real(value) and value >= 0 for value in values):
         raise InputError(f"`radius` must be a number from 0 up, or a list of such, not {given!r}.")
     return sorted(set(map(float, values)))

@@ -73,7 +73,8 @@ class TargetSums:
         table = np.ascontiguousarray(training.targets)
         targets = Targets(
             self.count,
-            *((NO_VALUES, table) if training.classes else (table, NO_CODES)),
+            NO_VALUES if training.classes else table,
+            table if training.classes else NO_CODES,
             self.first_outputs,
             self.centres,
             uniques.member_rows,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.table.adapter import TableAdapter, is_sparse
+from nearkin.table.adapter import TableAdapter, as_array, is_sparse
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_sparse_size
 from nearkin.utils.typing import TableLike
@@ -20,8 +20,9 @@ class TargetTable(NamedTuple):
     def of(cls, y: TableLike, fitted: list[str] | None = None) -> "TargetTable":
         """`fitted` are the targets that y must have, in the order wanted."""
         if is_sparse(y):
-            check_sparse_size(*y.shape)
-            y = y.toarray()
+            matrix = as_array(y, or_sparse=True)
+            check_sparse_size(*matrix.shape)
+            y = matrix.toarray()
         source = TableAdapter(y)
         if not source.width:
             raise InputError("The target y has no columns.")

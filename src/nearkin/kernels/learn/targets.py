@@ -36,9 +36,9 @@ class Uniques(NamedTuple):
 
 
 class Targets(NamedTuple):
-    count: int
-    values: Doubles  # (rows, count) for a regression, or else empty
-    codes: Ints  # (rows, count): each label's output, or else empty
+    n_targets: int
+    values: Doubles  # (rows, n_targets) for a regression, or else empty
+    codes: Ints  # (rows, n_targets): each label's output, or else empty
     first_outputs: Longs  # of each target, and then the number of outputs
     centres: Doubles  # what each target's squares are measured from
     member_rows: Longs
@@ -72,7 +72,7 @@ def sum_members(
         unique, first = uniques.spans[large[at]], used
         for member in range(unique.first, unique.last):
             row, weight = targets.member_rows[member], uniques.members[member].weight
-            used = _add_row(entries, used, entry_of, targets, 0, targets.count, row, weight, 1)
+            used = _add_row(entries, used, entry_of, targets, 0, targets.n_targets, row, weight, 1)
         for position in range(first, used):
             entry_of[entries[position].output] = -1
         ends[at] = used
@@ -112,7 +112,7 @@ def tally_targets(
     chosen: Out[Ints],  # (all queries, targets), or empty
 ) -> None:
     """A query whose ranks are all empty gets outputs of NaN, and the class -1."""
-    ranks, entries, count, width = block.ranks, pool.entries, targets.count, len(shares)
+    ranks, entries, count, width = block.ranks, pool.entries, targets.n_targets, len(shares)
     values, codes, first_outputs = targets.values, targets.codes, targets.first_outputs
     k = ranks.shape[1] - 1
     stride = k if len(weights) > k else 0
@@ -182,7 +182,7 @@ def running_target_losses(
     losses: Out[Doubles],  # (groups of LANES weightings, k, LANES), added to
 ) -> None:
     """As `running_losses`, summed over the targets too."""
-    ranks, entries, count = block.ranks, pool.entries, targets.count
+    ranks, entries, count = block.ranks, pool.entries, targets.n_targets
     values, codes, k = targets.values, targets.codes, ranks.shape[1] - 1
     stride = k * weightings if len(weights) > k * weightings + LANES else 0
     for query in range(len(ranks)):
@@ -254,13 +254,13 @@ def running_target_losses(
 def _prefetch_rows(targets: Targets, block: Block, query: int) -> None:
     if targets.in_order and query < len(block.ranks):
         for place in range(query * block.width, (query + 1) * block.width):
-            first = max(block.found[place], 0) * targets.count
+            first = max(block.found[place], 0) * targets.n_targets
             if len(targets.codes):
                 prefetch(targets.codes, first)
-                prefetch(targets.codes, first + targets.count - 1)
+                prefetch(targets.codes, first + targets.n_targets - 1)
             else:
                 prefetch(targets.values, first)
-                prefetch(targets.values, first + targets.count - 1)
+                prefetch(targets.values, first + targets.n_targets - 1)
 
 
 @inline
@@ -333,9 +333,9 @@ def _add_row(
     for target in range(first, last):
         output, value, square = target, sign * weight, 0.0
         if len(targets.codes):
-            output = targets.codes[row * targets.count + target]
+            output = targets.codes[row * targets.n_targets + target]
         else:
-            own = targets.values[row * targets.count + target]
+            own = targets.values[row * targets.n_targets + target]
             value, square = value * own, value * (own - targets.centres[target]) ** 2
         used = _add(entries, used, entry_of, output, (sign, value, square))
     return used
