@@ -6,13 +6,15 @@ import pytest
 from awkward_points import KINDS, points_and_queries
 
 from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.tree_build import LEAF
 from nearkin.search import scan
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.method import EveryRow
 from nearkin.search.packed_rows import is_wide
 from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
-from nearkin.search.tree import KdTree
+from nearkin.search.small_scan import SmallScan
+from nearkin.search.tree import LARGE_ROOT, KdTree
 
 NORMS = ["euclidean", "manhattan", "chebyshev"]
 
@@ -21,6 +23,7 @@ def every_method(geometry):
     yield EveryRow(geometry, 1)
     if geometry.metric.name != "masked":
         yield KdTree(geometry, 1)
+        yield SmallScan(geometry, 1)
     # Seven bits pay on some CPUs only, but are right on all.
     for bits in {*Scan.forms(geometry), *[7] * is_wide(geometry)}:
         yield Scan(geometry, 1, bits)
@@ -225,3 +228,46 @@ def test_skipping_panels_of_rows_that_lie_in_a_few_dimensions(rank, columns):
 def test_the_tree_stays_shallow_on_rows_that_double():
     points = np.repeat(2.0 ** np.arange(-1000, 1000), 3)[:, None]
     assert_exact(points, points[::301] * 1.1, (4,), "manhattan")
+
+
+@pytest.mark.parametrize("metric", NORMS)
+@pytest.mark.parametrize("offset", [0, 1e3, 1e6])
+def test_rows_that_float32_puts_in_the_wrong_order(offset, metric):
+    # Most rows are about the origin. The others are almost equally far from the query.
+    rng = np.random.default_rng(0)
+    shell, query = rng.normal(size=(60, 3)), rng.normal(size=(1, 3)) + offset
+    shell /= naive_search.distances_to(shell, np.zeros(3), metric)[:, None]
+    points = rng.normal(size=(3000, 3)) * 100
+    points[1:61] = query + shell * (1 + 1e-8 * rng.random((60, 1)))
+    assert_exact(points, query, (1, 5, 20), metric)
+
+
+@pytest.mark.parametrize("metric", NORMS)
+def test_values_and_codes_that_float32_cannot_hold(metric):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1540, 3))
+    table[:, 0] = 2**24 + rng.integers(4, size=1540)
+    table[::7, 1] *= 10.0 ** rng.integers(15, 25, size=220)
+    mismatch = np.array([3.0, 0, 0])
+    assert_exact(table[:1500], table[1500:], (1, 300), metric, mismatch)
+    assert_exact(table[:1500].astype("f4"), table[1500:], (1, 300), metric, mismatch)
+
+
+@pytest.mark.parametrize(
+    ("kind", "itemsize"), [("offset", 4), ("duplicates", 4), ("outliers", 4), ("tight clusters", 8)]
+)
+def test_the_tree_keeps_float64_only_where_float32_would_blur_its_leaves(kind, itemsize):
+    points, _ = points_and_queries(kind, 5000, 3)
+    tree = KdTree(Geometry(points, "euclidean", None, None), 1)
+    assert tree._tree.boxes.itemsize == itemsize
+
+
+@pytest.mark.parametrize("rows", [LARGE_ROOT - 1, LARGE_ROOT])
+def test_a_large_tree_has_full_leaves(rows):
+    points, queries = points_and_queries("normal", rows, 4, queries=300)
+    tree = KdTree(Geometry(points, "euclidean", None, None), 2)
+    assert np.count_nonzero(tree._tree.children == 0) < 1.02 * rows / LEAF
+    expected = naive_search.nearest(points, queries[:20], 600)
+    for k in (3, 600):
+        found = np.array(search(tree, queries, k))
+        np.testing.assert_array_equal(found[:, :20], np.array(expected)[:, :, :k])

@@ -121,3 +121,14 @@ def test_memory_stays_within_one_and_a_half_times_the_data(kind, shape, dtype, q
     finally:
         tracemalloc.stop()
     assert peak - distances.nbytes - rows.nbytes < 1.5 * points.nbytes
+
+
+@pytest.mark.parametrize(
+    ("rows", "queries", "expected"),
+    [(1000, 1, "every row"), (1000, 200, "small scan"), (30_000, 200, "scan")],
+)
+def test_a_small_job_gets_a_method_that_is_quick_to_set_up(rows, queries, expected):
+    points, queries = points_and_queries("normal", rows, 20, queries=queries)
+    searcher = Searcher(points)
+    searcher.query(queries, 5)
+    assert plans(searcher).pop().startswith(expected)

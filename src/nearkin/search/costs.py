@@ -24,6 +24,13 @@ TABLE = {
     # Measuring every row.
     "every_row_query": (300, 300, 300),
     "every_row_neighbor": (14, 14, 14),
+    # Scanning a small table in float32.
+    "small_build": (12_000, 12_000, 12_000),
+    "small_build_cell": (0.6, 0.6, 0.6),
+    "small_query": (150, 150, 150),
+    "small_neighbor": (12, 12, 12),
+    "small_row": (0.08, 0.16, 0.3),
+    "small_cell": (0.014, 0.028, 0.056),
     # Building a tree. A level is one split in two.
     "tree_build": (130_000, 130_000, 130_000),
     "tree_build_cell": (2, 2, 2),
@@ -31,9 +38,9 @@ TABLE = {
     # Searching a tree. A visit scores a node or a leaf.
     "tree_query": (60, 60, 60),
     "tree_neighbor": (12, 12, 12),
-    "tree_visit": (22, 22, 22),
-    "tree_visit_column": (2.6, 2.6, 2.6),
-    "tree_visit_column_from_memory": (2.6, 2.6, 2.6),
+    "tree_visit": (9, 12, 20),
+    "tree_visit_column": (1.3, 1.8, 3),
+    "tree_visit_column_from_memory": (1.3, 1.3, 1.3),
     # Packing rows for a scan.
     "scan_build": (90_000, 90_000, 90_000),
     "scan_build_row": (7, 7, 7),

@@ -17,6 +17,7 @@ from nearkin.search.geometry import Geometry
 from nearkin.search.method import EveryRow, Method
 from nearkin.search.projection import BOX_AXES, ProjectedScan, axis_count
 from nearkin.search.scan import Scan
+from nearkin.search.small_scan import SmallScan
 from nearkin.search.tree import KdTree
 
 PROBES = 24
@@ -61,6 +62,8 @@ class Planner:
         cost = EveryRow.cost(geometry, self._probes.k)
         chosen = _Option("every row", partial(EveryRow, geometry, self._n_jobs), 0, cost, 0)
         options = [chosen, *self._scans()]
+        if SmallScan.suits(geometry):
+            options.append(self._small_scan())
         if algorithm == "auto" and geometry.norm != MASKED:
             options.append(self._tree(min(map(self._total, options))))
 
@@ -108,6 +111,16 @@ class Planner:
                 Scan.cost(projected, k, bits, min(count, 5 * k + 30)),
                 Scan.size(projected, bits) + 4 * axes * count,
             )
+
+    def _small_scan(self) -> _Option:
+        geometry = self._geometry
+        return _Option(
+            "small scan",
+            partial(SmallScan, geometry, self._n_jobs),
+            SmallScan.building_cost(geometry),
+            SmallScan.cost(geometry, self._probes.k),
+            4 * geometry.embedded.size,
+        )
 
     def _tree(self, best_other: float) -> _Option:
         """The option of a tree. If it is costly to build, its cost is estimated on small trees."""

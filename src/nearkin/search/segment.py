@@ -11,8 +11,10 @@ from nearkin.search.geometry import NOTHING, Geometry, scattered
 from nearkin.search.method import EveryRow, list_length, per_thread, shortlists
 from nearkin.search.planner import PROBES, Plan, Planner
 from nearkin.search.scan import Scan
+from nearkin.search.small_scan import SmallScan
 from nearkin.utils.threads import run_chunks
 
+WORTH_PLANNING = 600_000  # nanoseconds that a small table's queries would spend on its rows
 MANY_DUPLICATES = 8  # for the average row, from which on it pays to search only distinct rows
 
 
@@ -58,14 +60,26 @@ class Segment:
     def _plan(self, batch: Batch) -> Plan:
         geometry = self.geometry
         if self._searched is None:
-            cost = EveryRow.cost(geometry, batch.k)
-            cheap = self._expected * cost < 2 * Scan.building_cost(geometry)
-            if cheap and self._algorithm != "kd_tree":
-                return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
+            if self._algorithm != "kd_tree" and (plan := self._quick_plan(batch.k)):
+                return plan
             self._searched = self._distinct() if self._has_many_duplicates() else geometry
         built = {plan.name: plan.method for plan, _ in list(self._plans.values())}
         planner = Planner(self._searched, self._probes(batch), self._expected, self._n_jobs, built)
         return planner.plan(self._algorithm)
+
+    def _quick_plan(self, k: int) -> Plan | None:
+        """A plan that needs no trials, unless the job is large enough to pay for them."""
+        geometry, queries = self.geometry, self._expected
+        cost = EveryRow.cost(geometry, k)
+        if SmallScan.suits(geometry):
+            if queries * SmallScan.sweeping_cost(geometry) > WORTH_PLANNING:
+                return None
+            scanning = SmallScan.cost(geometry, k)
+            if SmallScan.building_cost(geometry) < queries * (cost - scanning):
+                return Plan("small scan", SmallScan(geometry, self._n_jobs), scanning)
+        elif queries * cost > 2 * Scan.building_cost(geometry):
+            return None
+        return Plan("every row", EveryRow(geometry, self._n_jobs), cost)
 
     def _probes(self, batch: Batch) -> Batch:
         """A few of the batch's queries, or some stored rows if it has too few for an estimate."""

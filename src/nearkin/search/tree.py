@@ -5,24 +5,29 @@ import math
 import numpy as np
 
 from nearkin.kernels.search.collect import Batch
-from nearkin.kernels.search.distances import EUCLIDEAN
+from nearkin.kernels.search.columns import Bounds, Columns
 from nearkin.kernels.search.tree_build import (
+    CHILD_BITS,
     FAN,
     LANES,
     LEAF,
+    NEARBY,
     SWAPS,
     Tree,
     fit_boxes,
     split_nodes,
-    transpose,
 )
+from nearkin.kernels.search.tree_scores import Query
 from nearkin.kernels.search.tree_search import (
-    Scoring,
-    WalkStack,
+    GROUP,
+    WINDOW,
+    Stack,
+    Walk,
     locate,
     search_tree,
     sort_by_first_node,
 )
+from nearkin.search.columns import as_singles, store_columns
 from nearkin.search.costs import CACHE_BYTES, COSTS
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
@@ -37,18 +42,18 @@ from nearkin.search.method import (
 from nearkin.utils.threads import run_chunks
 
 FREE_LEVELS = 24  # below these, rows are halved as they lie
-DEEPEST = FREE_LEVELS + 32
+LARGE_ROOT = 50_000  # rows, from which on its two halves are split side by side
 
 
 class KdTree(Method):
     def __init__(self, geometry: Geometry, n_jobs: int | None) -> None:
         super().__init__(geometry := geometry.divided(), n_jobs)
-        self._tree = _build(geometry, n_jobs)
-        # (a + s)² ≤ a² (1 + 1e-9) + s² (1 + 1e9), and squares below 1e-300 may have lost digits.
-        floor = 1e-300 + 1e10 * geometry.slack**2 if geometry.norm == EUCLIDEAN else 1e-300
-        self._scoring = Scoring(
-            geometry.norm, geometry.stretch, floor, geometry.ranks_alike, geometry.is_distance
-        )
+        rounded = geometry.embedded.dtype == np.float64
+        self._tree, self._bounds, blurred = _build(geometry, n_jobs, rounded)
+        # At worst, each query among the blurred rows would measure them all.
+        if rounded and blurred**2 > 64 * geometry.count:
+            del self._tree
+            self._tree, self._bounds, _ = _build(geometry, n_jobs, rounded=False)
 
     @staticmethod
     def building_cost(geometry: Geometry) -> float:
@@ -75,102 +80,117 @@ class KdTree(Method):
 
         This may reorder `queries`.
         """
-        space, tree, length = (
-            self.geometry.space,
-            self._tree,
-            list_length(batch.k, self.geometry.count),
-        )
-        first_nodes = queries[:0]
+        space, tree = self.geometry.space, self._tree
+        length, counts = list_length(batch.k, self.geometry.count), []
+        first_nodes = self._first_nodes(batch.embedded)
         if len(queries) == len(batch.embedded) > 256:
             # In this order, each query finds in the cache what the one before it needed.
-            first_nodes = self._first_nodes(batch.embedded)
-            sort_by_first_node(first_nodes, queries, np.zeros(len(tree.depths), np.int32))
-        scoring, counts = self._scoring, []
+            sort_by_first_node(first_nodes, queries, np.zeros(len(tree.parents), np.int32))
+        fixed = space, tree, self._bounds, batch
+        sizes = tree.table.width, tree.boxes.itemsize, len(tree.parents), length
 
         def work(start: int, stop: int) -> None:
-            stack = per_thread(_walk_stack, tree.columns, length)
-            found = per_thread(shortlists, space.columns, length, 1)
-            chunk = queries[start:stop]
-            counts.append(
-                search_tree(space, tree, scoring, batch, chunk, first_nodes, stack, found)
-            )
+            memory = per_thread(_walk, *sizes), per_thread(shortlists, space.columns, length, 2)
+            counts.append(search_tree(*fixed, queries[start:stop], first_nodes, *memory))
 
         run_chunks(work, len(queries), cost, self.n_jobs)
         visits, measured = added_up(counts)
         return visits / len(queries), measured / len(queries)
 
     def _first_nodes(self, queries: np.ndarray) -> np.ndarray:
-        tree, norm = self._tree, self.geometry.norm
-        first_nodes = np.zeros(len(queries), np.int32)
+        tree, first_nodes = self._tree, np.empty(len(queries), np.int32)
 
         def work(start: int, stop: int) -> None:
-            locate(tree, norm, queries[start:stop], first_nodes[start:stop], np.empty(tree.columns))
+            group = per_thread(_query, GROUP * tree.table.width, tree.boxes.itemsize)
+            locate(tree, self._bounds, queries[start:stop], first_nodes[start:stop], group)
 
-        run_chunks(work, len(queries), 30 + 3 * tree.columns, self.n_jobs)
+        run_chunks(work, len(queries), 30 + 6 * tree.table.width, self.n_jobs)
         return first_nodes
 
 
 def spatial_order(points: np.ndarray, n_jobs: int | None) -> np.ndarray:
     """An order of the rows in which most follow a near one."""
-    return _build(Geometry(points, "euclidean", None, None), n_jobs).rows[: len(points)]
+    table, _ = store_columns(Geometry(points, "euclidean", None, None), n_jobs, rounded=True)
+    _split_levels(table, n_jobs)
+    return table.rows
 
 
-def _walk_stack(columns: int, length: int) -> WalkStack:
-    nodes, keys = np.empty(DEEPEST, np.int64), aligned_empty(DEEPEST * FAN, np.float64)
-    return WalkStack(np.empty(columns), nodes, keys, np.empty(length), np.empty(length, np.int32))
+def _query(size: int, itemsize: int) -> Query:
+    values = np.empty(size, f"f{itemsize}")
+    return Query(values, as_singles(values))
 
 
-def _build(geometry: Geometry, n_jobs: int | None) -> Tree:
-    points, count = geometry.embedded, geometry.count
-    columns = points.shape[1]
-    stride = (count + LEAF + 15) // 16 * 16 | 16  # columns must not share the cache's sets
-    values = aligned_empty(columns * stride, points.dtype)
-    values.reshape(columns, stride)[:, count:] = 0
-    order, unset = np.arange(count + LEAF, dtype=np.int32), np.empty(0, np.int32)
-    order[:count] = geometry.rows_at(order[:count])
-    tree = Tree(
-        columns, stride, values, order, geometry.mismatch, unset, unset, unset, unset, values
-    )
-    run_chunks(lambda start, stop: transpose(tree, points, start, stop), count, columns, n_jobs)
+def _walk(width: int, itemsize: int, nodes: int, length: int) -> Walk:
+    rows = length + (WINDOW + 1) * LEAF
+    sizes = nodes + FAN, 2 * WINDOW * FAN, WINDOW + LANES, rows
+    stacks = (Stack(*np.empty((2, size), np.int32)) for size in sizes)
+    return Walk(_query(width, itemsize), *stacks, np.empty(rows, np.int32))
 
-    levels: list[np.ndarray] = []
-    starts, stops = np.array([0]), np.array([count])
-    while len(starts):
-        cuts = _split_level(tree, starts, stops, len(levels) >= FREE_LEVELS, n_jobs)
-        levels.append(cuts)
-        inner = cuts[:, 1:] - cuts[:, :-1] > LEAF
-        starts, stops = cuts[:, :-1][inner], cuts[:, 1:][inner]
+
+def _build(geometry: Geometry, n_jobs: int | None, rounded: bool) -> tuple[Tree, Bounds, int]:
+    """The tree, its bounds, and how many rows float32 would blur."""
+    table, bounds = store_columns(geometry, n_jobs, rounded)
+    levels = _split_levels(table, n_jobs)
     cuts = np.concatenate(levels)
-    inner = cuts[:, 1:] - cuts[:, :-1] > LEAF
-    children = np.cumsum(inner, dtype=np.int32) * inner.ravel()  # nodes are numbered level by level
-    boxes = aligned_empty(len(cuts) * columns * 2 * FAN, points.dtype)
-    parents = np.concatenate([[0], np.flatnonzero(inner)], dtype=np.int32)
-    depths = np.arange(len(levels), dtype=np.int32).repeat([len(level) for level in levels])
-    tree = tree._replace(cuts=cuts, children=children, parents=parents, depths=depths, boxes=boxes)
+    sizes = cuts[:, 1:] - cuts[:, :-1]
+    above, lanes = np.nonzero(sizes > LEAF)
+    children = -(sizes == 0).astype(np.int32)
+    children[above, lanes] = np.arange(1, len(cuts))  # nodes are numbered level by level
+    parents = np.concatenate([[-1], above << CHILD_BITS | lanes], dtype=np.int32)
+    boxes = aligned_empty(len(cuts) * table.width * 2 * FAN, table.values.dtype)
+    tree = Tree(table, cuts, children, parents, boxes, as_singles(boxes))
 
-    first = len(cuts)
+    first, blurred = len(cuts), 0
     for level in reversed(levels):
         first -= len(level)
-        _fit_level(tree, first, len(level), n_jobs)
-    return tree
+        blurred += _fit_level(tree, geometry.embedded, first, len(level), n_jobs)
+    return tree, bounds, blurred
 
 
-def _split_level(
-    tree: Tree, starts: np.ndarray, stops: np.ndarray, halve: bool, n_jobs: int | None
+def _split_levels(table: Columns, n_jobs: int | None) -> list[np.ndarray]:
+    """Reorder the rows, and return the cuts of each level's nodes."""
+    levels = [_split_root(table, n_jobs)]
+    while (inner := (cuts := levels[-1])[:, 1:] - cuts[:, :-1] > LEAF).any():
+        starts, stops = cuts[:, :-1][inner], cuts[:, 1:][inner]
+        levels.append(_split(table, starts, stops, FAN - 1, len(levels) >= FREE_LEVELS, n_jobs))
+    return levels
+
+
+def _split_root(table: Columns, n_jobs: int | None) -> np.ndarray:
+    count = len(table.rows)
+    splits = FAN - 1 if count < LARGE_ROOT else 1
+    cuts = _split(table, np.array([0]), np.array([count]), splits, False, n_jobs)
+    if count >= LARGE_ROOT:
+        halves = np.unique(_split(table, cuts[0, :2], cuts[0, 1:3], FAN // 2 - 1, False, n_jobs))
+        cuts[0, : len(halves)] = halves
+    return cuts
+
+
+def _split(
+    table: Columns,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    splits: int,
+    halve: bool,
+    n_jobs: int | None,
 ) -> np.ndarray:
     cuts = np.empty((len(starts), FAN + 1), np.int32)
     cuts[:, 0], cuts[:, 1:] = starts, stops[:, None]
 
     def work(start: int, stop: int) -> None:
-        split_nodes(tree, cuts[start:stop], halve, np.empty(2 * (SWAPS + LANES), np.int32))
+        scratch = np.empty(2 * (SWAPS + LANES), np.int32), np.empty(2 * (NEARBY + LANES))
+        split_nodes(table, cuts[start:stop], splits, halve, *scratch)
 
     size = int((stops - starts).sum()) / len(cuts)
-    run_chunks(work, len(cuts), 0.6 * size * (tree.columns + 3), n_jobs)
+    run_chunks(work, len(cuts), 0.8 * size * (table.width + 3), n_jobs)
     return cuts
 
 
-def _fit_level(tree: Tree, first: int, nodes: int, n_jobs: int | None) -> None:
-    def work(start: int, stop: int) -> None:
-        fit_boxes(tree, first + start, first + stop)
+def _fit_level(tree: Tree, points: np.ndarray, first: int, nodes: int, n_jobs: int | None) -> int:
+    blurred = []
 
-    run_chunks(work, nodes, 50 * tree.columns, n_jobs)
+    def work(start: int, stop: int) -> None:
+        blurred.append(fit_boxes(tree, points, first + start, first + stop))
+
+    run_chunks(work, nodes, 100 * tree.table.width, n_jobs)
+    return sum(blurred)

@@ -1,6 +1,7 @@
-"""Searches the tree: nearest child first, skipping the boxes that lie beyond the k-th row so far.
+"""Searches the tree, skipping the boxes that lie beyond the k-th row so far.
 
-A score is the float64 norm of the differences, squared if it is Euclidean.
+A query starts at its nearest leaves and works outwards. Nodes and leaves wait on two stacks, and
+are visited many at a time, the nearest first, so that no branch depends on a single box.
 """
 
 from typing import Any, NamedTuple
@@ -9,20 +10,19 @@ import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline
 from nearkin.kernels.jit.instructions import append
-from nearkin.kernels.jit.primitives import call, lowest_bit
-from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, Reals, part, prefetch
+from nearkin.kernels.jit.primitives import lowest_bit
+from nearkin.kernels.jit.spans import Ints, Out, Reals, part, prefetch
 from nearkin.kernels.jit.vectors import (
     bits,
-    convert,
+    counters,
     full,
     lane_numbers,
     least,
     load,
     maximum,
     minimum,
-    reinterpret,
-    square_root,
     store,
+    tally,
     where,
 )
 from nearkin.kernels.search.collect import (
@@ -33,128 +33,152 @@ from nearkin.kernels.search.collect import (
     read_row,
     write_result,
 )
-from nearkin.kernels.search.distances import (
-    EUCLIDEAN,
-    SAFE_HIGH,
-    SAFE_LOW,
-    MetricSpace,
-    accumulate,
-    distance_in_norm,
+from nearkin.kernels.search.columns import (
+    UNBOUNDED,
+    Bounds,
+    admit_places,
+    length_limit,
+    length_of,
+    radius_limit,
+    read_query,
 )
+from nearkin.kernels.search.distances import MetricSpace
 from nearkin.kernels.search.top_k import LANES, cutoff, keep_within, trim, trimmed_size
-from nearkin.kernels.search.tree_build import FAN, LEAF, Tree
+from nearkin.kernels.search.tree_build import CHILD_BITS, FAN, LEAF, Tree
+from nearkin.kernels.search.tree_scores import Query, box_scores, leaf_scores
 
-WIDENING = 1 + 4e-9  # far more than two orders of summing can differ by
-VISITED = np.inf
-LOWEST_KEY, HIGHEST_KEY, HIGHEST_BOUND = 1e-305, 1e308, 1.1e308
+WINDOW = 256  # of a stack's top entries, among which the nearest are taken
+NODES_AT_ONCE, LEAVES_AT_ONCE = 16, 48
+MAX_PENDING = 200  # leaves; with more, they are scored before any node
+GROUP = 32  # queries that are located together
 AHEAD = 4  # queries whose memory is fetched in advance
 
 
-class Scoring(NamedTuple):
-    """How the tree's scores relate to the metric's distances."""
-
-    norm: int
-    stretch: float  # a row at some distance has a norm of at most stretch × distance
-    floor: float  # added to every bound on a score, for rounding near zero
-    ranks_alike: bool  # whether scores put rows in the order of their distances, up to rounding
-    is_distance: bool  # whether the norm is the distance, to the last bit
+class Stack(NamedTuple):
+    scores: Ints
+    items: Ints
 
 
-class WalkStack(NamedTuple):
-    """Working memory for one query's walk."""
+class Walk(NamedTuple):
+    """Working memory for one query."""
 
-    query: Doubles  # embedded
-    nodes: Longs  # from the root down
-    keys: Doubles  # for each of those, its children's scores with the child in the last three bits
-    scores: Doubles  # of the rows that may be among the best
-    rows: Ints
+    query: Query
+    nodes: Stack  # to visit, each with a child to skip (FAN for none), as in `Tree.parents`
+    leaves: Stack  # to visit, by their places in `Tree.cuts`
+    taken: Stack  # from one of those two
+    rows: Stack  # that may be among the best, by their places in the tree
+    spare: Ints
 
 
 @TypedKernel
 def search_tree(
     space: MetricSpace,
     tree: Tree,
-    scoring: Scoring,
+    bounds: Bounds,
     batch: Batch,
     queries: Ints,
     first_nodes: Ints,
-    stack: Out[WalkStack],
+    walk: Out[Walk],
     found: Out[Shortlist],
 ) -> tuple[int, int]:
     """Returns how many nodes and leaves were scored, and how many rows were measured.
 
-    `first_nodes`, unless it is empty, gives for each query a node to start from.
+    `found` has room for two queries: one's rows come from memory during the next one's walk.
     """
-    k, norm = batch.k, scoring.norm
-    visits = measured = 0
-    for i in range(len(queries)):
-        query = queries[i]
-        _fetch(batch, queries[minimum(i + AHEAD, len(queries) - 1)], tree.columns, first_nodes)
-        read_row(batch.embedded, query, stack.query)
-        radius = first_radius(batch, query)
-        bound = _bound(space, scoring, radius)
-        node = first_nodes[query] if len(first_nodes) else 0
-        depth = _descend_to(norm, tree, node, stack)
-        visits += depth
-        waiting = held = 0
-        trim_at, has_bound = k, False
-        while depth >= 0:
-            if node >= 0:
-                stack.nodes[depth] = node
-                store(stack.keys, depth * FAN, _child_keys(norm, tree, node, stack.query))
-                visits += 1
-            keys = load(stack.keys, depth * FAN, FAN)
-            node = -1
-            near = keys <= minimum(bound, HIGHEST_BOUND)
-            if bits(near):
-                parent = stack.nodes[depth]
-                chosen = near & (load(tree.children, parent * FAN, FAN) == 0)
-                # Once the bound is about right, it costs more to order leaves than to score them.
-                if not (has_bound and bits(chosen)):
-                    chosen = keys == least(keys)
-                store(stack.keys, depth * FAN, where(chosen, VISITED, keys))
-                lanes = bits(chosen)
-                if tree.children[parent * FAN + lowest_bit(lanes)]:
-                    node = tree.children[parent * FAN + lowest_bit(lanes)]
-                    depth += 1
-                    continue
-                while lanes:
-                    cut = parent * (FAN + 1) + lowest_bit(lanes)
-                    lanes &= lanes - 1
-                    waiting = _score_leaf(norm, tree, cut, stack, waiting, bound)
-                    visits += 1
-                if waiting < trim_at:
-                    continue
-            else:
-                has_bound = bound < np.inf
-                depth -= 1
-                if depth >= 0:
-                    continue
-            # The list is due to be trimmed, or the walk has ended.
-            if scoring.ranks_alike and waiting >= (k if depth >= 0 else trimmed_size(k)):
-                kth = cutoff(stack.scores, waiting, k, (k >> 2) + 1, found.spare)
-                bound = minimum(bound, kth * WIDENING + scoring.floor)
-                waiting = keep_within(stack.scores, stack.rows, 0, waiting, bound)
-            trim_at = waiting + (k >> 1) + 2
-            if depth < 0 or not scoring.ranks_alike or waiting > 2 * trimmed_size(k):
-                measured += 0 if scoring.is_distance else waiting
-                held = _measure_waiting(
-                    space, scoring, batch, query, stack, waiting, found, held, radius
-                )
-                waiting, trim_at = 0, (k >> 1) + 2
-                if held >= (k if depth >= 0 else trimmed_size(k) + LANES):
-                    held, radius = trim(found.distances, found.rows, held, k, k, found.spare)
-                    bound = minimum(bound, _bound(space, scoring, radius))
-        write_result(batch, query, found, held)
+    k, width = batch.k, tree.table.width
+    visits = measured = held = listed = 0
+    radius = 0.0
+    for i in range(len(queries) + 1):
+        earlier = held, listed, radius
+        if i < len(queries):
+            _fetch(batch, queries[minimum(i + AHEAD, len(queries) - 1)], width, first_nodes)
+            query, own = queries[i], _half(found, i)
+            held, listed, radius, scored, admitted = _walk(
+                space, tree, bounds, batch, query, first_nodes[query], walk, own
+            )
+            for at in range(listed):
+                own.rows[held + at] = row = tree.table.rows[walk.rows.items[at]]
+                prefetch(space.points, row * space.columns)
+                prefetch(space.points, (row + 1) * space.columns - 1)
+            visits, measured = visits + scored, measured + admitted + listed
+        if i:
+            query, own = queries[i - 1], _half(found, i - 1)
+            read_row(batch.queries, query, own.query)
+            count = admit(space, own, earlier[0], earlier[1], earlier[2])
+            if count >= trimmed_size(k) + LANES:
+                count, _ = trim(own.distances, own.rows, count, k, k, own.spare)
+            write_result(batch, query, own, count)
     return visits, measured
+
+
+@inline
+def _walk(
+    space: MetricSpace,
+    tree: Tree,
+    bounds: Bounds,
+    batch: Batch,
+    query: int,
+    first_node: int,
+    walk: Walk,
+    found: Shortlist,
+) -> Any:
+    """Returns how many rows are held and still waiting, the radius, and the counts of work."""
+    k, table = batch.k, tree.table
+    slack, reliable = read_query(table, bounds, batch.embedded, query, walk.query.values)
+    radius = first_radius(batch, query)
+    limit = radius_limit(space, bounds, radius, slack)
+    above = first_node << CHILD_BITS | FAN
+    nodes = leaves = waiting = held = visits = measured = 0
+    at_once, trim_at = minimum(1 + (k * minimum(table.width, 6) >> 4), LEAVES_AT_ONCE), k
+    while above >= 0 or nodes or leaves:
+        # Until there is a limit, only the nearest is worth a visit.
+        bounded, taken = limit < UNBOUNDED, 0
+        if above >= 0 and (bounded or nodes + leaves == 0):
+            while above >= 0 and (bounded or not taken):
+                walk.taken.items[taken] = above
+                taken, above = taken + 1, tree.parents[above >> CHILD_BITS]
+        elif nodes and leaves < (MAX_PENDING if bounded else at_once):
+            nodes, taken = _take(walk.nodes, nodes, NODES_AT_ONCE if bounded else 1, limit, walk)
+        else:
+            leaves, count = _take(walk.leaves, leaves, at_once, limit, walk)
+            waiting = _visit_leaves(tree, bounds.norm, walk, count, waiting, limit)
+            visits, at_once = visits + count, minimum(3 * at_once, LEAVES_AT_ONCE)
+            if reliable > 0 and waiting >= trim_at:
+                score = _kth(walk.rows.scores, waiting, k, (k >> 2) + 1, walk.spare)
+                length = length_of(bounds, score)
+                if length < reliable:
+                    limit = minimum(limit, length_limit(bounds, length + 2 * slack))
+                    waiting = keep_within(walk.rows.scores, walk.rows.items, 0, waiting, limit)
+                else:
+                    reliable = 0.0
+                trim_at = waiting + (k >> 1) + 1
+            if reliable <= 0 or waiting > 2 * trimmed_size(k):
+                read_row(batch.queries, query, found.query)
+                wanted, trim_at = k, k  # the best first, as they may rule out the others
+                while waiting:
+                    waiting, count = _take(walk.rows, waiting, wanted, limit, walk)
+                    places = part(walk.taken.items, 0, count)
+                    held, radius = admit_places(space, table, places, found, held, radius, k, k)
+                    limit = minimum(limit, radius_limit(space, bounds, radius, slack))
+                    measured, wanted = measured + count, WINDOW
+        nodes, leaves = _visit_nodes(tree, bounds.norm, walk, taken, nodes, leaves, limit)
+        visits += taken
+    return held, waiting, radius, visits, measured
+
+
+@inline
+def _half(found: Shortlist, turn: int) -> Shortlist:
+    size = len(found.rows) >> 1
+    start = size * (turn & 1)
+    distances, rows = part(found.distances, start, size), part(found.rows, start, size)
+    return Shortlist(found.query, distances, rows, found.spare, found.spare_rows)
 
 
 @inline
 def _fetch(batch: Batch, query: int, columns: int, first_nodes: Ints) -> None:
     prefetch(batch.embedded, query * columns)
     prefetch(batch.embedded, (query + 1) * columns - 1)
-    if len(first_nodes):
-        prefetch(first_nodes, query)
+    prefetch(first_nodes, query)
     for at in range(query * batch.k, query * batch.k + minimum(batch.k, 32), 8):
         prefetch(batch.distances, at)
         prefetch(batch.rows, at)
@@ -163,124 +187,112 @@ def _fetch(batch: Batch, query: int, columns: int, first_nodes: Ints) -> None:
 
 
 @inline
-def _descend_to(norm: int, tree: Tree, first_node: int, stack: WalkStack) -> int:
-    """Fill the stack as if the walk had gone straight to a node, and return that node's depth.
-
-    Unlike a real descent, no step waits for the one before it.
-    """
-    node = first_node
-    for depth in range(tree.depths[first_node] - 1, -1, -1):
-        node, child = tree.parents[node] >> 3, tree.parents[node] & 7
-        keys = _child_keys(norm, tree, node, stack.query)
-        stack.nodes[depth] = node
-        store(stack.keys, depth * FAN, where(lane_numbers(FAN) == child, VISITED, keys))
-    return tree.depths[first_node]
-
-
-@inline
-def _bound(space: MetricSpace, scoring: Scoring, radius: float) -> float:
-    length = scoring.stretch * distance_in_norm(space, radius)
-    return (length * length if scoring.norm == EUCLIDEAN else length) * WIDENING + scoring.floor
+def _kth(scores: Ints, count: int, k: int, excess: int, spare: Ints) -> int:
+    """As `cutoff`. For a small k it is the k-th among the lanes' least, which is quicker."""
+    if k > LANES // 2:
+        return cutoff(scores, count, k, excess, spare)
+    lowest = full(np.int32(UNBOUNDED), LANES)
+    for at in range(0, count, LANES):
+        listed = lane_numbers(LANES) < count - at
+        lowest = where(listed, minimum(load(scores, at, LANES), lowest), lowest)
+    if k == 1:
+        return least(lowest)
+    store(spare, 0, lowest)
+    ranks = others = counters(lowest)
+    for lane in range(0, LANES, 2):  # two sums, so that neither waits for the other
+        ranks = tally(ranks, lowest >= spare[lane])
+        others = tally(others, lowest >= spare[lane + 1])
+    return least(lowest, ranks + others >= k)
 
 
 @inline
-def _add_column(norm: int, tree: Tree, column: int, sums: Any, gaps: Any) -> Any:
-    if len(tree.mismatch) and tree.mismatch[column] > 0:
-        gaps = where(gaps != 0, tree.mismatch[column], gaps)
-    return accumulate(norm & 3, sums, gaps)
+def _take(stack: Stack, count: int, wanted: int, limit: int, walk: Walk) -> Any:
+    """Move about `wanted` of the nearest to `walk.taken`. Returns how many are left, and moved."""
+    taken, left, moved = walk.taken, maximum(count - WINDOW, 0), 0
+    for at in range(left, count, LANES):
+        scores = load(stack.scores, at, LANES)
+        within = (scores <= limit) & (lane_numbers(LANES) < count - at)
+        moved = _push(taken, moved, scores, load(stack.items, at, LANES), within)
+    if moved <= wanted + (wanted >> 1):
+        return left, moved
+    highest = _kth(taken.scores, moved, wanted, wanted >> 1, walk.spare)
+    count, moved = moved, 0
+    for at in range(0, count, LANES):
+        scores, items = load(taken.scores, at, LANES), load(taken.items, at, LANES)
+        listed = lane_numbers(LANES) < count - at
+        left = _push(stack, left, scores, items, (scores > highest) & listed)
+        moved = append(taken.items, moved, items, (scores <= highest) & listed)
+    return left, moved
 
 
 @inline
-def _child_keys(norm: int, tree: Tree, node: int, query: Doubles) -> Any:
-    sums = full(0.0, FAN)
-    for j in range(tree.columns):
-        at = (node * tree.columns + j) * 2 * FAN
-        below = load(tree.boxes, at, FAN) - query[j]
-        above = full(query[j], FAN) - load(tree.boxes, at + FAN, FAN)
-        sums = _add_column(norm, tree, j, sums, maximum(maximum(below, above), 0.0))
-    sums = minimum(maximum(sums, LOWEST_KEY), HIGHEST_KEY)
-    numbered = reinterpret(sums, np.int64) & ~7 | convert(lane_numbers(FAN), np.int64)
-    keys = reinterpret(numbered, np.float64)
-    at = node * (FAN + 1)
-    return where(load(tree.cuts, at, FAN) < load(tree.cuts, at + 1, FAN), keys, VISITED)
+def _push(stack: Stack, count: int, scores: Any, items: Any, chosen: Any) -> int:
+    append(stack.items, count, items, chosen)
+    return append(stack.scores, count, scores, chosen)
 
 
 @inline
-def _score_leaf(
-    norm: int, tree: Tree, cut: int, stack: WalkStack, waiting: int, bound: float
-) -> int:
-    start = tree.cuts[cut]
-    sums = full(0.0, LEAF)
-    for j in range(tree.columns):
-        gaps = load(tree.values, j * tree.stride + start, LEAF) - stack.query[j]
-        sums = _add_column(norm, tree, j, sums, gaps)
-    within = (sums <= bound) & (lane_numbers(LEAF) < tree.cuts[cut + 1] - start)
-    if not bits(within):
-        return waiting
-    append(stack.rows, waiting, load(tree.rows, start, LEAF), within)
-    return append(stack.scores, waiting, sums, within)
+def _visit_nodes(
+    tree: Tree, norm: int, walk: Walk, count: int, nodes: int, leaves: int, limit: int
+) -> Any:
+    lanes = lane_numbers(FAN)
+    for at in range(count):
+        node, skipped = walk.taken.items[at] >> CHILD_BITS, walk.taken.items[at] & 2 * FAN - 1
+        scores = box_scores(tree, norm, node, walk.query)
+        children, cuts = load(tree.children, node * FAN, FAN), lanes + node * (FAN + 1)
+        near = (scores <= limit) & (lanes != skipped)
+        leaves = _push(walk.leaves, leaves, scores, cuts, near & (children == 0))
+        nodes = _push(
+            walk.nodes, nodes, scores, children << CHILD_BITS | FAN, near & (children > 0)
+        )
+    return nodes, leaves
 
 
 @inline
-def _measure_waiting(
-    space: MetricSpace,
-    scoring: Scoring,
-    batch: Batch,
-    query: int,
-    stack: WalkStack,
-    waiting: int,
-    found: Shortlist,
-    held: int,
-    radius: float,
-) -> int:
-    """Give the waiting rows their distances, and hold the ones within the radius."""
-    read_row(batch.queries, query, found.query)
-    for i in range(0, waiting, LANES):
-        store(found.rows, held + i, load(stack.rows, i, LANES))
-    if not scoring.is_distance:
-        return admit(space, found, held, waiting, radius)
-    for i in range(0, waiting, LANES):
-        scores = load(stack.scores, i, LANES)
-        unsafe = 0
-        if scoring.norm == EUCLIDEAN:
-            listed = lane_numbers(LANES) < waiting - i
-            unsafe = bits(((scores < SAFE_LOW) | (scores > SAFE_HIGH)) & listed)
-            scores = square_root(scores)
-        store(found.distances, held + i, scores)
-        while unsafe:
-            at = held + i + lowest_bit(unsafe)
-            unsafe &= unsafe - 1
-            call(
-                space.measure,
-                space,
-                found.query,
-                part(found.rows, at, 1),
-                part(found.distances, at, 1),
-            )
-    return keep_within(found.distances, found.rows, held, held + waiting, radius)
+def _visit_leaves(tree: Tree, norm: int, walk: Walk, count: int, waiting: int, limit: int) -> int:
+    for at in range(count):
+        cut = walk.taken.items[at]
+        scores = leaf_scores(tree.table, norm, tree.cuts[cut], walk.query)
+        places = lane_numbers(LEAF) + tree.cuts[cut]
+        within = (scores <= limit) & (places < tree.cuts[cut + 1])
+        waiting = _push(walk.rows, waiting, scores, places, within)
+    return waiting
 
 
 @TypedKernel
 def locate(
-    tree: Tree, norm: int, queries: Reals, first_nodes: Out[Ints], query: Out[Doubles]
+    tree: Tree, bounds: Bounds, queries: Reals, first_nodes: Out[Ints], group: Out[Query]
 ) -> None:
     """Find for each query the node that holds its nearest leaf, as far as boxes tell."""
-    for start in range(0, len(first_nodes), 32):
+    width = tree.table.width
+    for start in range(0, len(first_nodes), GROUP):
+        count = minimum(GROUP, len(first_nodes) - start)
+        for member in range(count):
+            into = _member(group, width, member).values
+            read_query(tree.table, bounds, queries, start + member, into)
+            first_nodes[start + member] = 0
         # A level at a time, so that the CPU can work on several queries at once.
-        moving = (1 << minimum(32, len(first_nodes) - start)) - 1
+        moving = (1 << count) - 1
         while moving:
             left = moving
             while left:
-                lane = lowest_bit(left)
+                member = lowest_bit(left)
                 left &= left - 1
-                i = start + lane
-                read_row(queries, i, query)
-                child = (
-                    reinterpret(least(_child_keys(norm, tree, first_nodes[i], query)), np.int64) & 7
-                )
-                below = tree.children[first_nodes[i] * FAN + child]
-                first_nodes[i] = maximum(first_nodes[i], below)
-                moving ^= (below == 0) << lane
+                node = below = first_nodes[start + member]
+                children = load(tree.children, node * FAN, FAN)
+                if bits(children > 0):
+                    scores = box_scores(tree, bounds.norm, node, _member(group, width, member))
+                    nearest = lowest_bit(bits(scores == least(scores, children >= 0)))
+                    below = maximum(node, tree.children[node * FAN + nearest])
+                first_nodes[start + member] = below
+                moving ^= (below == node) << member
+
+
+@inline
+def _member(group: Query, width: int, member: int) -> Query:
+    size = minimum(len(group.singles), width)
+    values = part(group.values, member * width, width)
+    return Query(values, part(group.singles, member * size, size))
 
 
 @TypedKernel
