@@ -70,7 +70,7 @@ def test_equals_dense_search_over_several_windows(metric, values, density):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-@pytest.mark.parametrize("unit", [1 / 256, 0.1, 2.0**10, 2.0**25 + 1])
+@pytest.mark.parametrize("unit", [1 / 256, 0.1, 2.0**10, 2.0**40 / 3])
 def test_rounding_decides_among_rows_that_share_nothing(metric, unit):
     """These all tie on paper. Only where their sums are exact may the search stop at the first."""
     rng = np.random.default_rng(0)

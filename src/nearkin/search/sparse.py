@@ -50,7 +50,7 @@ class SparseSegment:
         # Nanoseconds to sum the postings for a query like the stored rows.
         counts = np.diff(self._index.postings.starts).astype(np.float64)
         dense = len(self._index.postings.dense_values)
-        self._cost = float(np.square(counts).sum()) / len(distinct) + dense / 32
+        self._cost = float(np.square(counts, out=counts).sum()) / len(distinct) + dense / 32
 
     def expect(self, queries: int) -> None:
         """There is nothing to plan: building costs about as much as one query would without it."""
@@ -123,7 +123,9 @@ def _invert(rows: SparseRows, metric: int, distinct: np.ndarray) -> InvertedInde
 def _empty_postings(rows: SparseRows, metric: int, distinct: np.ndarray, entries: int) -> Postings:
     """Room for the entries of the distinct rows, as `fill_postings` takes it."""
     slots = _slots(_columns_in_use(rows))
-    columns, counts = np.full(slots, -1, np.int64), np.zeros(slots + 1, np.int64)
+    # Dense columns have up to 1 / COMMON cells for each entry.
+    kind = np.int32 if max(rows.width, entries / COMMON) < 2**31 else np.int64
+    columns, counts = np.full(slots, -1, kind), np.zeros(slots + 1, kind)
     for start, stop in _backwards(len(distinct), entries):
         count_postings(rows, distinct[start:stop], columns, counts)
 
@@ -131,12 +133,12 @@ def _empty_postings(rows: SparseRows, metric: int, distinct: np.ndarray, entries
     stride, entry_bytes = len(distinct) + LANES, 4 + dtype.itemsize
     common = np.flatnonzero(counts > COMMON * stride)
     common = common[np.argsort(-counts[common], kind="stable")]
-    extra_bytes = np.cumsum(stride * dtype.itemsize - counts[common] * entry_bytes)
+    extra_bytes = np.cumsum(stride * dtype.itemsize - counts[common] * float(entry_bytes))
     common = common[extra_bytes <= max(SPARE_SHARE * entries * entry_bytes, SPARE_BYTES)]
-    dense_starts = np.full(slots, -1, np.int64)
+    dense_starts = np.full(slots, -1, kind)
     dense_starts[common], counts[common] = np.arange(len(common)) * stride, 0
 
-    ends = np.cumsum(counts, out=counts)
+    ends = np.cumsum(counts, dtype=kind, out=counts)
     places, values = np.empty(ends[-1], np.int32), np.empty(ends[-1], dtype)
     dense_values = np.full(len(common) * stride, np.nan, dtype)
     dense_roots = np.zeros(stride if len(common) else 0)

@@ -184,7 +184,8 @@ def write(site: CallSite, span: Any, at: Any, value: Any) -> None:
 
     def store(pointer: Any, element: Any) -> None:
         kind = ir.VectorType(element, lanes) if lanes else element
-        fitted = value if value.type == kind else builder.fptrunc(value, kind)
+        narrowed = builder.trunc if element == INT32 else builder.fptrunc
+        fitted = value if value.type == kind else narrowed(value, kind)
         builder.store(fitted, builder.bitcast(pointer, kind.as_pointer()), 1 if lanes else None)
 
     access(site, span, at, lanes or 1, store)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline
-from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, Reals
+from nearkin.kernels.jit.spans import Doubles, Indices, Ints, Out, Reals
 from nearkin.kernels.jit.vectors import absolute, maximum, minimum, reinterpret
 from nearkin.kernels.search.distances import JACCARD, MANHATTAN
 from nearkin.kernels.search.sparse_distances import (
@@ -24,12 +24,12 @@ MULTIPLIER = -0x61C8864680B583EB  # 2⁶⁴ over the golden ratio, as a signed i
 class Postings(NamedTuple):
     """A hash table of the columns in use, so that the unused ones cost nothing."""
 
-    columns: Longs  # of each slot, or -1; the length is a power of two
-    starts: Longs  # slot i has the entries from starts[i] to starts[i + 1]
+    columns: Indices  # of each slot, or -1; the length is a power of two
+    starts: Indices  # slot i has the entries from starts[i] to starts[i + 1]
     places: Ints  # of each entry's row among the distinct rows; ascending within a column
     values: Reals
     # A common column is quicker to sum with a value for every place, and NaN where it has none.
-    dense_starts: Longs  # by slot, or -1
+    dense_starts: Indices  # by slot, or -1
     dense_values: Reals
     dense_roots: Doubles  # by place: at least the root of the row's `overlap` with itself there
 
@@ -40,7 +40,7 @@ def _first_slot(key: int, slots: int) -> int:
 
 
 @inline
-def slot_of(columns: Longs, column: int) -> int:
+def slot_of(columns: Indices, column: int) -> int:
     """The column's slot, or the free one in which it belongs."""
     slot = _first_slot(column, len(columns))
     while columns[slot] != column and columns[slot] >= 0:
@@ -69,7 +69,7 @@ def root_bound(total: float) -> float:
 
 @TypedKernel
 def count_postings(
-    rows: SparseRows, distinct: Ints, columns: Out[Longs], counts: Out[Longs]
+    rows: SparseRows, distinct: Ints, columns: Out[Indices], counts: Out[Indices]
 ) -> None:
     """Give each column of these rows a slot, and count their entries in it."""
     for place in range(len(distinct)):
