@@ -69,6 +69,15 @@ def test_equals_dense_search_over_several_windows(metric, values, density):
         assert_same(Searcher(csr(points), metric, n_jobs=2).query(csr(queries), k), expected)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("values", ["normal", "signs"])
+def test_equals_dense_search_where_few_rows_share_a_column(metric, values):
+    """Some queries have few enough entries for hashing, and the others a few more."""
+    points = table(np.random.default_rng(0), 4000, 300, 0.02, values)
+    dense, searcher = Searcher(points, metric), Searcher(csr(points), metric)
+    assert_same(searcher.query(points[:60], 5), dense.query(points[:60], 5))
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 @pytest.mark.parametrize("unit", [1 / 256, 0.1, 2.0**10, 2.0**40 / 3])
 def test_rounding_decides_among_rows_that_share_nothing(metric, unit):

@@ -16,8 +16,8 @@ from nearkin.kernels.search.sparse_build import (
 )
 from nearkin.kernels.search.sparse_distances import SparseRows, find_lengths
 from nearkin.kernels.search.sparse_search import (
-    FEW_ENTRIES,
     LANES,
+    ROWS_AN_ENTRY,
     WINDOW,
     InvertedIndex,
     Workspace,
@@ -69,11 +69,12 @@ class SparseSegment:
             chosen = np.arange(count, dtype=np.int32)
         batch = Batch(NOTHING, NOTHING, radii, k, distances, rows)
         terms = 1 << int(np.diff(queries.indptr).max()).bit_length()
-        length = 3 * min(k, self.count) + FEW_ENTRIES + 8 * LANES
+        length = 3 * min(k, self.count) + 8 * LANES
 
         def work(start: int, stop: int) -> None:
-            memory = per_thread(_workspace, terms, length), per_thread(shortlists, 0, length, 1)
-            search_inverted(index, measured, chosen[start:stop], batch, *memory)
+            memory = per_thread(_workspace, terms, length, len(index.distinct) // ROWS_AN_ENTRY)
+            found = per_thread(shortlists, 0, length, 1)
+            search_inverted(index, measured, chosen[start:stop], batch, memory, found)
 
         run_chunks(work, len(chosen), 2000 + 200 * k + self._cost, self._n_jobs)
         if len(chosen) < count:
@@ -163,16 +164,17 @@ def _backwards(rows: int, entries: int) -> Iterator[tuple[int, int]]:
     return ((max(0, stop - step), stop) for stop in range(rows, 0, -step))
 
 
-def _workspace(terms: int, length: int) -> Workspace:
-    previous, cursors, ends, dense_starts = np.empty((4, terms), np.int64)
+def _workspace(terms: int, waiting: int, hashed: int) -> Workspace:
+    length = max(waiting, hashed + 2 * LANES)
     return Workspace(
-        np.full(WINDOW + LANES, -0.0),
-        np.empty(terms),
-        previous,
-        cursors,
-        ends,
-        dense_starts,
-        np.empty(terms),
-        np.empty(length),
-        np.empty(length, np.int32),
+        sums=np.full(WINDOW + LANES, -0.0),
+        weights=np.empty(terms),
+        cursors=np.empty(terms, np.int64),
+        ends=np.empty(terms, np.int64),
+        dense_starts=np.empty(terms, np.int64),
+        dense_weights=np.empty(terms),
+        estimates=np.empty(length),
+        places=np.empty(length, np.int32),
+        spare=np.empty(length),
+        table=np.empty(LANES + (1 << (4 * hashed).bit_length()), np.int32),
     )

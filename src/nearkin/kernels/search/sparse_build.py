@@ -35,14 +35,14 @@ class Postings(NamedTuple):
 
 
 @inline
-def _first_slot(key: int, slots: int) -> int:
+def first_slot(key: int, slots: int) -> int:
     return (key ^ key >> 32) * MULTIPLIER >> 32 & slots - 1
 
 
 @inline
 def slot_of(columns: Indices, column: int) -> int:
     """The column's slot, or the free one in which it belongs."""
-    slot = _first_slot(column, len(columns))
+    slot = first_slot(column, len(columns))
     while columns[slot] != column and columns[slot] >= 0:
         slot = slot + 1 & len(columns) - 1
     return slot
@@ -129,7 +129,7 @@ def link_sparse_rows(
         for i in range(len(row.columns)):
             key = (key ^ key >> 29) * MULTIPLIER + row.columns[i] + 1
             key = key * MULTIPLIER + reinterpret(weight_at(metric, row, i), np.int64)
-        slot = _first_slot(key, len(table))
+        slot = first_slot(key, len(table))
         while table[slot] >= 0 and not _same(metric, row, row_of(rows, table[slot])):
             slot = slot + 1 & len(table) - 1
         following[at], table[slot] = table[slot], at

@@ -26,7 +26,14 @@ from nearkin.kernels.jit.vectors import (
 )
 from nearkin.kernels.search.collect import Batch, Shortlist, first_radius, write_result
 from nearkin.kernels.search.distances import COSINE, EUCLIDEAN, INNER_PRODUCT, JACCARD, MANHATTAN
-from nearkin.kernels.search.sparse_build import Postings, overlap, root_bound, slot_of, weight_at
+from nearkin.kernels.search.sparse_build import (
+    Postings,
+    first_slot,
+    overlap,
+    root_bound,
+    slot_of,
+    weight_at,
+)
 from nearkin.kernels.search.sparse_distances import (
     SparseRow,
     SparseRows,
@@ -40,7 +47,7 @@ from nearkin.kernels.search.top_k import cutoff, keep_within, trim, trimmed_size
 
 WINDOW = 4096  # rows whose sums fit in the first cache
 LANES = 16
-FEW_ENTRIES = 64  # in a window: visiting them again is then quicker than a pass over all its rows
+ROWS_AN_ENTRY = 32  # from which on hashing a query's entries is quicker than passing every row
 # A sum starts as -0.0, which it can never become again, since no term is -0.0.
 UNTOUCHED = -(2**63)
 LARGEST_SIZE = 1e300  # beyond which an estimate might overflow
@@ -60,14 +67,15 @@ class InvertedIndex(NamedTuple):
 
 class Workspace(NamedTuple):
     sums: Doubles  # WINDOW + LANES of -0.0, as every search leaves them
-    weights: Doubles  # this and the next three have a value for each entry of the query
-    previous: Longs  # where its column's postings for this window began
+    weights: Doubles  # this and the next two have a value for each entry of the query
     cursors: Longs
     ends: Longs
     dense_starts: Longs  # this and the next, for each of its entries in a dense column
     dense_weights: Doubles
     estimates: Doubles  # of the rows that wait to be measured
     places: Ints
+    spare: Doubles
+    table: Ints  # for hashing: the position of each place among those
 
 
 class Query(NamedTuple):
@@ -76,6 +84,7 @@ class Query(NamedTuple):
     size: float
     relative: float  # twice the error of an estimate e is below relative × |e| + margin
     margin: float
+    entries: int  # in the postings of its columns
     dense_terms: int  # how many of its columns are dense
     dense_root: float  # as `Postings.dense_roots`
 
@@ -94,18 +103,25 @@ def search_inverted(
         query = _prepare(index, row_of(queries, chosen[i]), batch.k, work)
         held, radius = 0, first_radius(batch, chosen[i])
         if query.margin < np.inf:
-            held, radius = _search_sharing(index, query, radius, work, found)
+            if query.dense_terms or query.entries * ROWS_AN_ENTRY > len(index.distinct):
+                held, radius = _search_by_windows(index, query, radius, work, found)
+            else:
+                held, radius = _search_by_hashing(index, query, radius, work, found)
         held = _search_others(index, query, held, radius, found)
         write_result(batch, chosen[i], found, held)
 
 
 @inline
 def _prepare(index: InvertedIndex, row: SparseRow, k: int, work: Workspace) -> Query:
-    postings, dense_terms, dense_size = index.postings, 0, 0.0
+    postings, entries, dense_terms, dense_size = index.postings, 0, 0, 0.0
     for term in range(len(row.columns)):
         slot = slot_of(postings.columns, row.columns[term])
         work.weights[term] = weight = weight_at(index.metric, row, term)
         work.cursors[term], work.ends[term] = postings.starts[slot], postings.starts[slot + 1]
+        entries += work.ends[term] - work.cursors[term]
+        if work.cursors[term] < work.ends[term]:
+            prefetch(postings.places, work.cursors[term])
+            prefetch(postings.values, work.cursors[term])
         if postings.dense_starts[slot] >= 0:
             work.dense_starts[dense_terms] = postings.dense_starts[slot]
             work.dense_weights[dense_terms] = weight
@@ -119,7 +135,7 @@ def _prepare(index: InvertedIndex, row: SparseRow, k: int, work: Workspace) -> Q
         margin = np.inf
     else:
         margin = relative * size * (index.largest if index.metric == INNER_PRODUCT else 1) + 1e-300
-    return Query(row, k, size, relative, margin, dense_terms, root_bound(dense_size))
+    return Query(row, k, size, relative, margin, entries, dense_terms, root_bound(dense_size))
 
 
 @inline
@@ -145,48 +161,66 @@ def _limit(metric: int, query: Query, radius: float) -> float:
 
 
 @inline
-def _search_sharing(
+def _search_by_hashing(
+    index: InvertedIndex, query: Query, radius: float, work: Workspace, found: Shortlist
+) -> Any:
+    """As `_search_by_windows`, for a query with so few entries that most rows have none."""
+    metric, postings, slots, waiting = index.metric, index.postings, LANES, 0
+    while slots < 4 * query.entries:
+        slots *= 2
+    for slot in range(slots):
+        work.table[slot] = -1
+    for term in range(len(query.row.columns)):
+        for at in range(work.cursors[term], work.ends[term]):
+            place = postings.places[at]
+            slot = first_slot(place, slots)
+            while work.table[slot] >= 0 and work.places[work.table[slot]] != place:
+                slot = slot + 1 & slots - 1
+            if work.table[slot] < 0:
+                work.table[slot], work.places[waiting], work.estimates[waiting] = waiting, place, 0
+                waiting += 1
+            added = overlap(metric, postings.values[at], work.weights[term])
+            work.estimates[work.table[slot]] += added
+    for i in range(waiting):
+        size = 0.0 if metric == COSINE else index.sizes[work.places[i]]
+        work.estimates[i] = _estimate(metric, work.estimates[i], size, query.size)
+    waiting = _tighten(query, _limit(metric, query, radius), waiting, work)[1]
+    return _measure(index, query, work, waiting, 0, radius, found)
+
+
+@inline
+def _search_by_windows(
     index: InvertedIndex, query: Query, radius: float, work: Workspace, found: Shortlist
 ) -> Any:
     """Search the rows that share a column with the query. Returns `held` and the new radius."""
     metric, count, terms = index.metric, len(index.distinct), len(query.row.columns)
-    start = 0
     held = waiting = 0
     limit, room = _limit(metric, query, radius), 2 * trimmed_size(query.k)
-    while start < count:
-        stop = minimum(start + WINDOW, count)
+    for start in range(0, count, WINDOW):
+        at, stop = start, minimum(start + WINDOW, count)
         if metric == MANHATTAN:  # with a constant, the inner loops have no branch
-            entries, following = _accumulate(MANHATTAN, index, terms, start, stop, work)
+            _accumulate(MANHATTAN, index.postings, terms, start, stop, work)
         else:
-            entries, following = _accumulate(EUCLIDEAN, index, terms, start, stop, work)
-        at = start
+            _accumulate(EUCLIDEAN, index.postings, terms, start, stop, work)
         while at < stop:
-            if entries <= FEW_ENTRIES and not query.dense_terms:
-                at, waiting = stop, _revisit(index, query, start, limit, waiting, work)
-            else:
-                at, waiting = _sweep(index, query, start, at, stop, limit, waiting, room, work)
+            at, waiting = _sweep(index, query, start, at, stop, limit, waiting, room, work)
             if waiting >= room:
-                limit, waiting = _tighten(query, limit, waiting, work, found)
+                limit, waiting = _tighten(query, limit, waiting, work)
                 if waiting > trimmed_size(query.k):  # too many ties for estimates to settle
                     held, radius = _measure(index, query, work, waiting, held, radius, found)
                     limit, waiting = minimum(limit, _limit(metric, query, radius)), 0
-        start = stop if query.dense_terms else following
-    if waiting > query.k:
-        limit, waiting = _tighten(query, limit, waiting, work, found)
+    waiting = _tighten(query, limit, waiting, work)[1]
     return _measure(index, query, work, waiting, held, radius, found)
 
 
 @inline
 def _accumulate(
-    metric: int, index: InvertedIndex, terms: int, start: int, stop: int, work: Workspace
-) -> Any:
-    """Sum a window's entries. Returns their number, and the next place that has one."""
-    postings, count = index.postings, len(index.distinct)
+    metric: int, postings: Postings, terms: int, start: int, stop: int, work: Workspace
+) -> None:
+    """Add a window's entries to its sums."""
     places, values, sums = postings.places, postings.values, work.sums
-    entries, following = 0, count
     for term in range(terms):
         at, end, weight = work.cursors[term], work.ends[term], work.weights[term]
-        work.previous[term] = at
         while at + 4 <= end and places[at + 3] < stop:
             for i in range(4):
                 sums[places[at + i] - start] += overlap(metric, values[at + i], weight)
@@ -194,11 +228,7 @@ def _accumulate(
         while at < end and places[at] < stop:
             sums[places[at] - start] += overlap(metric, values[at], weight)
             at += 1
-        entries += at - work.previous[term]
         work.cursors[term] = at
-        if at < end:
-            following = minimum(following, places[at])
-    return entries, following
 
 
 @inline
@@ -236,27 +266,12 @@ def _sweep(
     return at, waiting
 
 
-@inline
-def _revisit(
-    index: InvertedIndex, query: Query, start: int, limit: float, waiting: int, work: Workspace
-) -> int:
-    """As `_sweep`, but by the window's entries."""
-    for term in range(len(query.row.columns)):
-        for at in range(work.previous[term], work.cursors[term]):
-            place = index.postings.places[at]
-            shared = work.sums[place - start]
-            work.sums[place - start] = -0.0
-            estimate = _estimate(index.metric, shared, index.sizes[place], query.size)
-            work.estimates[waiting], work.places[waiting] = estimate, place
-            waiting += (estimate <= limit) & (reinterpret(shared, np.int64) != UNTOUCHED)
-    return waiting
-
-
 @routine
-def _tighten(query: Query, limit: float, waiting: int, work: Workspace, found: Shortlist) -> Any:
+def _tighten(query: Query, limit: float, waiting: int, work: Workspace) -> Any:
     """Drop the waiting rows that k others are sure to beat. Returns the limit and their number."""
-    kth = cutoff(work.estimates, waiting, query.k, query.k >> 3, found.spare)
-    limit = minimum(limit, _widened(query, kth))
+    if waiting > query.k:
+        kth = cutoff(work.estimates, waiting, query.k, query.k >> 3, work.spare)
+        limit = minimum(limit, _widened(query, kth))
     return limit, keep_within(work.estimates, work.places, 0, waiting, limit)
 
 
@@ -272,9 +287,12 @@ def _measure(
 ) -> Any:
     rows = index.rows
     for i in range(waiting):  # none is empty, as each shares a column
-        first = rows.starts[index.distinct[work.places[i]]]
-        prefetch(rows.columns, first)
-        prefetch(rows.values, first)
+        row = row_of(rows, index.distinct[work.places[i]])
+        for at in (0, len(row.columns) - 1):
+            prefetch(row.columns, at)
+            prefetch(row.values, at)
+        if len(rows.units):
+            prefetch(rows.units, 2 * index.distinct[work.places[i]])
     for i in range(waiting):
         held, radius = _offer(index, query, index.distinct[work.places[i]], held, radius, found)
     if held >= query.k:
