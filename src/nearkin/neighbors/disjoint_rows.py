@@ -5,7 +5,7 @@ Jaccard's distance, or if all have length 1, that is nearly every row. A match s
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ class DisjointRows(MergedRows):
     """It searches the plain rows, and merges only for a query that has found all its matches."""
 
     def __init__(self, searcher: Searcher, uniques: UniqueRows, training: Training) -> None:
-        self._points: csr_array = searcher.points
+        self._points = cast("csr_array", searcher.points)
         (count, width), kind = self._points.shape, self._points.indices.dtype
         origin = csr_of(np.empty(0), np.empty(0, kind), np.zeros(2, kind), width)
         [lengths], [rows] = searcher.query(origin, count)
