@@ -124,6 +124,23 @@ def test_the_width_from_which_a_file_stays_sparse(width, stays_sparse):
     assert read_table("train").frame.shape == (2, width + 1)
 
 
+@pytest.mark.parametrize(("start", "end"), [("\ufeff", "\r\n"), ("", "\r")])
+def test_libsvm_from_other_systems(start, end):
+    Path("train").write_bytes(f"{start}1 1:3{end}2 9000:4{end}".encode())
+    assert read_table("train", sparse=True).matrix.sum(axis=1).tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("metric", ["jaccard", "mahalanobis", "haversine", "l1"])
+def test_the_further_metrics_as_flags(metric):
+    X, y = examples(0)
+    X = X[:, 1:3] / 50
+    np.savetxt("train", np.c_[X, y], "%g", ",", header="a,b,label", comments="")
+    nearkin(f"fit train --target label --metric {metric}")
+    expected = KNNRegressor(metric=metric).fit(X, y).predict(X)
+    assert_allclose(nearkin("predict train.nkn train --reasons 1").table["prediction"], expected)
+    assert "for Python" in refusal("fit train --target label --metric precomputed")
+
+
 def test_a_narrow_file_is_scaled_on_request_and_auto_refuses_a_very_wide_one():
     X, y = examples(0)
     write("LIBSVM", "train", X, y, 12)

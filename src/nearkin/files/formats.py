@@ -27,7 +27,8 @@ _SIGNATURES = {
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",
     "JSON": _BOM + rb'\s*(?:\[\s*[\[{]|\{\s*")',
     # Times of day, as in "1 09:30", are no pairs of an index and a value.
-    "LIBSVM": rb"(?!.*(?:\d:0\d|\s0\d:)|(?:\S+ \d\d?:\d\d\s+){2}(?:\S+ \d\d?:\d\d\s+)*+\S*\Z)"
+    "LIBSVM": _BOM
+    + rb"(?!.*(?:\d:0\d|\s0\d:)|(?:\S+ \d\d?:\d\d\s+){2}(?:\S+ \d\d?:\d\d\s+)*+\S*\Z)"
     rb"(?:#[^\n]*\n|%s\s*\n)*+%s(?:[ \t]+(?:qid|\d+):%s)++[ \t]*(?:[#\r\n]|[\d:]*\Z)"
     % (_NUMBER, _NUMBER, _NUMBER),
     "SPSS": rb"\$FL[23]@",
@@ -128,6 +129,7 @@ def _libsvm(
     from scipy.sparse import csr_array
     from sklearn.datasets import load_svmlight_file
 
+    data = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n")
     points, labels = load_svmlight_file(io.BytesIO(data), zero_based=True)
     needed = [int(name) for name in (expected.kinds if expected else ()) if name.isdecimal()]
     first = int(0 not in points.indices and 0 not in needed)
