@@ -125,7 +125,7 @@ def _empty_postings(rows: SparseRows, metric: int, distinct: np.ndarray, entries
     """Room for the entries of the distinct rows, as `fill_postings` takes it."""
     slots = _slots(_columns_in_use(rows))
     # Dense columns have up to 1 / COMMON cells for each entry.
-    kind = np.int32 if max(rows.width, entries / COMMON) < 2**31 else np.int64
+    kind: np.dtype = np.dtype("int32" if max(rows.width, entries / COMMON) < 2**31 else "int64")
     columns, counts = np.full(slots, -1, kind), np.zeros(slots + 1, kind)
     for start, stop in _backwards(len(distinct), entries):
         count_postings(rows, distinct[start:stop], columns, counts)
