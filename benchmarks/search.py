@@ -3,7 +3,8 @@
     uv run --group bench python benchmarks/search.py [WORD ...]
 
 With words, it runs the jobs whose names hold any of them. Without, it runs all and writes
-docs/search-speed.md and its chart. Real tables come from NEARKIN_DATA, images from FASHION_MNIST.
+docs/search-speed.md and its chart. Real tables come from NEARKIN_DATA, images from FASHION_MNIST,
+and sentence embeddings from the file that benchmarks/sentences.py writes.
 """
 
 import json
@@ -99,13 +100,16 @@ def run(job: Job) -> dict:
         return build
 
     seconds = 1.0 if job in MAIN else 0.3
-    nearkin("auto")(points)(asked)  # compiles
-    ours, (distances, rows) = best_time(lambda: nearkin("auto")(points)(asked), seconds)
+    auto = already_built(nearkin("auto"), points) if job.built else nearkin("auto")
+    auto(points)(asked)  # compiles
+    ours, (distances, rows) = best_time(lambda: auto(points)(asked), seconds)
     contenders = dict(peers(job, job.k + own, points.shape[1]))
     if job.avx2:  # intelex cannot be held to it
         contenders = {name: build for name, build in contenders.items() if "intelex" not in name}
     if job.only_peer:
         contenders = {name: build for name, build in contenders.items() if job.only_peer in name}
+    if job.built:
+        contenders = {name: already_built(build, points) for name, build in contenders.items()}
     peer, theirs, their_rows = fastest(contenders, points, asked, seconds)
     result = {"name": job.name, "target": job.target, "main": job in MAIN, "ours": ours}
     result |= {"peer": peer, "theirs": theirs}
@@ -116,6 +120,11 @@ def run(job: Job) -> dict:
             build(points[: 2000 + job.k])(asked[:300])  # compiles
         result["choice"] = ours / fastest(forced, points, asked, seconds / 2)[1]
     return result
+
+
+def already_built(build: Callable, points: np.ndarray) -> Callable:
+    query = build(points)
+    return lambda _: query
 
 
 def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray, seconds: float) -> tuple:
@@ -161,7 +170,9 @@ def check(job: Job, points, queries, distances, rows, their_rows) -> dict:
         limit = job.radius or np.partition(true, job.k - 1)[job.k - 1]
         near = np.flatnonzero(true <= limit)
         near = near[np.argsort(true[near], kind="stable")][: None if job.radius else job.k]
-        exact &= np.array_equal(rows[i], near) and np.allclose(distances[i], true[near], 1e-13, 0)
+        floor = 1e-15 * (job.metric == "cosine")  # the oracle rounds that in its own way
+        exact &= np.array_equal(rows[i], near)
+        exact = exact and np.allclose(distances[i], true[near], 1e-13, floor)
         if job.radius is None:
             shared += min(job.k, int(np.sum(true[their_rows[i]] <= limit * (1 + 1e-9))))
             total += job.k

@@ -31,7 +31,7 @@ otherwise.
     NEARKIN_DATA=... uv run --group bench python benchmarks/search.py
 
 That command wrote this page in one run, with {threads} threads on: {machine}, {vectors}.
-On a CPU without VNNI, expect about half the speed-up on the Euclidean scans.
+On a CPU without VNNI, expect a smaller speed-up on the Euclidean scans, as the AVX2 rows show.
 
 - Each time is the best of several warm runs of build plus query. The peers are {peers} and, where
   it is installed, scikit-learn-intelex. Each is tried with its brute-force search and its tree,
@@ -44,6 +44,10 @@ On a CPU without VNNI, expect about half the speed-up on the Euclidean scans.
   those queries.
 - "Auto / best" is the time of `algorithm="auto"` over that of the better of `"brute"` and
   `"kd_tree"`.
+- The cosine jobs have unit rows, and faiss searches them with `IndexFlatIP`. "Sentences" are the
+  field tables' texts and their clauses under all-MiniLM-L6-v2, from `benchmarks/sentences.py`.
+  "Synthetic" rows have variances that fall off as 1/i, under a random rotation. "Built" times only
+  the queries, on an index that has answered them before.
 - Real tables have z-scored numbers and one 0/1 column for each category level.
 """
 

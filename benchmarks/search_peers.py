@@ -28,7 +28,7 @@ def peers(job: Job, k: int, columns: int) -> Iterator[tuple[str, Callable[[np.nd
         libraries["intelex"] = sklearnex.neighbors
     # faiss switches to BLAS at some batch size. Time both of its ways, whatever the size.
     yield "faiss", partial(_faiss, job, k, 2**31 - 1)
-    if job.metric == "euclidean":
+    if job.metric in ("euclidean", "cosine"):
         yield "faiss BLAS", partial(_faiss, job, k, 0)
     for name, library in libraries.items():
         yield f"{name} brute", partial(_scikit_learn, library, "brute", job, k)
@@ -44,13 +44,20 @@ def peers(job: Job, k: int, columns: int) -> Iterator[tuple[str, Callable[[np.nd
 
 
 def _faiss(job: Job, k: int, blas_from: int, points: np.ndarray) -> Query:
-    faiss.cvar.distance_compute_blas_threshold = blas_from
     metrics = {"manhattan": faiss.METRIC_L1, "chebyshev": faiss.METRIC_Linf}
-    index = faiss.IndexFlat(points.shape[1], metrics.get(job.metric, faiss.METRIC_L2))
+    if job.metric == "cosine":  # the rows have length 1
+        index = faiss.IndexFlatIP(points.shape[1])
+    else:
+        index = faiss.IndexFlat(points.shape[1], metrics.get(job.metric, faiss.METRIC_L2))
     index.add(points)
-    if job.radius is not None:
-        return lambda queries: index.range_search(queries, job.radius**2)[2]
-    return lambda queries: index.search(queries, k)[1]
+
+    def query(queries: np.ndarray) -> np.ndarray:
+        faiss.cvar.distance_compute_blas_threshold = blas_from
+        if job.radius is not None:
+            return index.range_search(queries, job.radius**2)[2]
+        return index.search(queries, k)[1]
+
+    return query
 
 
 def _scikit_learn(library, algorithm: str, job: Job, k: int, points: np.ndarray) -> Query:
