@@ -6,6 +6,9 @@ import pytest
 from awkward_points import KINDS, points_and_queries
 
 from nearkin.search import searcher as searcher_module
+from nearkin.search.geometry import Geometry
+from nearkin.search.projection import axis_count
+from nearkin.search.scan import Scan
 from nearkin.search.searcher import Searcher
 
 assert_equal = np.testing.assert_array_equal
@@ -92,10 +95,40 @@ def test_wide_rows_with_a_few_strong_axes_are_projected():
     np.testing.assert_allclose(distances[::2000], expected[0], rtol=1e-14)
 
 
+@pytest.mark.parametrize(("power", "projects"), [(1, False), (2, True)])
+def test_axes_are_only_sought_if_they_would_hold_most_of_the_variance(power, projects):
+    points = np.random.default_rng(0).normal(size=(500, 384)) / np.arange(1, 385) ** (power / 2)
+    assert bool(axis_count(Geometry(points, "cosine", None, None))) == projects
+
+
+def test_a_coarse_grid_is_expected_to_let_more_of_wide_noise_through(monkeypatch):
+    monkeypatch.setattr(Scan, "forms", lambda _: (7, 8, 16))
+    noise = np.random.default_rng(0).standard_normal((3000, 700), "f4")
+    alike, unlike = (
+        Scan.fewest_measured(Geometry(points, "euclidean", None, None), 10, 3000)
+        for points in (noise, noise / np.arange(1, 701) ** 0.5)
+    )
+    assert alike[7] > 2 * alike[8] > 4 * alike[16]
+    assert unlike[16] < unlike[7] < alike[7] / 3
+
+
 def test_a_lone_query_is_shared_among_threads():
     points, queries = points_and_queries("ties", 200_000, 9, queries=1)
     found = Searcher(points, n_jobs=3).query(queries, 50)
     assert_equal(found, naive_search.nearest(points, queries, 50))
+
+
+def test_cosine_makes_no_copy_of_embeddings():
+    table = np.random.default_rng(0).standard_normal((20_100, 200), "f4")
+    points, queries = table[:20_000], table[20_000:]
+    Searcher(points, "cosine", n_jobs=1).query(queries, 3)  # compiling is not counted
+    tracemalloc.start()
+    try:
+        rows = Searcher(points, "cosine", n_jobs=1).query(queries, 3)[1]
+        assert tracemalloc.get_traced_memory()[1] < points.nbytes
+    finally:
+        tracemalloc.stop()
+    assert_equal(rows[:3], naive_search.nearest(points, queries[:3], 3, metric="cosine")[1])
 
 
 def test_no_columns_means_all_rows_tie():

@@ -45,6 +45,7 @@ TABLE = {
     "scan_build": (90_000, 90_000, 90_000),
     "scan_build_row": (7, 7, 7),
     "scan_build_cell": (0.75, 0.75, 0.75),
+    "scan_build_wide_cell": (0.45, 0.6, 0.75),
     # Scanning: a row, and one word of it. A level is a doubling of the rows.
     "scan_row": (0.03, 0.06, 0.12),
     "scan_euclidean_word": (0.01, 0.02, 0.04),

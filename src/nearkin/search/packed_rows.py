@@ -148,7 +148,7 @@ def _box(sample: np.ndarray, bits: int) -> tuple[np.ndarray, float]:
     if bits == 32:
         return 2 * median, most
     if bits == 7:
-        return low + high, most
+        return low + high, 1.05 * most
     if bits == 8 and everything > 1.3 * most:
         return low + high, 1.3 * most
     # Sixteen bits can afford room for the rows that the sample missed.

@@ -23,6 +23,7 @@ from nearkin.search.tree import KdTree
 PROBES = 24
 SAMPLE_TREE = 2048  # rows
 FEW_COLUMNS = 6  # up to which a tree is always worth a try
+MANY_COLUMNS = 256  # from which on a tree seldom wins, and is only tried if it could save much
 SPARE_BYTES = 4_000_000
 
 
@@ -136,6 +137,8 @@ class Planner:
             return tree
         if tree.building_cost < best_other / 30:
             return tree
+        if geometry.embedded.shape[1] >= MANY_COLUMNS and tree.building_cost > best_other / 3:
+            return tree._replace(least_cost=math.inf)
         return tree._replace(least_cost=self._tree_cost_from_sample(best_other))
 
     def _tree_cost_from_sample(self, best_other: float) -> float:

@@ -16,7 +16,7 @@ from nearkin.search.tree import spatial_order
 
 MIN_COLUMNS = 256
 ROWS_PER_AXIS = 16  # in the sample that the axes come from
-TRIAL_AXES, TRIAL_ROWS, LEAST_SHARE = 64, 16, 0.6
+TRIAL_AXES, TRIAL_ROWS = 64, 16
 BOX_AXES = 8  # the strongest axes, by which rows and queries are put in order
 
 
@@ -28,8 +28,9 @@ def axis_count(geometry: Geometry) -> int:
     # If the span of a few rows misses much of the others, too many rows would have to be measured.
     sample = _directions(geometry, 2 * (TRIAL_AXES + TRIAL_ROWS))[::2]  # adjacent ones share a row
     axes, others = orthonormal(sample[:TRIAL_AXES]), sample[TRIAL_AXES:]
-    held = np.sum(np.einsum("ij,kj->ik", others, axes) ** 2)
-    return 64 * min(4, columns // 256) if held > LEAST_SHARE * np.sum(others**2) else 0
+    whole, count = np.sum(others**2), 64 * min(4, columns // 256)
+    missed = whole - np.sum(np.einsum("ij,kj->ik", others, axes) ** 2)
+    return count if missed < whole * count / 512 else 0  # more axes make up for more
 
 
 class ProjectedScan(Method):

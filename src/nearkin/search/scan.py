@@ -28,6 +28,7 @@ from nearkin.utils.threads import run_chunks
 
 BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
 LONGEST_BLOCK = 128  # panels
+LARGE_PANEL = 16_000  # bytes, from which on the quickest loop gains from one in the first cache
 LARGEST_GROUP = 16 * TILE
 RISK = 0.002  # that a stage guesses too short a radius
 LOOSENESS = 1.2  # of a bound, relative to the distance, on a grid of one step from the centre
@@ -85,7 +86,8 @@ class Scan(Method):
 
     @staticmethod
     def building_cost(geometry: Geometry) -> float:
-        each = COSTS["scan_build_row"] + COSTS["scan_build_cell"] * geometry.embedded.shape[1]
+        cell = COSTS["scan_build_wide_cell" if is_wide(geometry) else "scan_build_cell"]
+        each = COSTS["scan_build_row"] + cell * geometry.embedded.shape[1]
         return COSTS["scan_build"] + geometry.count * each
 
     @staticmethod
@@ -121,7 +123,7 @@ class Scan(Method):
     ) -> tuple[int, int]:
         space, packed, k = self.geometry.space, self._packed, batch.k
         length, words = list_length(k, self.geometry.count), packed.quantizer.words
-        stages = _stages(self.geometry.count, words, k, risk, self._bits < 32)
+        stages = _stages(self.geometry.count, words, k, risk, self._bits)
         size = min(LARGEST_GROUP, len(queries) + TILE - 1, TILE + 200_000 // length) // TILE * TILE
         room, counts = min(4 * k + 1024, length - PANEL), []
 
@@ -130,7 +132,9 @@ class Scan(Method):
             found = per_thread(shortlists, space.columns, length, size)
             counts.append(scan(space, packed, stages, batch, queries[start:stop], group, found))
 
-        run_chunks(work, len(queries), cost, self.n_jobs, grain=min(size, 4 * TILE))
+        # Each chunk reads all the panels, so even a few queries are split in no more than two.
+        grain = min(size, 4 * TILE, -(-len(queries) // (2 * TILE)) * TILE or TILE)
+        run_chunks(work, len(queries), cost, self.n_jobs, grain=grain)
         return added_up(counts)
 
     def _search_finer(self, batch: Batch, queries: np.ndarray) -> float:
@@ -157,11 +161,13 @@ def _relative_spread(geometry: Geometry) -> float:
 
 
 @lru_cache(maxsize=64)
-def _stages(count: int, words: int, k: int, risk: float, may_give_up: bool) -> Stages:
+def _stages(count: int, words: int, k: int, risk: float, bits: int) -> Stages:
     ends = stage_ends(count)
     ranks = [_safe_rank(k, end * PANEL / count, risk) for end in ends[:-1]] + [k]
     block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // (4 * PANEL * words)))
-    max_measured = count // 16 + 4 * k + 1024 if may_give_up else count
+    if bits == 7 and 4 * PANEL * words >= LARGE_PANEL:
+        block = 1
+    max_measured = count // 16 + 4 * k + 1024 if bits < 32 else count
     return Stages(np.array(ends), np.array(ranks), block, max_measured)
 
 

@@ -55,6 +55,9 @@ def measure(
     """Write the distance from the query to each of the rows. Rows with none get NaN."""
     columns, count = space.columns, len(rows)
     done = 0
+    if metric == COSINE and len(space.lengths):
+        for i in range(count):
+            prefetch(space.lengths, rows[i])
     if columns >= 64 and count > 1:  # no earlier row fetches these, and two arrive as soon as one
         for j in range(0, columns, 8):
             prefetch(space.points, rows[0] * columns + j)

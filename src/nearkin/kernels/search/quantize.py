@@ -72,17 +72,11 @@ def pack(
     """Fill the panels from `first` to `last`, and return the farthest that rounding moved a row."""
     farthest = 0.0
     for at in range(first * PANEL, last * PANEL, EIGHT):
-        for later in range(at + 2 * EIGHT, minimum(at + 3 * EIGHT, len(rows))):
-            row = part(points, rows[later] * quantizer.columns, quantizer.columns)
-            for j in range(0, minimum(quantizer.columns, 128), 8):
-                prefetch(row, j)
-            prefetch(row, quantizer.columns - 1)
         start = (at & -PANEL) * quantizer.words + (at & PANEL - 1)
         words = part(encoded.words, start, len(encoded.words) - start)
         room = Encoded(words, part(encoded.bases, at, EIGHT), encoded.moved)
-        call(
-            quantizer.encode, quantizer, points, lengths, part(rows, at, EIGHT), False, PANEL, room
-        )
+        coming = part(rows, at, len(rows) - at)
+        call(quantizer.encode, quantizer, points, lengths, coming, False, PANEL, room)
         farthest = maximum(farthest, greatest(load(encoded.moved, 0, EIGHT)))
     return farthest
 
@@ -98,7 +92,15 @@ def encode(
     stride: int,
     encoded: Out[Encoded],
 ) -> int:
-    """Write the words of up to eight rows, `stride` apart. `lengths` must be empty."""
+    """Write the words of the first eight rows, `stride` apart, and start to fetch later ones.
+
+    `lengths` must be empty.
+    """
+    for later in range(2 * EIGHT, minimum(3 * EIGHT, len(rows))):
+        row = part(table, rows[later] * quantizer.columns, quantizer.columns)
+        for j in range(0, minimum(quantizer.columns, 128), 8):
+            prefetch(row, j)
+        prefetch(row, quantizer.columns - 1)
     words, eight = encoded.words, gather(rows, 0, minimum(lane_numbers(EIGHT), len(rows) - 1))
     starts = convert(eight, np.int64) * quantizer.columns
     # Bytes are multiplied as unsigned (a row) by signed (a query), and compared as unsigned.

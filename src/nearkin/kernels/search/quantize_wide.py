@@ -21,7 +21,7 @@ from nearkin.kernels.jit.vectors import (
     total,
     where,
 )
-from nearkin.kernels.search.quantize import ROUNDER, Encoded, Quantizer
+from nearkin.kernels.search.quantize import EIGHT, ROUNDER, Encoded, Quantizer
 from nearkin.kernels.search.sweep_coarse import RUN
 
 LANES = 4 * RUN  # the columns of a run of words
@@ -40,14 +40,17 @@ def encode_wide(
 ) -> int:
     """As `encode`, when the numbers are the first columns. Rows are divided by any `lengths`."""
     columns, count, levels = quantizer.columns, len(quantizer.numbers), quantizer.levels
+    # Bytes are multiplied as unsigned (a row) by signed (a query).
     sign = -1.0 if queries else 1.0
     bias = 0.0 if bits > 8 else levels if bits == 7 and not VNNI else 128.0
     own_bias = 0.0 if queries else bias
     # The columns whose runs `sweep_coarse` takes in threes, of which the first two are a pair.
     paired = quantizer.words // (3 * RUN) * 3 * LANES if bits == 7 and VNNI else 0
-    for i in range(len(rows)):
+    ahead = 2 + 1024 // columns  # rows
+    for i in range(minimum(len(rows), EIGHT)):
         row = part(table, rows[i] * columns, columns)
-        upcoming = part(table, rows[minimum(i + 1, len(rows) - 1)] * columns, columns)
+        upcoming = part(table, rows[minimum(i + ahead, len(rows) - 1)] * columns, columns)
+        prefetch(table, rows[minimum(i + 2 * ahead, len(rows) - 1)] * columns)  # finds its page
         shrink = 1 / lengths[rows[i]] if len(lengths) else 1.0
         sums = squares = moved = crossed = before = full(0.0, LANES)
         for j in range(0, count, LANES):
@@ -55,10 +58,11 @@ def encode_wide(
             prefetch(upcoming, minimum(j + LANES // 2, count - 1))
             x = _centred(row, shrink, quantizer.centre, j) * quantizer.scale
             x = minimum(levels, maximum(-levels, x))
-            at = i + j // LANES * (LANES // (4 // (bits + 7 >> 3))) * stride
+            w = j // (32 // bits)
+            at, left = i + w * stride, quantizer.words - w
             if bits == 32:
                 moved = multiply_add(x, x, moved)
-                _write(encoded.words, at, stride, quantizer.words - j, convert(x, np.float32))
+                _write(encoded.words, at, stride, left, convert(x, np.float32))
                 continue
             rounded = x + ROUNDER - ROUNDER
             squares = multiply_add(rounded, rounded, squares)
@@ -71,10 +75,9 @@ def encode_wide(
                 sums += rounded
             whole = convert(field, np.int32)
             if bits == 16:
-                left = quantizer.words - j // 2
                 _write(encoded.words, at, stride, left, convert(whole, np.int16))
             else:
-                _write(encoded.words, at, stride, quantizer.words - j // 4, convert(whole, np.int8))
+                _write(encoded.words, at, stride, left, convert(whole, np.int8))
         if bits == 32:
             encoded.bases[i] = 0
             encoded.moved[i] = np.sqrt(total(moved)) * 2.0**-23 if queries else 0.0

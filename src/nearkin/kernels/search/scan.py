@@ -86,8 +86,10 @@ def scan(
 ) -> tuple[int, int]:
     """Returns how many rows were measured, and how many queries are marked for another search."""
     measured = marked = 0
-    for start in range(0, len(queries), len(group.held)):
-        members = part(queries, start, minimum(len(group.held), len(queries) - start))
+    groups = (len(queries) - 1) // len(group.held) + 1
+    step = ((len(queries) - 1) // (groups * TILE) + 1) * TILE  # so that none is left small
+    for start in range(0, len(queries), step):
+        members = part(queries, start, minimum(step, len(queries) - start))
         _begin(space, packed, batch, members, group)
         first = 0
         for stage in range(len(stages.ends)):
@@ -229,7 +231,7 @@ def _refine(
     waiting, held = group.waiting[member], group.held[member]
     read_row(batch.queries, members[member], found.query)
     wanted = rank - (held >> 1 if held <= rank else rank >> 1)
-    wanted = rank - held if final and held < rank else wanted
+    wanted = rank - (held >> 3) if final and held < rank else wanted
     while waiting:
         best = NEVER
         if waiting > wanted + (wanted >> 1) + 2:
