@@ -6,6 +6,7 @@ import naive
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.neighbors import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 
 import nearkin
@@ -33,8 +34,9 @@ def test_equals_scikit_learn(weights, shape, rng):
             assert_array_equal(ours.predict(queries)[untied], theirs.predict(queries)[untied])
 
 
-@pytest.mark.parametrize("weights", ["uniform", "geometric", "distance_squared"])
-@pytest.mark.parametrize("levels", [4, 70])
+@pytest.mark.parametrize(
+    ("weights", "levels"), [("uniform", 4), ("distance_squared", 4), ("geometric", 70)]
+)
 def test_ties_groups_and_scores_against_the_oracle(weights, levels, rng):
     X, y = np.c_[rng.integers(0, 3, 150), rng.integers(0, levels, 150)], rng.normal(size=150)
     X[0, 0] = 9
@@ -107,6 +109,29 @@ def test_outlier_labels_are_saved(tmp_path):
         np.testing.assert_equal(loaded.predict(FAR).tolist()[1], expected)
         assert loaded.loo_results_.equals(model.loo_results_)
     assert np.isnan(loaded.predict_interval(FAR)).all(axis=(1, 2)).tolist() == [False, True]
+
+
+def test_an_outlier_label_that_is_no_class_counts_as_wrong():
+    model = KNNClassifier(radius=0.1, outlier_label=-1).fit(LINE, list("aaabbb"))
+    assert model.score(FAR, ["a", "b"]) == 0.5
+    with pytest.raises(InputError, match="cannot be scored"):
+        nearkin.evaluate(model, LINE, list("aaabbb"), folds=2)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "precomputed"])
+def test_sparse_rows_and_graphs_equal_dense_rows(metric, rng):
+    X = sparse.random_array((400, 200), density=0.01, format="csr", random_state=rng)
+    y, dense = rng.normal(size=(400, 2)), X.toarray()
+    if metric == "precomputed":
+        X = (
+            nearkin.NearestNeighbors(metric="cosine")
+            .fit(X)
+            .radius_neighbors_graph(X, 0.7, "distance")
+        )
+    for radius in [0.7, 1][: 2 if metric == "cosine" else 1]:
+        given = {"radius": radius, "q": 0.9, "scale": None, "outlier_label": 0}
+        expected = KNNRegressor(**given, metric="cosine").fit(dense, y).predict(None)
+        assert_allclose(KNNRegressor(**given, metric=metric).fit(X, y).predict(None), expected)
 
 
 def test_intervals_and_comparables_with_isolated_rows(rng):

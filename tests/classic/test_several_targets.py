@@ -115,6 +115,8 @@ def test_every_container(mixed, rng):
     marks = rng.random((80, 5)) < 0.2
     for labels in marks, marks * 1.0, 255 * marks, 256 * marks, -256 * marks, marks.astype(str):
         assert_array_equal(KNNClassifier(1).fit(X, labels).predict(X), labels, strict=True)
+    huge = pd.DataFrame({"a": marks[:, 0] + 2**53, "b": marks[:, 1] * 1.0})
+    assert KNNClassifier(1).fit(X, huge).predict(X)[:, 0].tolist() == huge["a"].tolist()
     model = KNNClassifier(1).fit(X, sparse.csr_array(marks))
     assert model.score(X, sparse.csr_array(marks)) == 1
 

@@ -156,8 +156,9 @@ class ClassicEstimator(SupervisedEstimator, NeighborQueries):
             if len(table.names) > 1 or not self._task().classify:
                 return table
             return flat_target(table.columns[0][:, None])
+        y = flat_target(y)
         check_target_count(1, names)
-        return flat_target(y)
+        return y
 
     def _predict(self, X: TableLike | None) -> np.ndarray:
         model = self._model

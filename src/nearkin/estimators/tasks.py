@@ -7,7 +7,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
-from nearkin.estimators.base import SupervisedEstimator
+from nearkin.estimators.base import SupervisedEstimator, flat_target
 from nearkin.neighbors.problem import Task, one_per_row, row_weights
 from nearkin.neighbors.target_table import TargetTable, check_target_count, is_table
 from nearkin.utils.typing import ColumnLike, TableLike, TargetLike
@@ -69,9 +69,12 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         float
             The weighted share of rows whose class is predicted, for every target at once.
         """
-        if not (names := self._model.target_names):
+        model = self._model
+        if not (model.target_names or model.out_of_range):
             return super().score(X, y, row_weights(sample_weight, len(np.asarray(y))))
-        pairs = zip(_columns(y, names), self.predict(X).T, strict=True)
+        # scikit-learn refuses several multiclass targets, and an outlier's label of another type.
+        columns = _columns(y, model.target_names) if model.target_names else [flat_target(y)]
+        pairs = zip(columns, np.atleast_2d(self.predict(X).T), strict=True)
         right = [one_per_row(true, len(own), "The target y") == own for true, own in pairs]
         weights = row_weights(sample_weight, len(right[0]))
         return float(np.average(np.all(right, axis=0), weights=weights))

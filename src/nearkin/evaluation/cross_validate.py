@@ -14,6 +14,7 @@ from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.time import time_column
 from nearkin.table.schema import Schema
+from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_classes, check_result_size
 
 if TYPE_CHECKING:
@@ -122,6 +123,12 @@ class HeldOut:
         raw = model.predict_raw(
             model.schema.encode(examples.inputs(rows)) if cells is None else cells
         )
+        scorable = raw.outputs.any(axis=1) if model.decision else np.isfinite(raw.outputs)
+        if model.out_of_range and not scorable.all():
+            raise InputError(
+                "Some held-out rows have no row within the radius, and their `outlier_label` "
+                "cannot be scored. Make it a class or a finite number, or use a larger radius."
+            )
         covered = np.full((len(rows), len(COVERAGES)), np.nan)
         bounds = np.full((len(rows), 2), np.nan)
         if model.decision is None:

@@ -115,8 +115,10 @@ def per_target(classes: Any, count: int) -> list[Any]:
 
 
 def joined_labels(parts: list[np.ndarray]) -> np.ndarray:
-    """One array, of objects if a common dtype would turn numbers into text or truth into 1."""
-    if len({"i" if part.dtype.kind in "fiu" else part.dtype.kind for part in parts}) > 1:
+    """One array, of objects if a common dtype would change any label's type or value."""
+    kinds = {part.dtype.kind for part in parts}
+    fit_floats = kinds <= set("fiu") and not any((np.abs(part) >= 2**53).any() for part in parts)
+    if len(kinds) > 1 and not fit_floats:
         parts = [part.astype(object) for part in parts]
     return np.concatenate(parts)
 

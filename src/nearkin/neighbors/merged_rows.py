@@ -14,12 +14,10 @@ from typing import Self
 import numpy as np
 
 from nearkin.kernels.learn.ranks import CANCELLED
-from nearkin.neighbors.ranking import Finder
+from nearkin.neighbors.ranking import Finder, Lines
 from nearkin.neighbors.training import Training, count_within
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.searcher import Searcher
-
-Lines = tuple[np.ndarray, np.ndarray, np.ndarray]  # queries, unique rows and distances
 
 
 class MergedRows(ABC):

@@ -76,6 +76,6 @@ class OutOfRange:
 
 def with_label(labels: np.ndarray, where: np.ndarray, label: Any) -> np.ndarray:
     """With this label in those places. The dtype holds it, whether or not there are any."""
-    labels = labels.astype(joined_labels([labels[:0], np.array([label])]).dtype)
+    labels = joined_labels([labels, np.array([label])])[:-1]
     labels[where] = label
     return labels

@@ -1,26 +1,30 @@
 """Each query's ranks, from a search that is widened until the last tie is whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from nearkin.kernels.learn.ranks import BY_ROW, BY_TIE, BY_UNIQUE_ROW, ENTRY, RANK, collect
 from nearkin.neighbors.unique_rows import UniqueRows
+from nearkin.search.searcher import Searcher
 from nearkin.utils.threads import run_chunks
 
 BATCH_CELLS = 1 << 21  # neighbours held at once
 BLOCK_CELLS = 1 << 15  # neighbours that one thread works through at a time
 NANOSECONDS_PER_CELL = 20
 FIRST_RADIUS_WIDTH = 32
+PILOT_QUERIES = 16
 
 Result = TypeVar("Result")
+Found = tuple[np.ndarray, np.ndarray]  # distances and unique rows
+Lines = tuple[np.ndarray, np.ndarray, np.ndarray]  # queries, unique rows and distances
 
 
 class Finder(Protocol):
     """Gives the distances and unique rows of at least the k nearest, padded with inf and -1."""
 
-    def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
+    def query(self, queries: np.ndarray, k: int) -> Found: ...
 
 
 class Within(NamedTuple):
@@ -68,7 +72,7 @@ def map_neighbors(
     count = points.shape[0]
     groups = np.full(count, -1) if left_out is None else left_out
     if isinstance(k, Within):
-        unit, width, growth = BY_TIE, FIRST_RADIUS_WIDTH, 4
+        unit, width, growth = BY_TIE, _likely_width(finder, points, k.radius, len(uniques)), 4
     else:
         unit, width, growth = BY_ROW if pooled else BY_UNIQUE_ROW, k + 1 + (left_out is not None), 2
     results: list[Result] = []
@@ -79,15 +83,16 @@ def map_neighbors(
         unfinished = []
         for start in range(0, len(pending), step):
             queries = pending[start : start + step]
-            distances, found = finder.query(
-                points if len(queries) == count else points[queries], width
-            )
+            asked = points if len(queries) == count else points[queries]
             if isinstance(k, Within):
-                distances, found = _in_range(distances, found, k.radius)
-            ranks = found.shape[1] if isinstance(k, Within) else k
-            blocks = _visit_blocks(
-                visit, uniques, queries, found, distances, groups, ranks, unit, n_jobs
-            )
+                blocks = []
+                for lines in _by_length(queries, *_in_range(finder, asked, width, k.radius)):
+                    ranks = lines[1].shape[1]
+                    blocks += _visit_blocks(visit, uniques, *lines, groups, ranks, unit, n_jobs)
+            else:
+                distances, found = finder.query(asked, width)
+                lines = queries, found, distances
+                blocks = _visit_blocks(visit, uniques, *lines, groups, k, unit, n_jobs)
             results += [result for visited, _ in blocks for result in visited]
             unfinished += [rest for _, rest in blocks if rest is not None]
         if not unfinished:
@@ -96,13 +101,35 @@ def map_neighbors(
     return results
 
 
-def _in_range(
-    distances: np.ndarray, found: np.ndarray, radius: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Padded in place of the farther rows, and no wider than shows where each line ends."""
+def _in_range(finder: Finder, points: np.ndarray, width: int, radius: float) -> Found:
+    """As `finder.query`, with padding in place of the farther rows."""
+    if isinstance(finder, Searcher):
+        return finder.query_within(points, width, radius)
+    distances, found = finder.query(points, width)
     near = distances <= radius
-    kept = np.s_[:, : np.count_nonzero(near.any(axis=0)) + 1]
-    return np.where(near[kept], distances[kept], np.inf), np.where(near[kept], found[kept], -1)
+    return np.where(near, distances, np.inf), np.where(near, found, -1)
+
+
+def _likely_width(finder: Finder, points: np.ndarray, radius: float, widest: int) -> int:
+    """One that holds all the rows in range of most points, judging by a few."""
+    if (count := points.shape[0]) < 8 * PILOT_QUERIES:
+        return FIRST_RADIUS_WIDTH
+    some, width = points[np.arange(0, count, count // PILOT_QUERIES)], FIRST_RADIUS_WIDTH
+    while True:
+        width = min(8 * width, widest)
+        counts = np.count_nonzero(_in_range(finder, some, width, radius)[1] >= 0, axis=1)
+        if (usual := np.quantile(counts, 0.9)) < width or width == widest:
+            return int(1.3 * usual) + 8
+
+
+def _by_length(queries: np.ndarray, distances: np.ndarray, found: np.ndarray) -> Iterator[Lines]:
+    """Padded lines in sets of like length, each with just enough padding to show where it ends."""
+    lengths = np.count_nonzero(found >= 0, axis=1)
+    sets = np.frexp(lengths)[1] * (found.size > BLOCK_CELLS)
+    for own in np.unique(sets):
+        lines = np.flatnonzero(sets == own)
+        kept = lines, slice(lengths[lines].max() + 1)
+        yield queries[lines], found[kept], distances[kept]
 
 
 def _visit_blocks(
