@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearkin import InputError, KNNClassifier, KNNImputer
+from nearkin.table.adapter import FEW_ROWS
 from nearkin.table.schema import Schema
 
 TICKS = [1_700_000_000, 1_600_000_007, 1_650_000_001]
@@ -74,6 +75,36 @@ def column(table):
     return table["c"].dtype, table["c"].tolist()
 
 
+def assert_few_are_as_many(schema, table):
+    libraries = {pl.DataFrame: pl.concat, pd.DataFrame: pd.concat, pa.Table: pa.concat_tables}
+    many = libraries[type(table)]([table] * FEW_ROWS)
+    cells = schema.encode(many)
+    for few in slice(FEW_ROWS), *(slice(at, at + 1) for at in range(len(table))):
+        assert_array_equal(schema.encode(many[few]), cells[few])
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "America/New_York"])
+def test_a_few_rows_of_any_spelling_get_the_cells_that_they_have_among_many(zone):
+    days = pd.date_range("2021-03-12", periods=4, tz=zone)
+    order = pd.Categorical(["low", "high", "low", "low"], ["low", "mid", "high"], ordered=True)
+    known = pd.DataFrame({"d": days, "n": [1.5, 2, 3, 4], "c": list("abba"), "o": order})
+    schema = Schema.fit(known)[0]
+    edges = pd.to_datetime([2**32 - 1, 2**32 + 1, 2**33 + 1, None], unit="s").as_unit("ns")
+    spelled = ["2021-03-14", "2021-03-14 02:30", "2021-11-07T01:30:05", "2021-03-14T10:00+02:00"]
+    others = {
+        "n": ["1", "2.5", None, "?"],
+        "c": ["b", " a", "new", None],
+        "o": ["mid", "x", None, "high"],
+    }
+    for dates in days, days.tz_localize(None), days.date, edges, spelled:
+        frame = pd.DataFrame({"extra": [[1]] * 4, **others, "d": dates})
+        for table in frame, pl.from_pandas(frame):
+            assert_few_are_as_many(schema, table)
+    for name, value in ("d", "2021-02-30"), ("d", 5), ("n", "many"), ("n", np.inf):
+        with pytest.raises(InputError, match=f"Column '{name}'"):
+            schema.encode(known[:1].assign(**{name: value}))
+
+
 @pytest.mark.parametrize("categorical", [None, ["c"]])
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: str(kind[1]))
 class TestEveryDtype:
@@ -86,6 +117,12 @@ class TestEveryDtype:
             assert schema == expected or (kind[0] is DAYS and categorical)  # shown with midnight
             for same in own, expected.encode(table), schema.encode(variants[0]):
                 assert_array_equal(same, cells)
+
+    def test_a_few_rows_get_the_cells_that_they_have_among_many(self, kind, categorical):
+        variants = tables(*kind)
+        schema = Schema.fit(variants[0], categorical)[0]
+        for table in variants:
+            assert_few_are_as_many(schema, table)
 
     def test_imputation_changes_only_the_gap(self, kind, categorical):
         for known, table in itertools.product(variants := tables(*kind), variants):

@@ -13,6 +13,7 @@ from nearkin.parsing import ZONES, dates
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_columns
 
+FEW_ROWS = 32
 NUMBER_KINDS = {"f": "f", "i": "i", "u": "i", "b": "i"}  # a frame's booleans are categories
 
 
@@ -46,6 +47,17 @@ class TableAdapter:
             return pd.Series(values.astype(values.dtype.newbyteorder("="), copy=False), copy=False)
         assert self.names is not None
         return _as_pandas(self.table.get_column(self.names[position]))
+
+    def few_values(self) -> list[list[object]] | None:
+        """For a frame of a few rows, each column as a list: far quicker than as a series."""
+        if self.names is None or not 0 < self.rows <= FEW_ROWS:
+            return None
+        if isinstance(self.table, pd.DataFrame):
+            with suppress(ValueError, OverflowError, NotImplementedError):  # Arrow has wider dates
+                return self.table.to_numpy(object).T.tolist()
+        elif self.table.implementation.is_polars():
+            return list(map(_polars_values, self.table.to_native().get_columns()))
+        return None
 
     def zone(self, position: int) -> str | None:
         """For a pandas frame from `read_table`: the time zone of dates that it holds in UTC."""
@@ -159,6 +171,18 @@ def from_arrow(array: Any, name: Any) -> pd.Series:
         raise InputError(
             f"Column {name!r}, of type {array.type}, cannot be read: {error}"
         ) from error
+
+
+def _polars_values(series: Any) -> list[object]:
+    """Values that Python's own types may not hold are left as the series itself."""
+    dtype = series.dtype
+    if not dtype.is_temporal():
+        return [series] * len(series) if dtype.is_nested() else series.to_list()
+    moments, zone = series.to_numpy(), getattr(dtype, "time_zone", None) and "UTC"
+    with suppress(ValueError, OverflowError):
+        if moments.dtype.kind == "M":
+            return [pd.Timestamp(moment, tz=zone) for moment in moments]
+    return [series] * len(series)
 
 
 def _as_pandas(series: Any) -> pd.Series:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nearkin.parsing.labels import FRAME_GAPS, speller, tidy
-from nearkin.table.column import InputColumn
+from nearkin.table.column import InputColumn, is_null
 from nearkin.utils.validation import require
 
 UNSEEN = -1.0  # the code of a level that training never saw
@@ -61,6 +61,14 @@ class CategoryColumn(InputColumn):
     def unfitted(self) -> Self:
         """The column as inference would give it for its levels, before it has learned."""
         return replace(self, levels=_sorted(self.levels))
+
+    def plain_cells(self, value: object) -> tuple[float, ...] | None:
+        if is_null(value):
+            return (np.nan,) * len(self.weights)
+        return self._level_cells(value) if type(value) in (str, int, float, bool) else None
+
+    def _level_cells(self, level: Any) -> tuple[float, ...] | None:
+        return (self._code(level),)
 
     def _own_cells(self, values: pd.Series) -> np.ndarray:
         return self._recode(*_factorize(values))
@@ -113,8 +121,13 @@ class OrderedColumn(CategoryColumn):
 
     def _further_cells(self, values: pd.Series, own: np.ndarray) -> list[np.ndarray]:
         codes, found = _factorize(values)
-        ranks = [self._ranks.get(level_text(self._tidied(level)), np.nan) for level in found]
-        return [np.array([*ranks, np.nan])[codes]]
+        return [np.array([*map(self._rank, found), np.nan])[codes]]
+
+    def _level_cells(self, level: Any) -> tuple[float, float]:
+        return self._code(level), self._rank(level)
+
+    def _rank(self, level: Any) -> float:
+        return self._ranks.get(level_text(self._tidied(level)), np.nan)
 
 
 def level_text(level: Any) -> str:

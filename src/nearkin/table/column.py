@@ -11,6 +11,10 @@ import pandas as pd
 from nearkin.utils.errors import InputError
 
 
+def is_null(value: object) -> bool:
+    return value is None or value is pd.NA or value is pd.NaT or (type(value) is float and value != value)
+
+
 @dataclass(frozen=True)
 class InputColumn(ABC):
     """A column as training saw it. Its own cell stands for its value, and is NaN if missing.
@@ -62,6 +66,10 @@ class InputColumn(ABC):
                 ) from error
             own = np.full(len(values), np.nan)
         return [own, *self._further_cells(values, own)]
+
+    def plain_cells(self, value: object) -> Sequence[float] | None:
+        """What `encode` gives for one value, or None if it takes `encode` to tell."""
+        return None
 
     def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
         """The column with whatever these training values add to it, and their cells."""

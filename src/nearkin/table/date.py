@@ -1,16 +1,22 @@
 """Dates, as their seconds since 1970 in UTC."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
 
 from nearkin.parsing import dates
+from nearkin.table.column import is_null
 from nearkin.table.number import SECOND
 from nearkin.table.parsed import ParsedColumn
 from nearkin.utils.validation import require
 
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
+PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
+EXACT_SECONDS = 2**32  # a float holds fewer whole seconds exactly, even as nanoseconds
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,19 @@ class DateColumn(ParsedColumn):
         spelling = dates.parse(examples, bool(self.day_first))[1]
         shows_zone = dates.has_zone(examples[0])
         return dates.spell(moments if shows_zone else moments.tz_localize(None), spelling)
+
+    def plain_cells(self, value: object) -> tuple[float] | None:
+        if is_null(value):
+            return (np.nan,)
+        if type(value) is str and not self.day_numbers and PLAIN_ISO.fullmatch(value):
+            with suppress(ValueError):
+                value = pd.Timestamp(datetime.fromisoformat(value))
+        if not isinstance(value, pd.Timestamp) or (value.tz is None and self.zone not in (None, "UTC")):
+            return None
+        moment = value.to_datetime64()
+        whole = moment.astype("M8[s]")
+        seconds = whole.astype(np.int64).item()
+        return (float(seconds),) if whole == moment and abs(seconds) < EXACT_SECONDS else None
 
     def _own_cells(self, values: pd.Series) -> np.ndarray:
         if values.isna().all():

@@ -19,5 +19,8 @@ class IgnoredColumn(InputColumn):
     def decode(self, cells: np.ndarray) -> np.ndarray:
         return np.full(len(cells), None)
 
+    def plain_cells(self, value: object) -> tuple[float]:
+        return (0.0,)
+
     def _own_cells(self, values: pd.Series) -> np.ndarray:
         return np.zeros(len(values))

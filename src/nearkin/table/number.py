@@ -37,6 +37,11 @@ class NumberColumn(ParsedColumn):
     def spell(self, cells: np.ndarray) -> list[str]:
         return numbers.spell(cells.tolist(), self.decimal or ".", self.unit)
 
+    def plain_cells(self, value: object) -> tuple[float] | None:
+        if type(value) is float or (isinstance(value, int) and abs(value) < 2**63):
+            return (float(value),)
+        return (np.nan,) if value is None or value is pd.NA else None
+
     def _own_cells(self, values: pd.Series) -> np.ndarray:
         if values.dtype.kind in "fiub":
             return values.to_numpy(np.float64, na_value=np.nan)

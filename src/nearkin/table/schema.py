@@ -203,6 +203,8 @@ class Schema:
     def _read(self, source: TableAdapter, learn: bool, reader: str) -> tuple["Schema", np.ndarray]:
         positions = self.locate(source, reader)
         plain = len(self._numbers) == len(positions)
+        if not plain and not learn and (values := source.few_values()):
+            return self, self._finite(self._read_few(source, positions, values))
         numbers = source.numbers(positions if plain else [positions[j] for j in self._numbers])
         if plain and numbers is not None:
             dtype = np.float32 if numbers.dtype == np.float32 else np.float64
@@ -220,6 +222,15 @@ class Schema:
                 lines += column.encode(source.column(positions[j]))
         schema = replace(self, columns=columns) if learn else self
         return schema, schema._finite(np.ascontiguousarray(np.array(lines, np.float64).T))
+
+    def _read_few(
+        self, source: TableAdapter, positions: list[int], values: list[list[object]]
+    ) -> np.ndarray:
+        lines: list[Any] = []
+        for column, at in zip(self.columns, positions, strict=True):
+            cells: list[Any] = list(map(column.plain_cells, values[at]))
+            lines += column.encode(source.column(at)) if None in cells else zip(*cells, strict=True)
+        return np.array(lines, np.float64).T.copy()
 
     def _noting_empty(self, suspects: Iterable[int], cells: np.ndarray) -> "Schema":
         columns = list(self.columns)

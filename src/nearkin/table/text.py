@@ -114,6 +114,9 @@ class TextColumn(CategoryColumn):
             scores=None,
         )
 
+    def plain_cells(self, value: object) -> None:
+        return None
+
     def _further_cells(self, values: pd.Series, own: np.ndarray) -> list[np.ndarray]:
         if not (projection := self.projection):
             return []
