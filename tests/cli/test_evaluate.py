@@ -42,6 +42,23 @@ def test_regression_scores_are_scikit_learns():
     assert result["constant"]["rmse"] == pytest.approx(np.std(new.margin))
 
 
+def test_a_large_table_is_scored_on_some_folds_unless_all_are_asked_for(monkeypatch):
+    monkeypatch.setattr("nearkin.evaluation.splits.ENOUGH_GROUPS", 70)
+    monkeypatch.setattr("nearkin.evaluation.splits.ENOUGH_OF_A_STRATUM", 1)
+    line = "evaluate loans.csv --target risk -k 9 --json"
+    result = nearkin(line).json
+    assert (result["protocol"], result["tested"]) == ("2 of 5 stratified folds", 80)
+    assert "--folds 5" in result["notes"][0]
+    for flag in "--folds 5", "--predictions held.csv":
+        assert nearkin(f"{line} {flag}").json["tested"] == 200
+    held = pd.read_csv("held.csv").query("fold <= 2")
+    assert result["error"] == pytest.approx((held["prediction"] != held["risk"]).mean())
+
+    pd.concat([loans(), loans()[:60]]).to_csv("twice.csv", index=False)
+    distinct = nearkin(line.replace("loans", "twice")).json["without_duplicates"]
+    assert distinct["protocol"] == "2 of 5 stratified folds"
+
+
 def test_folds_are_seeded_and_a_sound_table_gets_no_note(method):
     line = f"evaluate loans.csv --target risk --method {method} --json"
     result = nearkin(line).json

@@ -5,6 +5,7 @@ from sklearn import metrics
 
 from nearkin import InputError, KNNClassifier
 from nearkin.evaluation import leakage as leaks
+from nearkin.evaluation import splits
 from nearkin.evaluation.cross_validate import Examples, HeldOut, hold_out
 from nearkin.evaluation.metrics import scores
 from nearkin.evaluation.splits import Fold, forward_folds, later_fold, shuffled_folds
@@ -19,6 +20,24 @@ def test_shuffled_folds_test_each_row_once_in_equal_shares(seed):
     assert all(sorted(np.r_[fold]) == list(range(103)) for fold in folds)
     counts = np.array([np.bincount(strata[fold.test], minlength=4) for fold in folds])
     assert np.ptp(counts, axis=0).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "rare", "group_size", "count"),
+    [
+        (500, 50, 1, 1),
+        (495, 50, 1, 2),
+        (500, 45, 1, 2),
+        (500, 9, 1, 5),
+        (1000, 500, 4, 2),
+        (120, 60, 1, 5),
+    ],
+)
+def test_folds_end_once_they_test_enough_of_everything(rows, rare, group_size, count, monkeypatch):
+    monkeypatch.setattr(splits, "ENOUGH_GROUPS", 100)
+    monkeypatch.setattr(splits, "ENOUGH_OF_A_STRATUM", 10)
+    strata, groups = 2 * (np.arange(rows) < rare), np.arange(rows) // group_size
+    assert len(splits.enough_folds(shuffled_folds(strata, groups, 5, 0), strata, groups)) == count
 
 
 def test_values_are_stratified_by_range(rng):

@@ -64,13 +64,20 @@ def evaluate_job(
     as_json: bool,
 ) -> None:
     times = job.table.frame[job.time].iloc[job.rows] if job.time else None
-    splitter = Splitter(job.examples, job.config.seed, job.group, times)
+    may_skip = folds is None and predictions is None
+    splitter = Splitter(job.examples, job.config.seed, job.group, times, may_skip)
     if test is None:
         split, table, positions = splitter.into_folds(folds), job.table, job.rows
     else:
         split, table, rows = against_file(job, test)
         positions = np.r_[job.rows, rows]
     job.note_suspect_columns()
+    if split.skipped:
+        count = len(split.folds) + split.skipped
+        terminal.note(
+            f"The table is large enough to score on {len(split.folds)} of its {count} folds. "
+            f"To test every row, give --folds {count}."
+        )
 
     def fit(examples: Examples) -> Model:
         model = job.config.fit(examples).model_

@@ -7,6 +7,8 @@ import numpy as np
 from nearkin.utils.errors import InputError
 
 LATER_SHARE = 0.2
+# With so many tested, an error rate is known to 0.25 points, and a class's recall to 3.
+ENOUGH_GROUPS, ENOUGH_OF_A_STRATUM = 150_000, 1000
 
 
 class Fold(NamedTuple):
@@ -18,6 +20,18 @@ def shuffled_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int
     """Each row is tested once, together with the rest of its group. Groups are numbered from 0."""
     fold_of = _assign_folds(strata, groups, count, seed)
     return [Fold(np.flatnonzero(fold_of != i), np.flatnonzero(fold_of == i)) for i in range(count)]
+
+
+def enough_folds(folds: list[Fold], strata: np.ndarray, groups: np.ndarray) -> list[Fold]:
+    """The first of some shuffled folds, as many as test enough groups and rows of each stratum."""
+    sizes = np.bincount(strata)
+    tested, tested_groups = np.zeros_like(sizes), 0
+    for count, fold in enumerate(folds, 1):
+        tested += np.bincount(strata[fold.test], minlength=len(sizes))
+        tested_groups += int(np.count_nonzero(np.bincount(groups[fold.test])))
+        if tested_groups >= ENOUGH_GROUPS and (tested[sizes > 0] >= ENOUGH_OF_A_STRATUM).all():
+            return folds[:count]
+    return folds
 
 
 def forward_folds(times: np.ndarray, groups: np.ndarray, count: int, seed: int) -> list[Fold]:

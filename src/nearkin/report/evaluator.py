@@ -120,7 +120,7 @@ class Evaluator:
         finding = f"There is an exact duplicate in training for {repeated.sum():,} of {tested}"
         try:
             if shuffler:  # with enough copies every row has one in training, so split anew
-                split = shuffler.into_folds_of_distinct_rows(len(split.folds))
+                split = shuffler.into_folds_of_distinct_rows(len(split.folds) + split.skipped)
                 distinct = self._run_folds(split, "Evaluating without duplicates")
             elif repeated.all():
                 raise InputError("No other row is left to test.")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nearkin.evaluation.cross_validate import Examples
 from nearkin.evaluation.leakage import distinct_rows
-from nearkin.evaluation.splits import Fold, forward_folds, later_fold, shuffled_folds
+from nearkin.evaluation.splits import Fold, enough_folds, forward_folds, later_fold, shuffled_folds
 from nearkin.neighbors.training import strata_of
 from nearkin.parsing.labels import quoted
 from nearkin.report.text import counted
@@ -22,6 +22,7 @@ class Split:
     folds: list[Fold]
     protocol: str
     size: int  # how many rows of the training table take part
+    skipped: int = 0  # further folds, which are not run as these test enough rows
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ class Splitter:
     seed: int
     group: str | None  # the name of the examples' groups
     times: pd.Series | None  # if given, each fold trains on earlier rows only
+    may_skip: bool = False  # whether to stop once enough rows are tested
 
     def into_folds(self, count: int | None) -> Split:
         examples, units = self.examples, int(self.examples.units.max()) + 1
+        skipped = 0
         if self.times is not None:
             count = min(count or DEFAULT_FOLDS, len(examples))
             folds = forward_folds(self.times.to_numpy(), examples.units, count, self.seed)
@@ -43,11 +46,13 @@ class Splitter:
                 what = counted(units, "group" if self.group else "row")
                 raise InputError(f"{count or 2} folds need more than {what}. Use fewer.")
             strata, count = strata_of(examples.truth, examples.classify), count or DEFAULT_FOLDS
-            folds = shuffled_folds(strata, examples.units, min(count, units), self.seed)
-            protocol = f"{len(folds)} stratified folds"
+            every = shuffled_folds(strata, examples.units, min(count, units), self.seed)
+            folds = enough_folds(every, strata, examples.units) if self.may_skip else every
+            skipped, protocol = len(every) - len(folds), f"{len(every)} stratified folds"
+            protocol = f"{len(folds)} of {protocol}" if skipped else protocol
         if self.group:
             protocol += f", with no {quoted(self.group)} on both sides"
-        return Split(examples, folds, protocol, len(examples))
+        return Split(examples, folds, protocol, len(examples), skipped)
 
     def into_folds_of_distinct_rows(self, count: int) -> Split:
         """The folds that the table would get if no two of its rows were equal in every feature."""
