@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nearkin import AutoKNNRegressor
 from nearkin.auto import binning, boosting
 from nearkin.auto.calendar import DAY_OF_MONTH, DAY_OF_YEAR, HOUR, MONTH, WEEKDAY, calendar_parts
+from nearkin.auto.candidates import SMALL_ROWS, TREES_ALONE, TREES_AND_COLUMNS, VIEW_COUNT
 from nearkin.auto.curves import CurveBlock, Curves, Knots
 from nearkin.auto.kriging import MAX_NEIGHBOURS
 from nearkin.auto.linear_view import LinearView
@@ -188,6 +189,42 @@ def test_a_poor_anchor_keeps_a_share_that_costs_little(rng):
     outputs = {0: rng.normal(truth, 0.5), 1: rng.normal(truth, 0.1)}
     shares = stack(sample, outputs, SharePrior(2, (1, 1), anchor=0))
     assert 0 < shares[0] < 0.01 and np.isclose(shares[0] + shares[1], 1)
+
+
+@pytest.mark.parametrize(("rows", "kept"), [(SMALL_ROWS, True), (SMALL_ROWS + 1, False)])
+def test_a_tenth_share_repays_its_search_only_in_a_small_table(rows, kept, rng):
+    values = rng.normal(size=rows)
+    sample = sample_of(values[:, None], values)
+    truth = values[sample.rows, None]
+    errors = rng.normal(0, 0.1, len(truth))[:, None]
+    outputs = {0: truth + errors, 1: truth - 9 * errors}
+    assert bool(stack(sample, outputs, SharePrior(2, (1, 1), anchor=0))[1]) == kept
+
+
+@pytest.mark.parametrize(("good", "has_share"), [(TREES_ALONE, True), (TREES_AND_COLUMNS, False)])
+def test_the_anchor_needs_no_share_beside_the_view_of_trees_and_columns(good, has_share, rng):
+    values = rng.normal(size=2000)
+    sample = sample_of(values[:, None], values)
+    truth = values[sample.rows, None]
+    outputs = {0: rng.normal(truth, 0.5), good: rng.normal(truth, 0.1)}
+    assert bool(stack(sample, outputs, SharePrior(2, (1, 1), anchor=0))[0]) == has_share
+
+
+def test_a_view_that_only_measures_changes_no_prediction(rng, monkeypatch):
+    shares = np.bincount([TREES_ALONE, TREES_AND_COLUMNS], [0.6, 0.4], VIEW_COUNT)
+    monkeypatch.setattr("nearkin.auto.stacking.stack", lambda *_: shares)
+    X = rng.uniform(-2, 2, (2100, 5))
+    y = np.sign(X[:, :2]).prod(axis=1) + np.floor(X[:, 3]) + rng.normal(0, 0.1, len(X))
+    model, new = AutoKNNRegressor().fit(X[:2000], y[:2000]), X[2000:]
+    blend = model.model_.predictor.blend
+    assert blend.shares[0] == 0 and blend.distance_shares[0] == 1
+    assert_array_equal(model.predict(new), model.model_.predict_raw(new).outputs[:, 0])
+    lines = model.explain(new).dropna(subset="row")
+    assert lines["weight"].all()
+    assert_allclose(lines.groupby("query")["weight"].sum(), 1, atol=1e-5)
+    assert 0.3 < model.novelty(new).mean() < 0.7 < 0.99 < model.novelty(new + 9).min()
+    low, high = model.predict_interval(new).T
+    assert 0.8 < np.mean((low <= y[2000:]) & (y[2000:] <= high)) < 1
 
 
 @pytest.mark.parametrize("other_days", [(1, 3000), (-3000, 0), (-30_000, -7000)])

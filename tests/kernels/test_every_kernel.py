@@ -146,6 +146,13 @@ def auto_fits_on_numbers_and_text():
         assert model.score(frame[600:], target[600:]) > 0.85
 
 
+@job
+def an_auto_fit_with_enough_rows_to_sort():
+    X = np.random.default_rng(0).uniform(-2, 2, (1900, 4))
+    y = np.sign(X[:, 0]) * np.sign(X[:, 1]) + np.floor(X[:, 2])
+    assert nearkin.AutoKNNRegressor().fit(X[:1700], y[:1700]).score(X[1700:], y[1700:]) > 0.9
+
+
 @pytest.mark.parametrize("run", JOBS, ids=lambda run: run.__name__)
 def test_job(run):
     run()

@@ -12,7 +12,7 @@ JITTER, SIGNAL, MEAN_WEIGHT, GAIN = 1e-4, 4.0, 2.0, 3.0
 def regress(points, weights, values, queries, k):
     order = np.argsort(points[:, 0])
     lines = np.pad(np.vstack([points.T, weights, values])[:, order], [(0, 0), (0, LANES)])
-    rows = SortedRows(*np.ascontiguousarray(lines), JITTER)
+    rows = SortedRows(JITTER, *np.ascontiguousarray(lines))
     scratch, means = np.empty((2, k + 2 * MAX_TIED + SPARE_LANES)), np.empty((len(queries), 4))
     kriging = Kriging(k, 2, True, 1.0, MEAN_WEIGHT, GAIN)
     regress_on_line(kriging, SIGNAL, rows, queries, *scratch, means)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nearkin.auto.blend import Blend, Forecast
+from nearkin.auto.blend import Forecast
 from nearkin.auto.calendar import without_strays
 from nearkin.auto.calibration import Calibration
-from nearkin.auto.calibration_fit import calibrate, uncalibrated
 from nearkin.auto.candidates import ANCHOR, TIMELESS, Candidates, fit_candidates
-from nearkin.auto.stacking import SharePrior, stack
+from nearkin.auto.stacking import SharePrior, fit_blend
 from nearkin.auto.views import FittedView
 from nearkin.metric_learning.sample import QUERY_ROWS, LooSample
 from nearkin.neighbors.conformal import ConformalScores
@@ -76,21 +75,20 @@ class Backtest:
 
         best = min((raw.outputs for raw in raws.values()), key=later.error)
         independent = _independent_rows(later.residuals(best))
-        held_out = {at: raw.outputs for at, raw in raws.items()}
-        shares = stack(later, held_out, SHARE_PRIOR, independent / len(best))
-        blend = Blend(shares, np.eye(len(shares))[TIMELESS], uncalibrated(later))
-        raw = blend.mean(raws, forecast=True)
-        outputs = blend.calibration.clipped(raw.outputs)
+        blend, raw = fit_blend(
+            later, raws, SHARE_PRIOR, full.may_be_chance, independent / len(best)
+        )
         calibration = usual.toward(
-            calibrate(later, outputs, full.may_be_chance),
-            independent / (independent + CALIBRATION_ROWS),
+            blend.calibration, independent / (independent + CALIBRATION_ROWS)
         )
         # Novelty must be measured under the very metric that queries will meet.
         view, earlier = self.timeless(full.fits[ANCHOR]).view, early.sample
         index = view.index(earlier.training, earlier.uniques, SearchOptions(n_jobs=later.n_jobs))
         view = replace(view, k=min(view.k, len(earlier.uniques)))
         distances = view.predict(index, later.query_cells, earlier.mean_weight, 0.0).mean_distance
-        raw = raw._replace(outputs=calibration(outputs), mean_distance=distances)
+        raw = raw._replace(
+            outputs=calibration(blend.calibration.clipped(raw.outputs)), mean_distance=distances
+        )
         scores = ConformalScores.of(raw, training, later.rows, later.importance)
         # The size of errors is known only to about this much, and drift seldom makes them smaller.
         margin = 1 / np.sqrt(2 * independent)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.auto.curves import CurveBlock, Curves, Knots
+from nearkin.metric_learning.tails import inner_range
 from nearkin.neighbors.training import Training
 from nearkin.table.category import UNSEEN
 from nearkin.table.scaling import measure
@@ -133,10 +134,8 @@ def _number(position: int, cells: np.ndarray) -> ColumnBasis:
     values = np.sort(cells.astype(np.float64))
     values = values[: np.searchsorted(values, np.nan)]
     count, missing = len(values), 1 - len(values) / len(cells)
-    trimmed = int(TRIM * count) + (count >= 50)
-    centre, spread, _ = measure(
-        np.clip(values, values[trimmed], values[-1 - trimmed]) if count else values, "standard"
-    )
+    trimmed = np.clip(values, *inner_range(values, TRIM, min_count=50)) if count else values
+    centre, spread, _ = measure(trimmed, "standard")
     if not spread:
         centre, spread, _ = measure(values, "standard")
 

@@ -1,6 +1,7 @@
 """How an Auto model puts its views together, for usual queries and for forecasts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,37 +22,48 @@ class Blend:
             require(
                 shares.ndim == 1 and shares.min() >= 0 and np.isclose(shares.sum(), 1), "shares"
             )
-        require(self.shares[self.distance_shares > 0].all(), "shares")
         require(0 <= self.duplicate_share < 1, "shares")
 
-    @property
+    @cached_property
     def used(self) -> list[int]:
         return np.flatnonzero(self.shares).tolist()
 
-    @property
+    @cached_property
     def measuring(self) -> list[int]:
         return np.flatnonzero(self.distance_shares).tolist()
 
-    def share(self, view: int, has_duplicate: np.ndarray) -> np.ndarray:
+    @cached_property
+    def consulted(self) -> list[int]:
+        """The views with a share in the prediction or in distances."""
+        return sorted({*self.used, *self.measuring})
+
+    def share(self, view: int, has_duplicate: np.ndarray | np.bool_) -> np.ndarray:
         """The view's share for each query. Only views without trees can see a duplicate."""
         change = self.duplicate_share * (self.distance_shares[view] - self.shares[view])
         return self.shares[view] + change * has_duplicate
 
     def mean(self, raws: dict[int, RawPrediction], forecast: bool = False) -> RawPrediction:
-        """The uncalibrated mean of the predictions of the views that it uses."""
-        mean = RawPrediction(*map(np.zeros_like, raws[self.used[0]]))
+        """The uncalibrated mean of the views' predictions.
+
+        Distances and spreads are whole only if every consulted view is among them.
+        """
+        count, n_outputs = raws[self.used[0]].outputs.shape
+        outputs, nearest = np.zeros((2, count, n_outputs))
+        spread, distance = np.zeros((2, count))
+        mean = RawPrediction(outputs, nearest, spread, distance, np.full(count, forecast))
         for view in self.measuring:
-            mean.nearest[:] += self.distance_shares[view] * raws[view].nearest
-            mean.mean_distance[:] += self.distance_shares[view] * raws[view].mean_distance
-        has_duplicate = mean.has_duplicate
-        for view in self.used:
-            share = self.share(view, has_duplicate)
-            mean.outputs[:] += share[:, None] * raws[view].outputs
-            # Rows that only the trees liken to a query may be far noisier or steadier than it is.
-            # But a forecast's other neighbours differ mostly by their time.
-            spread_share = share if forecast else self.distance_shares[view]
-            mean.spread[:] += spread_share * raws[view].spread
-        mean.later[:] = forecast
+            if view in raws:
+                nearest += self.distance_shares[view] * raws[view].nearest
+                distance += self.distance_shares[view] * raws[view].mean_distance
+        has_duplicate = mean.has_duplicate[:, None] if self.duplicate_share else np.False_
+        # Rows that only the trees liken to a query may be far noisier or steadier than it is.
+        # But a forecast's other neighbours differ mostly by their time.
+        spread_shares = self.shares if forecast else self.distance_shares
+        for view in self.consulted:
+            if view in raws:
+                outputs += self.share(view, has_duplicate) * raws[view].outputs
+                if spread_shares[view]:
+                    spread += spread_shares[view] * raws[view].spread
         return mean
 
 

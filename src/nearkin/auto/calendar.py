@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nearkin.metric_learning.tails import inner_range
 from nearkin.neighbors.training import Training
 from nearkin.table.date import DateColumn
 from nearkin.table.schema import Schema
@@ -54,14 +55,14 @@ def calendars_of(schema: Schema, training: Training) -> list[Calendar]:
 
 def without_strays(ascending: np.ndarray) -> np.ndarray:
     """The moments, but for a few that lie further from the rest than the rest span."""
-    tail = int(STRAY_SHARE * len(ascending)) + (len(ascending) >= 20)
-    low, high = ascending[tail], ascending[-1 - tail]
+    low, high = inner_range(ascending, STRAY_SHARE)
     return ascending[np.maximum(low - ascending, ascending - high) <= (high - low or np.inf)]
 
 
 def with_calendars(cells: np.ndarray, calendars: list[Calendar]) -> np.ndarray:
     """The cells, followed by each calendar's parts."""
-    return np.hstack([cells, *(calendar(cells) for calendar in calendars)]) if calendars else cells
+    parts = [calendar(cells) for calendar in calendars]
+    return np.ascontiguousarray(np.concatenate([cells, *parts], axis=1)) if parts else cells
 
 
 def source_cells(width: int, calendars: list[Calendar]) -> np.ndarray:
@@ -73,7 +74,7 @@ def calendar_parts(seconds: np.ndarray, zone: str | None) -> np.ndarray:
     """(rows, 5), by the clock in that zone. Those of a missing date are missing."""
     gaps = np.isnan(seconds)
     clock = np.floor(np.where(gaps, 0, seconds)).astype(np.int64)
-    if zone:
+    if zone not in (None, "UTC"):
         moments = np.clip(clock, *ZONED_RANGE)
         local = pd.DatetimeIndex(moments.astype("M8[s]"), tz="UTC").tz_convert(zone)
         clock += local.tz_localize(None).to_numpy("M8[s]").astype(np.int64) - moments
@@ -81,6 +82,6 @@ def calendar_parts(seconds: np.ndarray, zone: str | None) -> np.ndarray:
     months = days.astype("M8[D]").astype("M8[M]")
     month, day = months.astype(np.int64) % 12, days - months.astype("M8[D]").astype(np.int64)
     # Counting 31 days to a month gives a holiday one number, in leap years too.
-    parts = np.column_stack([time / 3600, (days + 3) % 7, day, month, 31 * month + day])
+    parts = np.array([time / 3600, (days + 3) % 7, day, month, 31 * month + day]).T
     parts[gaps] = np.nan
     return parts

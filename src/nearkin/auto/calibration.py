@@ -38,7 +38,7 @@ class Calibration:
 
     def clipped(self, outputs: np.ndarray) -> np.ndarray:
         if self.bounds is not None:
-            return np.clip(outputs, *self.bounds)
+            return np.minimum(np.maximum(outputs, self.bounds[0]), self.bounds[1])
         return _normalised(np.maximum(outputs, 0))
 
     def __call__(self, outputs: np.ndarray, shrink_share: np.ndarray | float = 1.0) -> np.ndarray:

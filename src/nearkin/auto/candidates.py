@@ -34,6 +34,8 @@ LOG_SHIFT = 0.1  # of the mean; keeps targets near zero from looking far apart
 USELESS_TREES, GOOD_TREES = 1.3, 1.1
 CLASS_ERROR_NOISE = 0.03  # a few mistaken rows change a good classifier's error by this much
 SMALL_ROWS, WIDE_COLUMNS = 6000, 100
+# Unless the table is small, the trees already say what further neighbours would.
+K, K_WITH_TREES = 48, 32
 MAX_SEARCHED_CELLS = 4_000_000
 
 
@@ -150,7 +152,8 @@ class _ViewFitter:
             return fit_linear_view(whole, knots, axes, salt=view + 1)
         spec = VIEW_SPECS[view] if view < TREES_ALONE else TREE_SPEC
         features = ViewFeatures.of(spec, knots, self.bases, self.additive, axes)
-        return fit_view(sample, whole, features, salt=view + 1)
+        k = K_WITH_TREES if view == TREES_AND_COLUMNS and len(whole.uniques) > SMALL_ROWS else K
+        return fit_view(sample, whole, features, k, salt=view + 1)
 
 
 def _shifted_log(targets: np.ndarray, shift: float) -> np.ndarray:

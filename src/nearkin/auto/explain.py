@@ -26,7 +26,7 @@ class BlendedViews:
         """Each unique row's total weight over the views, and each view's own prediction."""
         blend, uniques = self.blend, self.indexes[0].uniques
         parts, raws = {}, {}
-        for at in blend.used:
+        for at in blend.consulted:
             parts[at], raws[at] = self.views[at].contributions(
                 self.indexes[at], cells, mean_weight, blend.duplicate_share
             )
@@ -37,6 +37,7 @@ class BlendedViews:
                 for at, part in parts.items()
             ]
         )
+        every = Contributions(*(line[every.shares != 0] for line in every))
         if apart:
             every = with_isolated_rows(every, apart, uniques)
         queries, found, shares = every.totals(len(cells), len(uniques))

@@ -10,7 +10,6 @@ from nearkin.auto.blend import Blend
 from nearkin.auto.calendar import DAY_OF_MONTH, Calendar, calendars_of, source_cells, with_calendars
 from nearkin.auto.calibration_fit import (
     MAX_SHRINK,
-    calibrate,
     duplicate_floor,
     duplicate_share,
     uncalibrated,
@@ -27,7 +26,7 @@ from nearkin.auto.curves import Curves
 from nearkin.auto.isolation_fit import isolation_view
 from nearkin.auto.kriging import View
 from nearkin.auto.predictor import KrigingEnsemble
-from nearkin.auto.stacking import SharePrior, stack
+from nearkin.auto.stacking import SharePrior, fit_blend
 from nearkin.auto.text import with_text_scores
 from nearkin.metric_learning.sample import TAIL_SHARE, LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
@@ -92,13 +91,13 @@ def _fit(
     blend = replace(blend, calibration=replace(blend.calibration, bounds=bounds))
     # Weights are those that the queries were drawn by, in which the very lightest are raised.
     scored = replace(distinct, weights=whole.training.weights)
-    used, forecast, forecast_scores = blend.used, None, None
+    used, forecast, forecast_scores = blend.consulted, None, None
     if backtest:
         fits[TIMELESS] = backtest.timeless(fits[ANCHOR])
         forecast, forecast_scores = backtest.run(
             scored, level_counts, candidates, blend.calibration
         )
-        used = sorted({*used, *forecast.blend.used})
+        used = sorted({*used, *forecast.blend.consulted})
         forecast = replace(forecast, blend=_among(used, forecast.blend))
 
     trees = candidates.trees if {TREES_ALONE, TREES_AND_COLUMNS} & {*used} else None
@@ -151,15 +150,9 @@ def _fit_blend(
 ) -> tuple[Blend, RawPrediction]:
     """The blend for rows like the training rows, and its predictions for the tuning's queries."""
     raws = {at: fit.raw for at, fit in candidates.fits.items()}
-    shares = stack(whole, {at: raw.outputs for at, raw in raws.items()}, SHARE_PRIOR)
-    plain = shares * (np.arange(len(shares)) < TREES_ALONE)
-    blend = Blend(shares, plain / plain.sum(), uncalibrated(whole))
-    raw = blend.mean(raws)
-    outputs = blend.calibration.clipped(raw.outputs)
-    calibration = calibrate(whole, outputs, candidates.may_be_chance)
-    raw = raw._replace(outputs=calibration(outputs))
-    share = duplicate_share(whole, raw.outputs, copies)
-    return replace(blend, calibration=calibration, duplicate_share=share), raw
+    blend, raw = fit_blend(whole, raws, SHARE_PRIOR, candidates.may_be_chance)
+    raw = raw._replace(outputs=blend.calibration(raw.outputs))
+    return replace(blend, duplicate_share=duplicate_share(whole, raw.outputs, copies)), raw
 
 
 def _among(views: list[int], blend: Blend) -> Blend:

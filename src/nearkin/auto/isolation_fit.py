@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from nearkin.auto.basis import ColumnBasis, column_bases
+from nearkin.auto.candidates import K
 from nearkin.auto.curves import MIN_TYPICAL_DISTANCE, CurveBlock, Curves
 from nearkin.auto.isolation import isolated
 from nearkin.auto.kriging import View
-from nearkin.auto.views import K
 from nearkin.metric_learning.sample import LooSample
 from nearkin.neighbors.index import SearchOptions
 from nearkin.table.scaling import measure

@@ -10,18 +10,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.auto.curves import Curves
-from nearkin.kernels.learn.kriging import Kriging, KrigingScratch, krige
+from nearkin.kernels.learn.kriging import Kriging, KrigingScratch, krige, rank_uniques
+from nearkin.kernels.learn.ranks import RANK
 from nearkin.neighbors.column_distances import batches, norm_shares
 from nearkin.neighbors.group_exclusion import map_left_out
 from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import Contributions, RawPrediction
-from nearkin.neighbors.ranking import RankedNeighbors, Result, map_neighbors
+from nearkin.neighbors.ranking import BATCH_CELLS, RankedNeighbors, Result
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.method import per_thread
+from nearkin.utils.threads import run_chunks
 from nearkin.utils.validation import require
 
 MAX_NEIGHBOURS = 256
+BLOCK_CELLS = 8192  # neighbours whose ranks stay in the cache while they are weighed
+NO_GROUPS = np.full(BLOCK_CELLS, -1)
+NEIGHBOUR_NANOSECONDS = 80
 SHARED_FEATURES = 255  # views of up to so many features share their working memory
 DUPLICATE_GAIN = 10  # kriging gives a row about a tenth of the weight that it would have alone
 
@@ -61,11 +66,15 @@ class View:
         mean_weight: float,
         duplicate_share: float,
         left_out: np.ndarray | None = None,
+        measured: bool = True,
     ) -> RawPrediction:
-        """Distances are in units of the typical one. `left_out` gives each query a group."""
+        """Distances are in units of the typical one. `left_out` gives each query a group.
+
+        Unless `measured`, the spread is not to be used.
+        """
 
         def visit(ranked: RankedNeighbors, weights: np.ndarray) -> tuple[np.ndarray, RawPrediction]:
-            return ranked.queries, self.tally(ranked, weights, index.uniques)
+            return ranked.queries, self.tally(ranked, weights, index.uniques, measured)
 
         parts = self._map(visit, index, cells, mean_weight, duplicate_share, left_out)
         return RawPrediction.assemble(parts, len(cells), index.uniques.n_outputs)
@@ -112,13 +121,18 @@ class View:
         return parts / self.typical_distance
 
     def tally(
-        self, ranked: RankedNeighbors, weights: np.ndarray, uniques: UniqueRows
+        self,
+        ranked: RankedNeighbors,
+        weights: np.ndarray,
+        uniques: UniqueRows,
+        measured: bool = True,
     ) -> RawPrediction:
         raw = RawPrediction.of(ranked, weights, uniques)
-        if uniques.n_outputs == 1:  # negative weights would make nonsense of a spread
-            raw = raw._replace(spread=RawPrediction.of(ranked, np.abs(weights), uniques).spread)
-        unit = self.typical_distance
-        return raw._replace(nearest=raw.nearest / unit, mean_distance=raw.mean_distance / unit)
+        if measured and uniques.n_outputs == 1:  # negative weights would make nonsense of a spread
+            raw.spread[:] = RawPrediction.of(ranked, np.abs(weights), uniques).spread
+        raw.nearest[:] /= self.typical_distance
+        raw.mean_distance[:] /= self.typical_distance
+        return raw
 
     def weights(
         self,
@@ -166,10 +180,42 @@ class View:
         left_out: np.ndarray | None,
     ) -> list[Result]:
         """Visit the k nearest unique rows of these points."""
-        asked = visit, index.searcher, index.uniques, queries, self.k
-        if left_out is None:
-            return map_neighbors(*asked, None, index.search_options.n_jobs, pooled=False)
-        return map_left_out(*asked, left_out, pooled=False)
+        searcher, uniques = index.searcher, index.uniques
+        if left_out is not None:
+            return map_left_out(visit, searcher, uniques, queries, self.k, left_out, pooled=False)
+        step = BATCH_CELLS // self.k
+        return [
+            result
+            for first in range(0, len(queries), step)
+            for result in self._visit_nearest(visit, index, queries[first : first + step], first)
+        ]
+
+    def _visit_nearest(
+        self,
+        visit: Callable[[RankedNeighbors], Result],
+        index: EmbeddedIndex,
+        queries: np.ndarray,
+        first: int,
+    ) -> list[Result]:
+        """With no row left out and no tie pooled, one search of k is enough."""
+        uniques, size, results = index.uniques, BLOCK_CELLS // self.k, {}
+        distances, found = index.searcher.query(queries, min(self.k, len(uniques)))
+
+        def work(start: int, stop: int) -> None:
+            for at in range(start, stop, size):
+                own = found[at : at + size], distances[at : at + size]
+                positions = np.arange(first + at, first + at + len(own[0]))
+                ranks, no_groups = (
+                    np.empty((len(positions), self.k + 1), RANK),
+                    NO_GROUPS[: len(positions)],
+                )
+                rank_uniques(uniques.spans, uniques.totals, *own, ranks)
+                ranked = RankedNeighbors(positions, ranks, uniques.totals, *own, no_groups, uniques)
+                results[at] = visit(ranked)
+
+        n_jobs = index.search_options.n_jobs
+        run_chunks(work, len(queries), NEIGHBOUR_NANOSECONDS * self.k, n_jobs, grain=size)
+        return [results[at] for at in sorted(results)]
 
 
 def mean_rank_distance(ranked: RankedNeighbors) -> np.ndarray:

@@ -40,7 +40,7 @@ class _SortedIndex(EmbeddedIndex):
         lines = np.zeros((5, len(order) + LANES))
         for line, unsorted in zip(lines, [*points.T, weights, *means], strict=True):
             line[:-LANES] = unsorted[order]
-        return SortedRows(*lines, 1.001 * JITTER_SIZE)
+        return SortedRows(1.001 * JITTER_SIZE, *lines)
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,14 @@ class LinearView(View):
         mean_weight: float,
         duplicate_share: float,
         left_out: np.ndarray | None = None,
+        measured: bool = True,
     ) -> RawPrediction:
         """Along a single coordinate it needs no search, and leaves the distances NaN."""
         uniques, n_jobs = index.uniques, index.search_options.n_jobs
         on_a_line = self.curves.features == 2 and self.curves.salt and uniques.n_outputs <= 2
         # A table with fewer neighbours is too small to repay compiling the kernel.
         if not on_a_line or left_out is not None or not self.k == MAX_NEIGHBOURS <= len(uniques):
-            return super().predict(index, cells, mean_weight, duplicate_share, left_out)
+            return super().predict(index, cells, mean_weight, duplicate_share, left_out, measured)
 
         assert isinstance(index, _SortedIndex)
         fixed = self.kriging(mean_weight, duplicate_share), self.signal, index.sorted_rows
@@ -77,7 +78,7 @@ class LinearView(View):
         raw.outputs[:] = means[:, : uniques.n_outputs]
         raw.nearest[:] = raw.mean_distance[:] = np.nan
         raw.spread[:] = 0
-        if uniques.n_outputs == 1:
+        if measured and uniques.n_outputs == 1:
             raw.spread[:] = np.maximum(means[:, 3] - (means[:, 2] - uniques.centre) ** 2, 0) ** 0.5
         if len(tied := np.isnan(means[:, 0]).nonzero()[0]):
             searched = super().predict(index, cells[tied], mean_weight, duplicate_share)

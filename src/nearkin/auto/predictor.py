@@ -101,12 +101,17 @@ class KrigingEnsemble:
         return self.column_shares
 
     def predict_raw(
-        self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray | None = None
+        self,
+        indexes: list[EmbeddedIndex],
+        cells: np.ndarray,
+        left_out: np.ndarray | None = None,
+        measured: bool = True,
     ) -> RawPrediction:
+        """Unless `measured`, it serves to decide, but not for intervals or novelty."""
         if left_out is not None:
             raise InputError("An Auto model's own rows are predicted by its estimator.")
         parts = [
-            (queries, self._predict(indexes, own, blend))
+            (queries, self._predict(indexes, own, blend, None, measured))
             for queries, own, blend in self._by_blend(indexes, cells)
         ]
         return RawPrediction.assemble(parts, len(cells), indexes[0].uniques.n_outputs)
@@ -125,7 +130,7 @@ class KrigingEnsemble:
         for queries, own, blend in self._by_blend(indexes, cells):
             for at in range(groups.shape[1]):
                 outputs[queries, at] = self._predict(
-                    indexes, own, blend, groups[queries, at]
+                    indexes, own, blend, groups[queries, at], measured=False
                 ).outputs
         return outputs
 
@@ -138,7 +143,7 @@ class KrigingEnsemble:
             for batch in batches(len(own), MAX_NEIGHBOURS):
                 apart = self._isolated(indexes, own[batch])
                 part, raws = blended.contributions(own[batch], self.mean_weight, apart)
-                outputs[queries[batch]] = self._combined(raws, apart, own[batch], blend).outputs
+                outputs[queries[batch]] = self._combined(raws, apart, blend).outputs
                 parts.append(part._replace(queries=queries[batch][part.queries]))
         return Contributions.join(parts), outputs
 
@@ -183,7 +188,7 @@ class KrigingEnsemble:
         """For each blend that has queries: their positions, and their cells as views see them."""
         cells = self.as_fitted(cells)
         if self.trees:
-            cells = np.hstack([cells, self.trees(cells, indexes[0].search_options.n_jobs)])
+            cells = np.concatenate([cells, self.trees(cells, indexes[0].search_options.n_jobs)], 1)
         forecast = self.forecast
         if not forecast or not (later := cells[:, forecast.time] > forecast.latest).any():
             yield np.arange(len(cells)), cells, self.blend
@@ -198,10 +203,15 @@ class KrigingEnsemble:
         cells: np.ndarray,
         blend: Blend,
         left_out: np.ndarray | None = None,
+        measured: bool = True,
     ) -> RawPrediction:
-        asked = cells, self.mean_weight, blend.duplicate_share, left_out
-        raws = {at: self.views[at].predict(indexes[at], *asked) for at in blend.used}
-        return self._combined(raws, self._isolated(indexes, cells, left_out), cells, blend)
+        asked = cells, self.mean_weight, blend.duplicate_share, left_out, measured
+        views = blend.consulted if measured or blend.duplicate_share else blend.used
+        raws = {at: self.views[at].predict(indexes[at], *asked) for at in views}
+        raw = self._combined(raws, self._isolated(indexes, cells, left_out), blend)
+        if measured:
+            raw.mean_distance[:] += self._overshoots(cells, blend).max(axis=1)
+        return raw
 
     def _isolated(
         self, indexes: list[EmbeddedIndex], cells: np.ndarray, left_out: np.ndarray | None = None
@@ -209,19 +219,14 @@ class KrigingEnsemble:
         return isolated(self.isolation, indexes[-1], cells, left_out) if self.isolation else None
 
     def _combined(
-        self,
-        raws: dict[int, RawPrediction],
-        apart: Isolated | None,
-        cells: np.ndarray,
-        blend: Blend,
+        self, raws: dict[int, RawPrediction], apart: Isolated | None, blend: Blend
     ) -> RawPrediction:
         raw = blend.mean(raws, forecast=blend is not self.blend)
-        has_duplicate = raw.has_duplicate[:, None]
-        outputs = blend.calibration(raw.outputs, 1 - blend.duplicate_share * has_duplicate)
+        repeated = blend.duplicate_share and blend.duplicate_share * raw.has_duplicate[:, None]
+        outputs = blend.calibration(raw.outputs, 1 - repeated)
         if apart:
             outputs *= 1 - apart.shares[:, None]
-            outputs[np.arange(len(cells)), apart.classes] += apart.shares
-        raw.mean_distance[:] += self._overshoots(cells, blend).max(axis=1)
+            outputs[np.arange(len(outputs)), apart.classes] += apart.shares
         return raw._replace(outputs=outputs)
 
     def _overshoots(self, cells: np.ndarray, blend: Blend) -> np.ndarray:

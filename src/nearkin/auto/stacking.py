@@ -4,19 +4,23 @@ Fitted shares would chase the noise in a small table, so they are pulled toward 
 view's share falls with its error.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
-from nearkin.auto.calibration_fit import uncalibrated
-from nearkin.auto.candidates import TREES_ALONE, TREES_AND_COLUMNS, VIEW_COUNT
+from nearkin.auto.blend import Blend
+from nearkin.auto.calibration_fit import calibrate, uncalibrated
+from nearkin.auto.candidates import SMALL_ROWS, TIMELESS, TREES_ALONE, TREES_AND_COLUMNS, VIEW_COUNT
 from nearkin.metric_learning.sample import LooSample
+from nearkin.neighbors.prediction import RawPrediction
 
 # Added to a view's error. A few mistaken rows can double a good classifier's error by chance.
 CLASS_ERROR_FLOOR, VALUE_ERROR_FLOOR = 0.1, 1e-4
 PRIOR_SPREAD = 0.08  # the standard deviation of a share around its prior
-MIN_SHARE = 0.08  # a view with less is not worth its search
+# A view with less is not worth its search, which costs more in a table that is not small.
+MIN_SHARE, MIN_LARGE_SHARE = 0.08, 0.12
 ANCHOR_SHARE = 0.06  # the least for the anchor, if it is as good as the best view
 # Out of fold, a row has one model of the trees, but a query has the mean of all, which errs less.
 TREE_RESIDUAL_FACTOR = 0.97
@@ -27,7 +31,26 @@ class SharePrior(NamedTuple):
     power: float  # a view's share falls with this power of its squared error
     # For the trees alone, and with the columns. They stand against several views that are alike.
     tree_factors: tuple[float, float]
-    anchor: int  # the view that always keeps a little, so that the heaviest rows are like the query
+    anchor: int  # the view that always measures distances
+
+
+def fit_blend(
+    sample: LooSample,
+    raws: dict[int, RawPrediction],
+    share_prior: SharePrior,
+    may_be_chance: bool,
+    independence: float = 1.0,
+) -> tuple[Blend, RawPrediction]:
+    """From each view's held-out predictions, their blend, and its own before calibration."""
+    outputs = {at: raw.outputs for at, raw in raws.items()}
+    shares, anchor = stack(sample, outputs, share_prior, independence), share_prior.anchor
+    is_forecast = anchor == TIMELESS
+    measuring = shares * (np.arange(VIEW_COUNT) < TREES_ALONE) * (not is_forecast)
+    measuring[anchor] = shares[anchor] or 1
+    blend = Blend(shares, measuring / measuring.sum(), uncalibrated(sample))
+    raw = blend.mean(raws, is_forecast)
+    calibration = calibrate(sample, blend.calibration.clipped(raw.outputs), may_be_chance)
+    return replace(blend, calibration=calibration), raw
 
 
 def stack(
@@ -54,14 +77,17 @@ def stack(
         prior[views == view] *= factor
 
     kept = np.arange(len(views))
+    min_share = MIN_SHARE if len(sample.uniques) <= SMALL_ROWS else MIN_LARGE_SHARE
     while True:
         shares = _posterior_shares(residuals[kept], prior[kept] / prior[kept].sum(), independence)
-        if shares.min() >= MIN_SHARE:
+        if shares.min() >= min_share:
             break
         kept = np.delete(kept, shares.argmin())
     found, anchor = np.zeros(VIEW_COUNT), share_prior.anchor
     found[views[kept]] = shares
-    if not found[anchor]:
+    # Some rows behind a prediction must be like the query, and not only in what trees expect.
+    stands_in = found[TREES_AND_COLUMNS] and (anchor == TIMELESS or not found[:TREES_ALONE].any())
+    if not found[anchor] and not stands_in:
         least = ANCHOR_SHARE * (errors.min() + 1e-9) / (errors[views == anchor][0] + 1e-9)
         found *= 1 - least
         found[anchor] = least

@@ -15,7 +15,6 @@ from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.ranking import RankedNeighbors
 
-K = 48
 LINEAR_SHARE = 1 / 6  # of the rows, at most, are the neighbours in a linear view
 SIGNALS = (0.1, 0.5, 3, 20, 200)
 LINEAR_SIGNALS = (1, 10)
@@ -31,7 +30,9 @@ class FittedView:
     index: EmbeddedIndex | None  # a large one is not kept, so that one is in memory at a time
 
 
-def fit_view(sample: LooSample, whole: LooSample, features: ViewFeatures, salt: int) -> FittedView:
+def fit_view(
+    sample: LooSample, whole: LooSample, features: ViewFeatures, k: int, salt: int
+) -> FittedView:
     """Learn the weights on the sample, and tune on the whole table."""
     curves, smooth = features.curves(), features.smooth
     points = curves(sample.unique_cells, sample.n_jobs)
@@ -50,7 +51,7 @@ def fit_view(sample: LooSample, whole: LooSample, features: ViewFeatures, salt: 
     curves = replace(features.weighted_curves(weights), salt=salt)
     queries = curves(whole.query_cells)
     queries[:, :-1] -= (features.loo_correction[: len(queries)] * weights)[:, weights > 0]
-    view = View(curves, smooth, min(K, len(whole.uniques)), 1.0, 1.0)
+    view = View(curves, smooth, min(k, len(whole.uniques)), 1.0, 1.0)
     return _tuned(whole, view, queries, SIGNALS, column_shares)
 
 

@@ -19,6 +19,7 @@ from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.settings import checked_search_options
 from nearkin.neighbors.updates import Addition, Removal
 from nearkin.utils.errors import InputError
+from nearkin.utils.limits import check_result_size
 from nearkin.utils.typing import ColumnLike, ColumnSelection, TableLike
 
 
@@ -69,16 +70,22 @@ class AutoEstimator(SupervisedEstimator):
         return np.r_[copies.given, weights[len(copies.given) :]] if copies else weights
 
     def _predict_raw(self, model: Model, X: TableLike | None) -> RawPrediction:
-        if X is None:
-            return predict_left_out(model, self._given_weights(model))
-        return super()._predict_raw(model, X)
+        # A regression's are asked for by `predict_interval`, and a classifier's for probabilities.
+        return self._raw(model, X, measured=model.decision is None)
 
     def _predict_distances(self, model: Model, X: TableLike | None) -> RawPrediction:
-        return predict_with_own_metric(model) if X is None else self._predict_raw(model, X)
+        return predict_with_own_metric(model) if X is None else self._raw(model, X, measured=True)
 
     def _predict(self, X: TableLike | None) -> np.ndarray:
         model = self._model
-        return model.decide(self._predict_raw(model, X))
+        return model.decide(self._raw(model, X, measured=False))
+
+    def _raw(self, model: Model, X: TableLike | None, measured: bool) -> RawPrediction:
+        if X is None:
+            return predict_left_out(model, self._given_weights(model))
+        cells = self._cells(model, X)
+        check_result_size(len(cells), model.training.n_outputs)
+        return model.predictor.predict_raw(model.indexes, cells, measured=measured)
 
     def _seed(self) -> int:
         state = self.random_state

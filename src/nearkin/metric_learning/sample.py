@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.metric_learning.tails import inner_range
 from nearkin.neighbors.group_exclusion import map_left_out
 from nearkin.neighbors.ranking import RankedNeighbors, Result
 from nearkin.neighbors.training import Training
@@ -196,8 +197,7 @@ def _winsorized(training: Training, tail_share: float) -> Training:
     if training.classes:
         return training
     values = np.sort(training.targets[training.voters])
-    tail = int(tail_share * len(values)) + (len(values) >= 20)
-    low, high = values[tail], values[-1 - tail]
+    low, high = inner_range(values, tail_share)
     low, high = low - 2 * (high - low), high + 2 * (high - low)
     if low == high or (low <= values[0] and values[-1] <= high):
         return training

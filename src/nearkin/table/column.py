@@ -12,7 +12,12 @@ from nearkin.utils.errors import InputError
 
 
 def is_null(value: object) -> bool:
-    return value is None or value is pd.NA or value is pd.NaT or (type(value) is float and value != value)
+    return (
+        value is None
+        or value is pd.NA
+        or value is pd.NaT
+        or (type(value) is float and value != value)
+    )
 
 
 @dataclass(frozen=True)

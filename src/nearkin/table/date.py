@@ -48,7 +48,9 @@ class DateColumn(ParsedColumn):
         if type(value) is str and not self.day_numbers and PLAIN_ISO.fullmatch(value):
             with suppress(ValueError):
                 value = pd.Timestamp(datetime.fromisoformat(value))
-        if not isinstance(value, pd.Timestamp) or (value.tz is None and self.zone not in (None, "UTC")):
+        if not isinstance(value, pd.Timestamp) or (
+            value.tz is None and self.zone not in (None, "UTC")
+        ):
             return None
         moment = value.to_datetime64()
         whole = moment.astype("M8[s]")

@@ -4,7 +4,9 @@ import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline
 from nearkin.kernels.jit.spans import Doubles, Longs, Out, Reals, Singles, part
-from nearkin.kernels.jit.vectors import reinterpret
+from nearkin.kernels.jit.vectors import minimum, reinterpret
+
+BLOCK_ROWS = 128
 
 
 @TypedKernel
@@ -44,27 +46,25 @@ def trace_curves(
 ) -> None:
     rows = len(cells) // columns
     features = len(points) // rows
-    for row in range(rows):
-        located = -1
-        start = line = count = 0
-        fraction = np.float32(0)
-        for block in range(0, len(blocks), 3):
-            column, first, width = (
-                blocks[block],
-                row * features + blocks[block + 1],
-                blocks[block + 2],
-            )
-            if column != located:
-                located, count = column, knot_starts[column + 1] - knot_starts[column]
-                own_knots = part(knots, knot_starts[column], count)
+    # A column at a time, so that the CPU can foresee every loop's length and overlap the rows.
+    for first_row in range(0, rows, BLOCK_ROWS):
+        block = start = 0
+        while block < len(blocks):
+            column = blocks[block]
+            count = knot_starts[column + 1] - knot_starts[column]
+            own_knots, at, table = part(knots, knot_starts[column], count), block, start
+            for row in range(first_row, minimum(first_row + BLOCK_ROWS, rows)):
                 line, fraction = _locate(own_knots, cells[row * columns + column])
-            below = start + line * width
-            above = below + width * (fraction > 0)
-            for j in range(width):
-                points[first + j] += values[below + j] + fraction * (
-                    values[above + j] - values[below + j]
-                )
-            start += (count + 1) * width
+                at, table = block, start
+                while at < len(blocks) and blocks[at] == column:
+                    first, width = row * features + blocks[at + 1], blocks[at + 2]
+                    below = table + line * width
+                    above = below + width * (fraction > 0)
+                    for j in range(width):
+                        low = values[below + j]
+                        points[first + j] += low + fraction * (values[above + j] - low)
+                    at, table = at + 3, table + (count + 1) * width
+            block, start = at, table
 
 
 @inline

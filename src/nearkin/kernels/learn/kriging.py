@@ -4,9 +4,10 @@ The model is a constant, a slope and a curve through noisy targets. Each query s
 linear system, which stays in the first-level cache. The lanes of a vector hold its neighbours.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numba import from_dtype
 
 from nearkin.kernels.jit.compile import TypedKernel, inline, routine
 from nearkin.kernels.jit.spans import Doubles, Longs, Out, Singles, prefetch
@@ -23,7 +24,10 @@ from nearkin.kernels.jit.vectors import (
     total,
     where,
 )
-from nearkin.kernels.learn.vote import Ranks
+from nearkin.kernels.learn.ranks import UNIQUE_ROW
+from nearkin.kernels.learn.vote import Entries, Ranks
+
+Spans = Annotated[Any, from_dtype(UNIQUE_ROW)[::1]]
 
 LANES = 16
 JITTER = 1e-5  # keeps a system positive definite in float32
@@ -63,6 +67,30 @@ class KrigingScratch(NamedTuple):
 
 
 @TypedKernel
+def rank_uniques(
+    spans: Spans, totals: Entries, found: Longs, distances: Doubles, ranks: Ranks
+) -> None:
+    """Give each unique row found a rank, whose entries are its own totals and need no copy."""
+    width = len(found) // len(ranks)
+    for query in range(len(ranks)):
+        for at in range(ranks.shape[1]):
+            rank, place = ranks[query, at], query * width + at
+            rank.distance, rank.weight = np.inf, 0.0
+            rank.rows = rank.first = rank.last = rank.first_found = rank.last_found = 0
+            if at < width:
+                span = spans[found[place]]
+                rank.distance, rank.rows = distances[place], 1
+                rank.first, rank.last = span.first_total, span.last_total
+                rank.first_found, rank.last_found = at, at + 1
+        # Apart, so that many fetches from memory are under way at once.
+        for at in range(width):
+            rank = ranks[query, at]
+            rank.weight = totals[rank.first].weight
+            for entry in range(rank.first + 1, rank.last):
+                rank.weight += totals[entry].weight
+
+
+@TypedKernel
 def krige(
     kriging: Kriging,
     points: Singles,  # (unique rows, features)
@@ -87,7 +115,8 @@ def krige(
             point = found[query * width + rank.first_found] * features
             for j in range(features):
                 scratch.offsets[j * stride + i] = points[point + j]
-            following = maximum(found[minimum(query + 1, count - 1) * width + i], 0) * features
+            following = found[minimum((query + 1) * width + i, len(found) - 1)]
+            following = maximum(following, 0) * features
             for j in range(0, features, LANES):
                 prefetch(points, following + j)
             prefetch(points, following + features - 1)

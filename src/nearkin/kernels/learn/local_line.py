@@ -29,12 +29,12 @@ MAX_TIED = 4096  # further candidates on each side
 class SortedRows(NamedTuple):
     """Unique rows by their coordinate, and then LANES of padding."""
 
+    jitter_size: float  # no two jitters differ by more
     coordinates: Doubles
     jitters: Doubles
     weights: Doubles
     firsts: Doubles  # two values to take means of
     seconds: Doubles
-    jitter_size: float
 
 
 @TypedKernel
