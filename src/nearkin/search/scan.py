@@ -11,6 +11,7 @@ from nearkin.kernels.search.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN, MA
 from nearkin.kernels.search.quantize import EIGHT, PANEL, TILE
 from nearkin.kernels.search.scan import GAVE_UP, GUESSED_SHORT, QueryGroup, Stages, scan
 from nearkin.kernels.search.sweep import Log
+from nearkin.kernels.search.sweep_coarse import RUN
 from nearkin.search.costs import COSTS
 from nearkin.search.geometry import Geometry
 from nearkin.search.method import (
@@ -59,7 +60,8 @@ class Scan(Method):
         """The values of `bits` that this CPU has for the geometry, coarsest first."""
         if geometry.norm == MASKED:
             return (32,)
-        coarse = is_wide(geometry) and (SPARE_ADDERS if VNNI else AVX2)
+        pairs = SPARE_ADDERS and word_counts(geometry, 7)[0] >= 3 * RUN
+        coarse = is_wide(geometry) and (pairs if VNNI else AVX2)
         whole_bytes = VNNI and geometry.norm != CHEBYSHEV and not geometry.metric.all_codes
         return (7,) * coarse + (8,) * whole_bytes + (16, 32)
 
@@ -76,7 +78,7 @@ class Scan(Method):
         those are normal, each deviation by which the bound is loose multiplies the count.
         """
         forms, count = Scan.forms(geometry), geometry.count
-        extra = {bits: 1.4 if bits <= 8 else 1.0 for bits in forms}
+        extra = {7: 2.0, 8: 1.4, 16: 1.0, 32: 1.0}
         if is_wide(geometry) and queries * count * geometry.embedded.shape[1] > WORTH_A_SAMPLE:
             rarity = math.sqrt(2 * math.log(max(count / k, 1)))
             spread = max(_relative_spread(geometry), 0.002)
@@ -96,8 +98,11 @@ class Scan(Method):
         numbers, others = word_counts(geometry, bits)
         floats = bits == 32 and geometry.norm == MANHATTAN
         word = COSTS["scan_manhattan_float" if floats else _WORD_COSTS[geometry.norm]]
-        if bits == 7:
-            word = COSTS["scan_paired_word" if VNNI else "scan_short_sum_word"]
+        if bits == 7 and VNNI:
+            unpaired = numbers % (3 * RUN) / numbers
+            word = unpaired * word + (1 - unpaired) * COSTS["scan_paired_word"]
+        elif bits == 7:
+            word = COSTS["scan_short_sum_word"]
         each = COSTS["scan_row"] + word * numbers + COSTS["scan_code_word"] * others
         level = COSTS["scan_level"] + COSTS["scan_level_neighbor"] * k
         ranking = level * math.log2(geometry.count)
