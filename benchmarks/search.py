@@ -2,9 +2,10 @@
 
     uv run --group bench python benchmarks/search.py [WORD ...]
 
-With words, it runs the jobs whose names hold any of them. Without, it runs all and writes
-docs/search-speed.md and its chart. Real tables come from NEARKIN_DATA, images from FASHION_MNIST,
-and sentence embeddings from the file that benchmarks/sentences.py writes.
+With words, it runs the jobs whose names hold any of them. Without, it runs all of them and
+search_choice.py, saves the results, and writes docs/search-speed.md and its picture. Real tables
+come from NEARKIN_DATA, images from FASHION_MNIST, and sentence embeddings from the file that
+benchmarks/sentences.py writes.
 """
 
 import json
@@ -12,15 +13,19 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
+import search_choice
 from search_jobs import AWKWARD, MAIN, Job, gaussian
-from timing import THREADS, best_time, cpu_fact, duration, timed
+from timing import THREADS, best_time, cpu_fact, duration, machine, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import naive_search
 
+PEERS = ("scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy", "pykdtree", "napf")
+SECONDS = 0.4  # for which a job is repeated
 CHECKED = 20  # queries of each job that are held to the oracle
 PREDICT = "KNNClassifier.predict on one row, 10,000 × 20"
 HELD_TO_AVX2 = {
@@ -35,12 +40,27 @@ HELD_TO_AVX2 = {
 
 def main(words: list[str]) -> None:
     results = [*in_a_process(words, avx2=False), *in_a_process(words, avx2=True)]
+    jobs = [result for result in results if "ours" in result]
     if not words:
-        from search_page import write_page
+        from search_page import RESULTS, write_page
 
-        write_page(results)
-    if not all(result["exact"] for result in results):
+        choices = [result for result in results if "ratio" in result]
+        saved = {"setup": setup(), "jobs": jobs, "choices": choices}
+        RESULTS.write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        write_page(saved)
+    if not all(job["exact"] for job in jobs):
         raise SystemExit("nearkin gave a wrong neighbour.")
+
+
+def setup() -> dict:
+    flags, installed = cpu_fact("flags"), {each.name: each.version for each in distributions()}
+    vectors = "AVX-512" if "avx512bw" in flags else "no AVX-512"
+    return {
+        "threads": THREADS,
+        "machine": machine(),
+        "vectors": vectors + (" with VNNI" if "vnni" in flags else ", no VNNI"),
+        "peers": ", ".join(f"{name} {installed[name]}" for name in PEERS if name in installed),
+    }
 
 
 def in_a_process(words: list[str], avx2: bool) -> Iterator[dict]:
@@ -62,11 +82,11 @@ def in_a_process(words: list[str], avx2: bool) -> Iterator[dict]:
 
 
 def describe(result: dict) -> str:
+    if "ratio" in result:
+        return search_choice.describe(result)
     ratio = result["theirs"] / result["ours"]
     text = f"{result['name']:50} {duration(result['ours']):>9}  {result['peer']:18}"
     text += f" {duration(result['theirs']):>9} {ratio:6.1f}× of {result['target']}×"
-    if result.get("choice"):
-        text += f"  auto/best {result['choice']:.2f}"
     return text + " MISSED" * (ratio < result["target"]) + " WRONG" * (not result["exact"])
 
 
@@ -79,6 +99,8 @@ def run_jobs(words: list[str], avx2: bool) -> Iterator[dict]:
             yield run(job)
     if not avx2 and wanted(PREDICT):
         yield predict_one_row()
+    if not words:
+        yield from (choice | {"avx2": avx2} for choice in search_choice.choices([]))
 
 
 def run(job: Job) -> dict:
@@ -90,19 +112,15 @@ def run(job: Job) -> dict:
     own = queries is None
     asked = points if own else queries
 
-    def nearkin(algorithm: str) -> Callable:
-        def build(points: np.ndarray) -> Callable:
-            index = NeighborIndex(points, job.metric, algorithm=algorithm, n_jobs=THREADS)
-            if job.radius is not None:
-                return lambda queries: index.query_radius(queries, job.radius)
-            return lambda queries: index.query(None if queries is points else queries, job.k)
+    def nearkin(points: np.ndarray) -> Callable:
+        index = NeighborIndex(points, job.metric, n_jobs=THREADS)
+        if job.radius is not None:
+            return lambda queries: index.query_radius(queries, job.radius)
+        return lambda queries: index.query(None if queries is points else queries, job.k)
 
-        return build
-
-    seconds = 1.0 if job in MAIN else 0.3
-    auto = already_built(nearkin("auto"), points) if job.built else nearkin("auto")
+    auto = already_built(nearkin, points) if job.built else nearkin
     auto(points)(asked)  # compiles
-    ours, (distances, rows) = best_time(lambda: auto(points)(asked), seconds)
+    ours, (distances, rows) = best_time(lambda: auto(points)(asked), SECONDS, least=3)
     contenders = dict(peers(job, job.k + own, points.shape[1]))
     if job.avx2:  # intelex cannot be held to it
         contenders = {name: build for name, build in contenders.items() if "intelex" not in name}
@@ -110,16 +128,13 @@ def run(job: Job) -> dict:
         contenders = {name: build for name, build in contenders.items() if job.only_peer in name}
     if job.built:
         contenders = {name: already_built(build, points) for name, build in contenders.items()}
-    peer, theirs, their_rows = fastest(contenders, points, asked, seconds)
+    peer, theirs, their_rows = fastest(contenders, points, asked)
     result = {"name": job.name, "target": job.target, "main": job in MAIN, "ours": ours}
     result |= {"peer": peer, "theirs": theirs}
-    result |= check(job, points, queries, distances, rows, their_rows)
-    if not job.only_peer and not job.avx2:
-        forced = {algorithm: nearkin(algorithm) for algorithm in ("brute", "kd_tree")}
-        for build in forced.values():
-            build(points[: 2000 + job.k])(asked[:300])  # compiles
-        result["choice"] = ours / fastest(forced, points, asked, seconds / 2)[1]
-    return result
+    result |= {"one_library": bool(job.only_peer) and job.metric != "cosine"}
+    result |= {"columns": points.shape[1], "queries": len(asked), "metric": job.metric}
+    result |= {"built": job.built, "avx2": job.avx2}
+    return result | check(job, points, queries, distances, rows, their_rows)
 
 
 def already_built(build: Callable, points: np.ndarray) -> Callable:
@@ -127,17 +142,17 @@ def already_built(build: Callable, points: np.ndarray) -> Callable:
     return lambda _: query
 
 
-def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray, seconds: float) -> tuple:
+def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray) -> tuple:
     """The name, time and result of the best contender. Only the promising ones run in full."""
     estimates: dict[str, float] = {}
     for name, build in contenders.items():
         estimates[name] = estimate(build, points, queries, min(estimates.values(), default=np.inf))
     best = "", np.inf, None
     for name in sorted(estimates, key=estimates.get):
-        if estimates[name] < 2 * best[1] + 0.01:
-            runs = 2 if estimates[name] < best[1] else 1
+        if estimates[name] < (2 if best[1] < 0.5 else 1.3) * best[1] + 0.01:
+            runs = 3 if estimates[name] < 0.7 else 2 if estimates[name] < min(2, best[1]) else 1
             job = contenders[name]
-            took, result = best_time(lambda build=job: build(points)(queries), seconds, runs)
+            took, result = best_time(lambda build=job: build(points)(queries), SECONDS, runs)
             best = min(best, (name, took, result), key=lambda entry: entry[1])
     return best
 
@@ -196,7 +211,7 @@ def predict_one_row() -> dict:
     )
     result = {"name": PREDICT, "target": 8, "main": True, "ours": our_time / len(queries)}
     result |= {"peer": "scikit-learn", "theirs": their_time / len(queries)}
-    return result | {"exact": our_labels == their_labels}
+    return result | {"one_library": True, "exact": our_labels == their_labels}
 
 
 if __name__ == "__main__":

@@ -1,111 +1,148 @@
-"""Writes the search benchmark's page and chart."""
+"""Writes docs/search-speed.md and its picture from the results that benchmarks/search.py saved."""
 
-from importlib.metadata import version
+import json
 from pathlib import Path
+from statistics import median
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from timing import THREADS, cpu_fact, duration, machine
+from timing import duration
 
+RESULTS = Path(__file__).parent / "results" / "search.json"
 DOCS = Path(__file__).parents[1] / "docs"
-PEERS = ("scikit-learn", "faiss-cpu", "scipy", "pykdtree", "napf")
+BLUE, RED, GREY = "#3b75af", "#c8452c", "#666666"
+GROUPS = (
+    "Up to 8 columns",
+    "More columns",
+    "More columns, held to AVX2",
+    "Real tables and images",
+    "Embeddings",
+    "Embeddings, index already built",
+    "Embeddings, 1 to 20 queries",
+    "Small jobs and awkward data",
+)
 
 PAGE = """\
 # Search speed
 
 How many times as fast as the fastest other library `NeighborIndex` is, build included.
+Each dot is a job.
 
-![The speed-up on each job](search-speed.svg)
+![The speed-up on each job, by kind](search-speed.svg)
 
-A job is rows × columns; queries. The data is float32 and Gaussian, and k = 10, unless the job says
-otherwise.
+Below, a job is rows × columns; queries. The data is float32 and Gaussian, and k = 10, unless the
+job says otherwise. [search.json](../benchmarks/results/search.json) has every time.
 
-{main}
+## Where nearkin is behind
 
-## Awkward shapes
+{behind}
 
-{awkward}
+Its lead is also under 1.5× on: {close}.
+
+## Against one library
+
+{named}
+
+## The choice of method
+
+`algorithm="auto"`, with its trials, against the best single method when that is forced. These are
+CPU times on one thread, on shapes that the costs were not fitted to.
+
+{choices}
 
 ## Method
 
     NEARKIN_DATA=... uv run --group bench python benchmarks/search.py
 
 That command wrote this page in one run, with {threads} threads on: {machine}, {vectors}.
-On a CPU without VNNI, expect a smaller speed-up on the Euclidean scans, as the AVX2 rows show.
 
-- Each time is the best of several warm runs of build plus query. The peers are {peers} and, where
-  it is installed, scikit-learn-intelex. Each is tried with its brute-force search and its tree,
-  where it has them, and faiss with and without BLAS. Those that a short trial shows to be far
-  behind do not run in full.
-- The AVX2 rows hold Numba, faiss and OpenBLAS to AVX2. scikit-learn-intelex has no such switch,
+- Each time is the best of several warm runs, or one run where that takes seconds. The peers are
+  {peers}.
+  Each is tried with its brute-force search and its tree, where it has them, and faiss with and
+  without BLAS. Those that a short trial shows to be far behind do not run in full.
+- Embeddings are searched by cosine, against faiss. They are real sentence embeddings, and unit
+  vectors whose variances fall off as 1/i.
+- The AVX2 jobs hold Numba, faiss and OpenBLAS to AVX2. scikit-learn-intelex has no such switch,
   and is left out of them.
-- nearkin's neighbours and distances are checked against a plain float64 search, on up to 20
-  queries a job. {exact} "Peer right" is the share of the true neighbours that the peer found on
-  those queries.
-- "Auto / best" is the time of `algorithm="auto"` over that of the better of `"brute"` and
-  `"kd_tree"`.
-- The cosine jobs have unit rows, and faiss searches them with `IndexFlatIP`. "Sentences" are the
-  field tables' texts and their clauses under all-MiniLM-L6-v2, from `benchmarks/sentences.py`.
-  "Synthetic" rows have variances that fall off as 1/i, under a random rotation. "Built" times only
-  the queries, on an index that has answered them before.
 - Real tables have z-scored numbers and one 0/1 column for each category level.
+- nearkin's neighbours and distances are checked against a plain float64 search, on up to 20
+  queries a job. {exact}
 """
 
 
-def write_page(results: list[dict]) -> None:
-    main = [result for result in results if result["main"]]
-    flags = cpu_fact("flags")
-    wrong = [result["name"] for result in results if not result["exact"]]
+def write_page(results: dict) -> None:
+    jobs = sorted((job for job in results["jobs"] if not job["one_library"]), key=speed_up)
+    behind = [job for job in jobs if speed_up(job) < 1]
+    close = [f"{job['name']} ({speed_up(job):.1f}×)" for job in jobs if 1 <= speed_up(job) < 1.5]
+    wrong = [job["name"] for job in results["jobs"] if not job["exact"]]
     page = PAGE.format(
-        main=table(main),
-        awkward=table([result for result in results if not result["main"]]),
-        threads=THREADS,
-        machine=machine(),
-        vectors=("AVX-512" if "avx512bw" in flags else "no AVX-512")
-        + (" with VNNI" if "vnni" in flags else ", no VNNI"),
-        peers=", ".join(f"{name} {version(name)}" for name in PEERS),
+        behind=table(behind) if behind else "On none of these jobs.",
+        close=" · ".join(close) or "none",
+        named=table([job for job in results["jobs"] if job["one_library"]]),
+        choices=choice_table(results["choices"]),
         exact=f"They were WRONG on: {', '.join(wrong)}." if wrong else "All were exact.",
+        **results["setup"],
     )
     (DOCS / "search-speed.md").write_text(page, encoding="utf-8")
-    draw(main)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nearkin"}):
+        draw(jobs).savefig(DOCS / "search-speed.svg", metadata={"Date": None})
 
 
-def speed_up(result: dict) -> float:
-    return result["theirs"] / result["ours"]
+def speed_up(job: dict) -> float:
+    return job["theirs"] / job["ours"]
 
 
-def table(results: list[dict]) -> str:
-    lines = [
-        "| Job | nearkin | Fastest peer | Time | Speed-up | Auto / best | Peer right |",
-        "|---|--:|---|--:|--:|--:|--:|",
-    ]
-    for result in results:
-        cells = [
-            result["name"],
-            duration(result["ours"]),
-            result["peer"],
-            duration(result["theirs"]),
-            f"{speed_up(result):.1f}×",
-            f"{result['choice']:.2f}" if "choice" in result else "",
-            "" if result.get("peer_right") is None else f"{result['peer_right']:.0%}",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
+def group_of(job: dict) -> str:
+    few, more, avx2, real, embeddings, built, few_queries, awkward = GROUPS
+    if not job["main"]:
+        return awkward
+    if job["metric"] == "cosine":
+        return few_queries if job["queries"] <= 20 else built if job["built"] else embeddings
+    if not job["name"][0].isdigit():
+        return real
+    return avx2 if job["avx2"] else few if job["columns"] <= 8 else more
+
+
+def table(jobs: list[dict]) -> str:
+    lines = ["| Job | nearkin | Peer | Time | Speed-up |", "|---|--:|---|--:|--:|"]
+    for job in jobs:
+        times = f"{duration(job['ours'])} | {job['peer']} | {duration(job['theirs'])}"
+        lines.append(f"| {job['name']} | {times} | {speed_up(job):.1f}× |")
     return "\n".join(lines)
 
 
-def draw(results: list[dict]) -> None:
-    figure = Figure(figsize=(8.5, 1 + 0.28 * len(results)), layout="constrained")
+def choice_table(choices: list[dict]) -> str:
+    lines = ["| Build | Within 1.3× | Median | Worst |", "|---|--:|--:|---|"]
+    for build, avx2 in ("Native", False), ("AVX2", True):
+        ratios = {choice["name"]: choice["ratio"] for choice in choices if choice["avx2"] == avx2}
+        near, worst = sum(ratio <= 1.3 for ratio in ratios.values()), max(ratios, key=ratios.get)
+        figures = f"{median(ratios.values()):.2f}× | {ratios[worst]:.2f}×, on {worst}"
+        lines.append(f"| {build} | {near} of {len(ratios)} | {figures} |")
+    return "\n".join(lines)
+
+
+def draw(jobs: list[dict]) -> Figure:
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
-    places, ratios = range(len(results)), [speed_up(result) for result in results]
-    axes.barh(places, [ratio - 1 for ratio in ratios], 0.62, left=1, color="#3b75af")
-    axes.set_yticks(places, [result["name"] for result in results], fontsize=9)
-    axes.set(xscale="log", ylim=(len(results) - 0.4, -0.6), xlabel="Times the fastest peer's speed")
-    ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < 1.4 * max(ratios)]
+    for place, group in enumerate(GROUPS):
+        ratios = sorted(speed_up(job) for job in jobs if group_of(job) == group)
+        colours = [BLUE if ratio >= 1 else RED for ratio in ratios]
+        axes.scatter(ratios, [place] * len(ratios), 45, colours, edgecolors="white", zorder=3)
+        span = f"{ratios[0]:.1f}× to {ratios[-1]:.1f}×"
+        axes.text(1.01, place, span, transform=axes.get_yaxis_transform(), va="center", color=GREY)
+    axes.set(xscale="log", ylim=(len(GROUPS) - 0.5, -0.5), xlabel="Times the fastest peer's speed")
+    low, high = min(0.8, speed_up(jobs[0]) / 1.2), speed_up(jobs[-1]) * 1.2
+    ticks = [tick for tick in (0.2, 0.5, 1, 2, 5, 10, 20, 50, 100) if low < tick < high]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
-    axes.set_xlim(min(1, *ratios), 1.4 * max(ratios))
+    axes.set_yticks(range(len(GROUPS)), GROUPS)
+    axes.set_xlim(low, high)
+    axes.axvline(1, color=GREY, linewidth=1)
     axes.minorticks_off()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="x", color="#dddddd")
-    axes.set_axisbelow(True)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "nearkin"}):
-        figure.savefig(DOCS / "search-speed.svg", metadata={"Date": None})
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(color="#e6e6e6")
+    return figure
+
+
+if __name__ == "__main__":
+    write_page(json.loads(RESULTS.read_text(encoding="utf-8")))

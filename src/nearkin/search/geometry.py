@@ -168,7 +168,8 @@ class Geometry:
             return COSTS["narrow_row"] + COSTS["narrow_column"] * columns
         if self.space.metric in (EUCLIDEAN, MANHATTAN) and not len(self.mismatch):
             return COSTS["plain_row"] + COSTS["plain_column"] * columns
-        return COSTS["other_row"] + columns * self.metric.column_cost
+        each = COSTS.get(f"{self.metric.name}_column", COSTS["other_column"])
+        return COSTS["other_row"] + columns * each
 
 
 def scattered(total: int, count: int) -> np.ndarray:

@@ -34,7 +34,6 @@ class Metric:
     name: str
     code: int  # its branch of `distances.measure`
     bound: Callable[[int, float, np.ndarray], NormBound]  # given the columns, p and `mismatch`
-    column_cost: float = 0.11  # nanoseconds to measure one column of one row
     in_index: bool = True  # whether `NeighborIndex` offers it
     in_estimators: bool = True  # whether the classic estimators do
 
@@ -144,12 +143,11 @@ METRICS = {
             "manhattan", MANHATTAN, _within(MANHATTAN), power=1, norm=MANHATTAN, takes_sparse=True
         ),
         Metric("chebyshev", CHEBYSHEV, _within(CHEBYSHEV), power=math.inf, norm=CHEBYSHEV),
-        Metric("minkowski", distances.MINKOWSKI, _minkowski_bound, 15.0, takes_p=True),
+        Metric("minkowski", distances.MINKOWSKI, _minkowski_bound, takes_p=True),
         Metric(
             "cosine",
             distances.COSINE,
             _within(EUCLIDEAN),
-            0.15,
             unit_length=True,
             takes_sparse=True,
         ),
@@ -157,7 +155,6 @@ METRICS = {
             "jaccard",
             distances.JACCARD,
             _float32_sphere_bound,
-            0.25,
             unscaled=True,
             takes_sparse=True,
             embed=_unit_pattern,
@@ -174,7 +171,6 @@ METRICS = {
             "haversine",
             distances.HAVERSINE,
             _within(EUCLIDEAN, slack=1e-14),
-            20.0,
             unscaled=True,
             embed=_on_sphere,
             check_rows=_check_places,
@@ -201,7 +197,6 @@ METRICS = {
             "gower",
             distances.GOWER,
             _gower_bound,
-            0.4,
             in_index=False,
             by_gap_pattern=True,
             averaged=True,
@@ -209,7 +204,7 @@ METRICS = {
             norm=MANHATTAN,
         ),
         # The imputer's: Euclidean distance over the columns that both rows have.
-        Metric("masked", MASKED, _masked_bound, 0.4, in_index=False, in_estimators=False),
+        Metric("masked", MASKED, _masked_bound, in_index=False, in_estimators=False),
     ]
 }
 INDEX_METRICS = tuple(name for name, metric in METRICS.items() if metric.in_index)

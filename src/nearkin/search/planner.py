@@ -71,7 +71,7 @@ class Planner:
         best, memory = None, 1.4 * geometry.points.nbytes + SPARE_BYTES
         for option in sorted(options[1:], key=self._total):
             over_memory = best is not None and chosen.size + option.size > memory
-            trial_cost = self._total(option) + PROBES * option.least_cost
+            trial_cost = self._total(option) + len(self._probes.queries) * option.least_cost
             # Once there is a plan, a build counts twice, as it is wasted if it comes second.
             trial_cost += (option.building_cost + over_memory * chosen.building_cost) * (
                 best is not None
@@ -126,18 +126,21 @@ class Planner:
     def _tree(self, best_other: float) -> _Option:
         """The option of a tree. If it is costly to build, its cost is estimated on small trees."""
         geometry, k = self._geometry, self._probes.k
+        columns = geometry.embedded.shape[1]
+        # Each dimension doubles the visits. Many columns may still have few dimensions.
+        fewest_visits = 6 + k / 4 + (2**columns if columns <= FEW_COLUMNS else 2)
         tree = _Option(
             "tree",
             partial(KdTree, geometry, self._n_jobs),
             KdTree.building_cost(geometry),
-            KdTree.cost(geometry, k, visits=8 + k / 4),
-            1.2 * geometry.embedded.nbytes + 4 * geometry.count,
+            KdTree.cost(geometry, k, fewest_visits),
+            4.5 * geometry.embedded.size + 4 * geometry.count,
         )
-        if geometry.embedded.shape[1] <= FEW_COLUMNS or not 0 < self._total(tree) < best_other:
+        if columns <= FEW_COLUMNS or not 0 < self._total(tree) < best_other:
             return tree
         if tree.building_cost < best_other / 30:
             return tree
-        if geometry.embedded.shape[1] >= MANY_COLUMNS and tree.building_cost > best_other / 3:
+        if columns >= MANY_COLUMNS and tree.building_cost > best_other / 3:
             return tree._replace(least_cost=math.inf)
         return tree._replace(least_cost=self._tree_cost_from_sample(best_other))
 

@@ -14,7 +14,7 @@ from nearkin.search.scan import Scan
 from nearkin.search.small_scan import SmallScan
 from nearkin.utils.threads import run_chunks
 
-WORTH_PLANNING = 600_000  # nanoseconds that a small table's queries would spend on its rows
+WORTH_PLANNING = 1e6  # nanoseconds that a small table's queries would spend on its rows
 MANY_DUPLICATES = 8  # for the average row, from which on it pays to search only distinct rows
 
 
@@ -87,7 +87,8 @@ class Segment:
         if len(queries) < PROBES // 4:
             queries, embedded = self.geometry.points, self.geometry.embedded
             radii = np.full(len(queries), radii.max()) if len(radii) else NOTHING
-        chosen = scattered(len(queries), min(len(queries), PROBES))
+        # Their results are thrown away, so they are a small part of the job.
+        chosen = scattered(len(queries), min(len(queries), PROBES, 6 + self._expected // 32))
         shape = len(chosen), batch.k
         radii = radii[chosen] if len(radii) else NOTHING
         results = np.empty(shape), np.empty(shape, np.int64)
@@ -98,8 +99,8 @@ class Segment:
 
     def _has_many_duplicates(self) -> bool:
         points = self.geometry.points
-        size = min(len(points), 4 * math.isqrt(len(points)))
-        _, following = _link(points[scattered(len(points), size)])
+        size = min(len(points), 2 * math.isqrt(len(points)))
+        _, following = _link(points.take(scattered(len(points), size), axis=0))
         repeats = int(np.count_nonzero(following >= 0))
         return 2 * repeats * len(points) >= MANY_DUPLICATES * size**2
 

@@ -121,10 +121,18 @@ def _query(size: int, itemsize: int) -> Query:
 
 
 def _walk(width: int, itemsize: int, nodes: int, length: int) -> Walk:
+    def stack(size: int) -> Stack:
+        return Stack(np.empty(size, np.int32), np.empty(size, np.int32))
+
     rows = length + (WINDOW + 1) * LEAF
-    sizes = nodes + FAN, 2 * WINDOW * FAN, WINDOW + LANES, rows
-    stacks = (Stack(*np.empty((2, size), np.int32)) for size in sizes)
-    return Walk(_query(width, itemsize), *stacks, np.empty(rows, np.int32))
+    return Walk(
+        _query(width, itemsize),
+        nodes=stack(nodes + FAN),
+        leaves=stack(2 * WINDOW * FAN),
+        taken=stack(WINDOW + LANES),
+        rows=stack(rows),
+        spare=np.empty(rows, np.int32),
+    )
 
 
 def _build(geometry: Geometry, n_jobs: int | None, rounded: bool) -> tuple[Tree, Bounds, int]:

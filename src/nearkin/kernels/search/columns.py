@@ -135,7 +135,7 @@ def length_of(bounds: Bounds, score: int) -> float:
 
 
 @inline
-def length_limit(bounds: Bounds, length: float) -> int:
+def length_limit(bounds: Bounds, length: float) -> Any:
     """The highest score that a row within this length can have."""
     length *= bounds.widening
     score = np.float32(length * length if bounds.norm == EUCLIDEAN else length)
