@@ -44,7 +44,9 @@ class TargetSums:
 
     def pool(self, room: int = 0) -> Pool:
         """Space for one tie of all the targets, and for so many further entries."""
-        return Pool(np.empty(room + self.n_outputs + 1, ENTRY), np.full(self.n_outputs, -1))
+        size = self.n_outputs + 1
+        (rows, *listing), sums = np.zeros((3, size), np.int64), np.zeros((2, size))
+        return Pool(np.empty(room + size, ENTRY), rows, sums[0], sums[1], listing[0], listing[1])
 
     def of_target(self, ranked: RankedNeighbors, target: int) -> RankedNeighbors:
         """The ranked neighbours that a model of just this target would have."""

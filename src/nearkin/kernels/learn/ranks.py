@@ -61,7 +61,7 @@ def collect(
         first, leader, beyond = used, 0.0, np.inf if width >= len(uniques) else np.nan
         for at in range(width + 1):
             if rows and (at == width or not pooled or distances[query, at] > leader * (1 + TIE)):
-                used, mass = average_entries(entries, first, used, rows, entry_of)
+                used, mass = _average(entries, first, used, rows, entry_of)
                 for _ in range(min(rows, k - rank) if unit == BY_ROW else 1):
                     _fill(ranks[query, rank], leader, mass, rows, first, used, first_found, at)
                     rank += 1
@@ -165,8 +165,7 @@ def _add(entries: np.ndarray, used: int, entry_of: np.ndarray, part: np.record, 
 
 
 @inline
-@uncounted
-def average_entries(
+def _average(
     entries: np.ndarray, first: int, last: int, rows: int, entry_of: np.ndarray
 ) -> tuple[int, float]:
     """Turn a tie's sums into means, dropping classes that were wholly left out."""

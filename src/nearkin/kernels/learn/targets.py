@@ -9,13 +9,12 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numba import from_dtype, int64
 
-from nearkin.kernels.jit.compile import TypedKernel, inline, routine, uncounted
+from nearkin.kernels.jit.compile import TypedKernel, inline, uncounted
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, prefetch
-from nearkin.kernels.jit.vectors import absolute, full, load, maximum, store
+from nearkin.kernels.jit.vectors import absolute, full, load, maximum, multiply_add, store
 from nearkin.kernels.learn.ranks import (
     TIE,
     UNIQUE_ROW,
-    average_entries,
     group_range,
     outweighs,
 )
@@ -56,8 +55,14 @@ class Block(NamedTuple):
 
 
 class Pool(NamedTuple):
+    """Room for entries, and by output the sums of the tie at hand, which are 0 between ties."""
+
     entries: Entries
-    entry_of: Annotated[Any, int64[::1]]  # -1 for each output
+    rows: Out[Longs]
+    values: Out[Doubles]
+    squares: Out[Doubles]
+    is_listed: Out[Longs]
+    listed: Out[Longs]  # the classes met so far, with one place to spare
 
 
 @TypedKernel
@@ -66,16 +71,13 @@ def sum_members(
     uniques: Uniques, targets: Targets, large: Longs, pool: Pool, ends: Out[Longs]
 ) -> None:
     """Pool the members of each of the `large` unique rows, and say where its entries end."""
-    entries, entry_of = pool
-    used = 0
+    used, count = 0, targets.n_targets
     for at in range(len(large)):
-        unique, first = uniques.spans[large[at]], used
+        unique, listed = uniques.spans[large[at]], 0
         for member in range(unique.first, unique.last):
             row, weight = targets.member_rows[member], uniques.members[member].weight
-            used = _add_row(entries, used, entry_of, targets, 0, targets.n_targets, row, weight, 1)
-        for position in range(first, used):
-            entry_of[entries[position].output] = -1
-        ends[at] = used
+            listed = _add_row(targets, pool, listed, 0, count, row, weight, 1)
+        used = ends[at] = _write_entries(targets, pool, listed, 0, count, 1.0, used)
 
 
 @TypedKernel
@@ -177,7 +179,7 @@ def running_target_losses(
     weightings: int,
     criterion: int,
     pool: Pool,
-    truth: Out[Doubles],  # (outputs,) zeros
+    truth: Out[Doubles],  # (outputs,) zeros; it marks the true classes, or holds a tie's errors
     totals: Out[Doubles],  # (outputs, LANES) to work in
     losses: Out[Doubles],  # (groups of LANES weightings, k, LANES), added to
 ) -> None:
@@ -216,9 +218,15 @@ def running_target_losses(
                         output, value = entries[position].output, entries[position].value
                         overlap += load(totals, output * LANES, LANES) * value
                         hits, square = hits + value * truth[output], square + value * value
-                    for target in range(0 if len(codes) else pooled):
-                        error = entries[target].value - rank.weight * values[own + target]
-                        entries[target].value = error * scales[target]
+                    if not len(codes):
+                        if row >= 0:
+                            for target in range(count):
+                                error = values[row + target] - values[own + target]
+                                truth[target] = error * scales[target] * rank.weight
+                        else:
+                            for target in range(count):
+                                error = entries[target].value - rank.weight * values[own + target]
+                                truth[target] = error * scales[target] if pooled else 0.0
                 if len(codes):
                     if row < 0:
                         gain, pending = weight, pending + weight
@@ -232,21 +240,27 @@ def running_target_losses(
                     squares += gain * (overlap + overlap + gain * square)
                     overlap, right = overlap + gain * square, right + gain * hits
                     loss = maximum((squares - right * 2 * total) / (total * total) + count, 0.0)
+                elif criterion == SQUARED:
+                    for target in range(count):
+                        errors = _add_error(totals, target, weight, truth[target])
+                        loss = multiply_add(errors, errors, loss)
+                    loss = loss / (total * total)
                 else:
                     for target in range(count):
-                        errors = load(totals, target * LANES, LANES)
-                        if row >= 0:
-                            error = values[row + target] - values[own + target]
-                            errors += gain * (error * scales[target])
-                        elif pooled:
-                            errors += weight * entries[target].value
-                        store(totals, target * LANES, errors)
-                        loss += errors * errors if criterion == SQUARED else absolute(errors)
-                    loss = loss / (total * total if criterion == SQUARED else total)
+                        loss += absolute(_add_error(totals, target, weight, truth[target]))
+                    loss = loss / total
                 cell = lane * k + at * LANES
                 store(losses, cell, load(losses, cell, LANES) + loss * importance[query])
         for target in range(count if len(codes) else 0):
             truth[codes[own + target]] = 0.0
+
+
+@inline
+@uncounted
+def _add_error(totals: Out[Doubles], target: int, weight: Any, error: float) -> Any:
+    errors = multiply_add(weight, full(error, LANES), load(totals, target * LANES, LANES))
+    store(totals, target * LANES, errors)
+    return errors
 
 
 @inline
@@ -276,7 +290,7 @@ def _only_row(uniques: Uniques, targets: Targets, block: Block, query: int, rank
     return targets.member_rows[unique.first] if unique.last == unique.first + 1 else -1
 
 
-@routine
+@inline
 @uncounted
 def _pool(
     uniques: Uniques,
@@ -290,72 +304,82 @@ def _pool(
     used: int,
 ) -> int:
     """Append the means of a rank's tie for this range of targets, and say where they end."""
-    rank, start, line = block.ranks[query, at], used, query * block.width
+    rank, listed, line = block.ranks[query, at], 0, query * block.width
     if not rank.rows:
         return used
-    entries, entry_of = pool
     lowest, highest = targets.first_outputs[first], targets.first_outputs[last]
     for place in range(line + rank.first_found, line + rank.last_found):
         unique = uniques.spans[block.found[place]]
         sign = 1 if block.found[place] < uniques.negative else -1
-        skip_from, skip_to = group_range(uniques.member_groups, unique, block.left_out[query])
-        few = unique.last - unique.first <= FEW_MEMBERS
-        if few or outweighs(uniques, unique, skip_from, skip_to):
-            members, skipped = range(unique.first, unique.last), range(skip_from, skip_to)
-        else:
-            number = unique.first_total
-            for position in range(targets.starts[number], targets.starts[number + 1]):
-                part = targets.sums[position]
-                if lowest <= part.output < highest:
-                    sums = sign * part.rows, sign * part.value, sign * part.square
-                    used = _add(entries, used, entry_of, part.output, sums)
-            members, skipped, sign = range(skip_from, skip_to), range(0, 0), -sign
+        members = range(unique.first, unique.last)
+        group, few = block.left_out[query], unique.last - unique.first <= FEW_MEMBERS
+        if not few:
+            skip_from, skip_to = group_range(uniques.member_groups, unique, group)
+            if not outweighs(uniques, unique, skip_from, skip_to):
+                number = unique.first_total
+                for position in range(targets.starts[number], targets.starts[number + 1]):
+                    part = targets.sums[position]
+                    if lowest <= part.output < highest:
+                        listed = _add(
+                            pool, listed, part.output, sign * part.rows, sign * part.value
+                        )
+                        pool.squares[part.output] += sign * part.square
+                members, group, sign = range(skip_from, skip_to), -1, -sign
         for member in members:
-            if not skipped.start <= member < skipped.stop:
+            if group < 0 or uniques.member_groups[member] != group:
                 row, weight = targets.member_rows[member], uniques.members[member].weight
-                used = _add_row(entries, used, entry_of, targets, first, last, row, weight, sign)
-    return average_entries(entries, start, used, rank.rows, entry_of)[0]
+                listed = _add_row(targets, pool, listed, first, last, row, weight, sign)
+    return _write_entries(targets, pool, listed, first, last, 1 / rank.rows, used)
 
 
 @inline
 @uncounted
 def _add_row(
-    entries: np.ndarray,
-    used: int,
-    entry_of: np.ndarray,
     targets: Targets,
+    pool: Pool,
+    listed: int,
     first: int,
     last: int,
     row: int,
     weight: float,
     sign: int,
 ) -> int:
-    for target in range(first, last):
-        output, value, square = target, sign * weight, 0.0
-        if len(targets.codes):
-            output = targets.codes[row * targets.n_targets + target]
-        else:
-            own = targets.values[row * targets.n_targets + target]
-            value, square = value * own, value * (own - targets.centres[target]) ** 2
-        used = _add(entries, used, entry_of, output, (sign, value, square))
-    return used
+    """Add a row to the pool's sums, or take it away. Returns the number of classes listed."""
+    start, weight = row * targets.n_targets, sign * weight
+    if len(targets.codes):
+        for target in range(first, last):
+            listed = _add(pool, listed, targets.codes[start + target], sign, weight)
+    else:
+        for target in range(first, last):
+            value = targets.values[start + target]
+            pool.values[target] += weight * value
+            pool.squares[target] += weight * (value - targets.centres[target]) ** 2
+    return listed
 
 
 @inline
 @uncounted
-def _add(
-    entries: np.ndarray,
-    used: int,
-    entry_of: np.ndarray,
-    output: int,
-    sums: tuple[int, float, float],
+def _add(pool: Pool, listed: int, output: int, rows: int, value: float) -> int:
+    """Without a branch, which labels would make hard to predict."""
+    is_new = 1 - pool.is_listed[output]
+    pool.listed[listed], pool.is_listed[output] = output, 1
+    pool.rows[output] += rows
+    pool.values[output] += value
+    return listed + is_new
+
+
+@inline
+@uncounted
+def _write_entries(
+    targets: Targets, pool: Pool, listed: int, first: int, last: int, share: float, used: int
 ) -> int:
-    """Without a branch, which labels would make hard to predict. It needs one spare entry."""
-    spare, place = entries[used], entry_of[output]
-    spare.output, spare.rows, spare.weight, spare.value, spare.square = output, 0, 0.0, 0.0, 0.0
-    entry_of[output] = used if place < 0 else place
-    entry = entries[entry_of[output]]
-    entry.rows += sums[0]
-    entry.value += sums[1]
-    entry.square += sums[2]
-    return used + (place < 0)
+    """Move the pool's sums, times `share`, to its entries. A class with no row left gets none."""
+    classify = len(targets.codes) > 0
+    for at in range(listed if classify else last - first):
+        output, entry = pool.listed[at] if classify else first + at, pool.entries[used]
+        entry.output, entry.rows = output, pool.rows[output]
+        entry.value, entry.square = pool.values[output] * share, pool.squares[output] * share
+        used += (pool.rows[output] != 0) | (not classify)
+        pool.rows[output], pool.is_listed[output] = 0, 0
+        pool.values[output], pool.squares[output] = 0.0, 0.0
+    return used
