@@ -1,6 +1,6 @@
 """Sentence embeddings of the field tables' texts, for the search benchmark.
 
-    NEARKIN_DATA=... uv run --with onnxruntime,tokenizers,huggingface_hub \\
+    NEARKIN_DATA=... uv run --with 'onnxruntime,tokenizers>=1,huggingface_hub' \\
         python benchmarks/sentences.py
 
 This downloads all-MiniLM-L6-v2 from Hugging Face, takes a few minutes, and writes the embeddings
