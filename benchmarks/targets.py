@@ -28,7 +28,7 @@ def main() -> None:
     }
     print("| Table | Estimator | Parameters | One target | Ten | Ratio |\n" + "|---" * 6 + "|")
     for title, table in tables.items():
-        slopes = rng.normal(size=(table.shape[1], TARGETS)) * (2 / table.shape[1]) ** 0.5
+        slopes = rng.normal(size=(table.shape[1], TARGETS)) * 2 / table.shape[1]
         values = np.sin(3 * table[:ROWS] @ slopes) + rng.normal(0, 0.1, (ROWS, TARGETS))
         for kind, y in (KNNRegressor, values), (KNNClassifier, (values > 0).astype(int)):
             for name, given in {"tuned": {}, "k = 10": {"n_neighbors": 10, "q": 0.9}}.items():

@@ -59,6 +59,9 @@ def test_classic_flags_reach_the_estimator():
         "class_weight": {"bad": 2},
         "algorithm": "brute",
         "n_jobs": 1,
+        "metric_params": None,
+        "radius": None,
+        "outlier_label": None,
     }
 
 
@@ -221,3 +224,17 @@ def test_a_stray_cell_is_named_with_the_flag_that_settles_it(data_folder):
     assert all(part in message for part in ("171", "14.6 9", "--missing"))
     facts = nearkin("fit --target Classes --json", path, "--missing", "14.6 9").json
     assert facts["classes"] == ["fire", "not fire"]
+
+
+def test_a_radius_takes_the_place_of_k():
+    assert nearkin("fit loans.csv --target risk --radius 8,9 --json").json["radius"] in (8, 9)
+    nearkin("fit loans.csv --target risk --radius 0.01")
+    assert "within the radius" in refusal("predict loans.nkn new.csv")
+
+
+def test_a_model_of_several_targets_is_for_python():
+    library.KNNRegressor(3).fit(loans()[["noise"]], loans()[["income", "debt"]].fillna(0)).save(
+        "m.nkn"
+    )
+    assert "for_target" in refusal("predict m.nkn new.csv")
+    assert "for_target" in refusal("update m.nkn --refit")
