@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from commands import nearkin, refusal
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
+from sklearn.datasets import dump_svmlight_file
 
 from nearkin import KNNRegressor, load
 from nearkin.files.tables import read_table
@@ -150,11 +152,28 @@ def test_a_narrow_file_is_scaled_on_request_and_auto_refuses_a_very_wide_one():
     assert "classic method keeps it sparse" in refusal("fit train --target label --method auto")
 
 
-def test_a_sparse_model_from_python_reads_libsvm():
+def test_a_model_of_an_array_finds_its_columns_among_others():
     X, y = examples(0)
-    model = KNNRegressor(3).fit(csr_array(X), y)
+    model = KNNRegressor(3).fit(X, y)
     model.save("model.nkn")
-    write("LIBSVM", "test", X, y, 12)
-    found = nearkin("predict model.nkn test")
-    assert_allclose(found.table["prediction"], model.predict(X))
-    assert "index 1 is taken as column 0" in found.err
+    pd.DataFrame(X).add_prefix("x").assign(label=y).iloc[:, ::-1].to_csv("test.csv", index=False)
+    assert_allclose(nearkin("predict model.nkn test.csv").table["prediction"], model.predict(X))
+
+
+@pytest.mark.parametrize("form", [csr_array, np.asarray])
+@pytest.mark.parametrize(("zero_based", "flag"), [(True, "--zero-based"), (False, "--one-based")])
+def test_a_model_from_python_reads_libsvm_from_either_base(form, zero_based, flag):
+    X, y = examples(0)
+    model = KNNRegressor(3).fit(form(X), y)
+    model.save("model.nkn")
+    dump_svmlight_file(X, y, "test", zero_based=zero_based)
+    assert_allclose(nearkin("predict model.nkn test").table["prediction"], model.predict(X))
+    if zero_based:
+        assert "has the index 0" in refusal("predict model.nkn test --one-based")
+
+    X[:, 0 if zero_based else -1] = 0  # the one column that shows the base
+    dump_svmlight_file(X, y, "test", zero_based=zero_based)
+    assert "count from 0 or from 1" in refusal("predict model.nkn test")
+    assert_allclose(nearkin(f"predict model.nkn test {flag}").table["prediction"], model.predict(X))
+    nearkin(f"update model.nkn --add test --target label {flag}")
+    assert_allclose(load("model.nkn").predict(X), model.partial_fit(X, y).predict(X))

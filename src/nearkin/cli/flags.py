@@ -80,6 +80,8 @@ class SpellingFlags:
         The sheet of a workbook, by name or by number from 1.
     day_first
         Whether 01/02/2024 is in February or in January.
+    zero_based
+        Whether a LIBSVM file counts from 0 or from 1, for a model that was fitted in Python.
     missing
         A further word that stands for a missing cell. Repeatable.
     keep
@@ -95,6 +97,7 @@ class SpellingFlags:
     skip_lines: Annotated[int | None, Parameter(metavar="N")] = None
     sheet: Annotated[str | None, Parameter(metavar="NAME")] = None
     day_first: Annotated[bool | None, Parameter(negative="--month-first")] = None
+    zero_based: Annotated[bool | None, Parameter(negative="--one-based")] = None
     missing: Annotated[Words, Parameter(metavar="WORD")] = field(default_factory=list)
     keep: Annotated[Words, Parameter(metavar="WORD")] = field(default_factory=list)
     number: Columns = field(default_factory=list)

@@ -61,8 +61,6 @@ def read_for(model: Model, data: str, options: ReadOptions) -> Iterator[Table]:
     rows = min(50_000, OUTPUT_CELLS // model.training.n_outputs)
     for chunk in read_chunks(data, options, expected=expected_by(model), rows=rows):
         terminal.note(*chunk.notes)
-        if not model.provenance.conventions and chunk.conventions.get("first_index"):
-            terminal.note(f"{chunk.source} has no index 0, so its index 1 is taken as column 0.")
         yield chunk
 
 

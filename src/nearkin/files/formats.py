@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from nearkin.files.options import Expected
+from nearkin.files.options import Expected, ReadOptions
 from nearkin.files.rows import FrameRows, Origin, Rows
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import distinct_names
@@ -55,13 +55,18 @@ def format_of(head: bytes) -> str:
 
 
 def frame_chunks(
-    stream: IO[bytes], origin: Origin, expected: Expected | None, size: int | None, sparse: bool
+    stream: IO[bytes],
+    origin: Origin,
+    options: ReadOptions,
+    expected: Expected | None,
+    size: int | None,
+    sparse: bool,
 ) -> Iterator[Rows]:
     """The rows of a format that is read whole. Any other is refused by its name."""
     readers: dict[str, Callable[[bytes], Any]] = {
         "Stata": lambda data: (_stata(data), None),
         "JSON": lambda data: (_json(data), None),
-        "LIBSVM": lambda data: _libsvm(data, origin, expected, sparse),
+        "LIBSVM": lambda data: _libsvm(data, origin, options.zero_based, expected, sparse),
     }
     if origin.format in ("model", "report"):
         raise InputError(f"{origin.source} is a {origin.format}, not a table.")
@@ -123,7 +128,7 @@ _RECORDS = "It must be a list of records, or have one record on each line."
 
 
 def _libsvm(
-    data: bytes, origin: Origin, expected: Expected | None, sparse: bool
+    data: bytes, origin: Origin, zero_based: bool | None, expected: Expected | None, sparse: bool
 ) -> tuple[pd.DataFrame, Any]:
     """Columns are named by their index, so that files which omit different ones agree."""
     from scipy.sparse import csr_array
@@ -135,11 +140,17 @@ def _libsvm(
     first = int(0 not in points.indices and 0 not in needed)
     stop = max([points.shape[1] - 1, *needed]) + 1
     origin.omits_zeros, wide = True, is_wide(len(labels), stop - first)
-    if expected and expected.sparse_width:
+    names = []
+    if expected and (expected.sparse_width or expected.by_position):
         if "attributes" in expected.conventions:
             raise InputError(f"The model is sparse, so {origin.source} must be ARFF.")
-        first = expected.conventions.get("first_index", first)
-        stop = first + expected.sparse_width
+        names = [name for name in expected.kinds if name != "label"]
+        width = expected.sparse_width or len(names)
+        if "first_index" in expected.conventions:
+            first = expected.conventions["first_index"]
+        else:
+            first = _first_index(points.indices, width, zero_based, origin.source)
+        stop = first + width
     elif needed and wide:
         stop = max(needed) + 1
     points.resize(len(labels), stop)
@@ -147,5 +158,22 @@ def _libsvm(
         origin.sparse = {"first_index": first}
         return pd.DataFrame({"label": labels}), csr_array(points[:, first:])
     check_dense_size(len(labels), stop - first)
-    names = ["label", *map(str, range(first, stop))]
+    names = ["label", *(names or map(str, range(first, stop)))]
     return pd.DataFrame(np.column_stack([labels, points[:, first:].toarray()]), columns=names), None
+
+
+def _first_index(indices: np.ndarray, width: int, zero_based: bool | None, source: str) -> int:
+    """The index of the first column of a model that knows its columns only by position."""
+    if 0 in indices:
+        if zero_based is False:
+            raise InputError(f"{source} has the index 0, so it is not --one-based.")
+        return 0
+    if zero_based is not None:
+        return int(not zero_based)
+    if len(indices) and indices.max() != width:
+        raise InputError(
+            f"{source} does not show whether its indices count from 0 or from 1: they run from "
+            f"{indices.min()} to {indices.max()}, and the model has {width:,} columns. Give "
+            "--zero-based, as scikit-learn writes by default, or --one-based, as LIBSVM does."
+        )
+    return 1

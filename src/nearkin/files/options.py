@@ -53,6 +53,9 @@ class ReadOptions:
         Columns to leave out of the features.
     jobs : int, optional
         Threads. Every core by default.
+    zero_based : bool, optional
+        Whether a LIBSVM file counts from 0 (--zero-based) or from 1 (--one-based). It is for a
+        model that was fitted on an array or a sparse matrix.
     """
 
     separator: str | None = None
@@ -70,6 +73,7 @@ class ReadOptions:
     date: Sequence[str] = ()
     ignore: Sequence[str] = ()
     jobs: int | None = None
+    zero_based: bool | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None:

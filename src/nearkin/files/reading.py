@@ -148,6 +148,7 @@ class _Reader:
 
     def tables(self, size: int | None) -> Iterator[Table]:
         first, shown_notes = 0, set()
+        positional = [*self.expected.kinds] if self.expected and self.expected.by_position else []
         sums: Any = 0  # of the chunks so far: each column's sum, and the count of its numbers
         for rows in self._chunks(size):
             if not len(rows.lines()):
@@ -175,7 +176,7 @@ class _Reader:
             notes = [note for note in notes if note not in shown_notes]
             shown_notes.update(notes)
             first += len(frame)
-            yield Table(frame, columns, notes, self._conventions(columns), rows)
+            yield Table(frame, columns, notes, self._conventions(columns), rows, positional)
 
     def _chunks(self, size: int | None) -> Iterator[Rows]:
         origin, options = self.origin, self.options
@@ -190,7 +191,9 @@ class _Reader:
                 sheet, self.notes = workbook.read_sheet(stream.read(), options.sheet, origin)
                 yield from self._text_chunks(Text(io.BytesIO(sheet), origin.source, "utf-8"), size)
             elif origin.format != "text":
-                yield from formats.frame_chunks(stream, origin, self.expected, size, self.sparse)
+                yield from formats.frame_chunks(
+                    stream, origin, options, self.expected, size, self.sparse
+                )
             else:
                 text = Text(stream, origin.source, options.encoding, self.trained.get("encoding"))
                 origin.encoding = text.encoding

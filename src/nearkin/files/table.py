@@ -42,6 +42,8 @@ class Table:
     notes: list[str]
     conventions: Conventions
     rows: Rows = field(repr=False)
+    # For a model that takes its columns by position: those, in its order.
+    _positional: list[str] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -114,7 +116,9 @@ class Table:
     @property
     def inputs(self) -> "pd.DataFrame | csr_array":
         """What a model takes: `matrix` if there is one, and else `frame`."""
-        return self.frame if self.matrix is None else self.matrix
+        if self.matrix is not None:
+            return self.matrix
+        return self.frame[self._positional] if self._positional else self.frame
 
     def gaps(self, name: str) -> NDArray[np.bool_]:
         """Find the missing cells that may be filled: not strays, nor words beside real nulls.
