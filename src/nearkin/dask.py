@@ -21,7 +21,7 @@ from nearkin.estimators.index import NeighborIndex
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.settings import require_scaled
 from nearkin.search.metrics import INDEX_METRICS, check_metric
-from nearkin.search.searcher import check_algorithm, without_own_rows
+from nearkin.search.searcher import checked_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.errors import InputError, import_extra
 from nearkin.utils.limits import check_result_size
@@ -170,7 +170,7 @@ class ShardedIndex:
         # These three measure by all the points at once, or put the largest first.
         whole = "inner_product", "mahalanobis", "precomputed"
         check_metric(metric, p, [name for name in INDEX_METRICS if name not in whole])
-        check_algorithm(algorithm)
+        algorithm = checked_algorithm(algorithm)
         points = _by_rows(points, "points")
         self._names = column_names(points)
         build, parts = dask.delayed(_index_block), _blocks(points)

@@ -97,7 +97,9 @@ class TestKnownTraps:
         ({"cost": [[0, np.nan], [1, 0]]}, "`cost` must be finite"),
         ({"decision": "best"}, "decision"),
         ({"class_weight": {"c": 1}}, "class 'c'"),
-        ({"algorithm": "ball_tree"}, "algorithm"),
+        ({"algorithm": "cover_tree"}, "algorithm"),
+        ({"metric": ["cosine", "sqeuclidean"]}, "not 'sqeuclidean'. Use 'euclidean'"),
+        ({"metric": np.dot}, "pairwise_distances as 'precomputed'"),
         ({"n_jobs": 0}, "n_jobs"),
     ],
 )

@@ -147,7 +147,8 @@ def test_the_index_owns_its_data(wrap):
         (([[1]], "minkowski", 0.5), "p must be a number of at least 1"),
         (([[1]], "minkowski", np.nan), "p must be a number of at least 1"),
         (([[1]], "euclidean", 1), "no effect"),
-        (([[1]], "euclidean", None, "ball_tree"), "algorithm must be one of"),
+        (([[1]], "euclidean", None, "cover_tree"), "algorithm must be one of"),
+        (([[1]], "correlation"), "Subtract each row's mean"),
         (([[1]], "euclidean", None, "auto", 0), "n_jobs"),
         (([[1, 2, 3]], "haversine"), "two columns"),
         (([[48.9, 2.4]], "haversine"), "latitude 48.9.*radians"),
@@ -156,6 +157,11 @@ def test_the_index_owns_its_data(wrap):
 def test_bad_points_and_settings(arguments, message):
     with pytest.raises(InputError, match=message):
         NeighborIndex(*arguments)
+
+
+def test_scikit_learns_other_names_are_taken():
+    index = NeighborIndex([[0, 0], [3, 4]], "cityblock", algorithm="ball_tree")
+    assert index.query([[0, 0]], k=2)[0].tolist() == [[0, 7]]
 
 
 @pytest.mark.parametrize(

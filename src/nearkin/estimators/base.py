@@ -17,11 +17,10 @@ from nearkin.neighbors.ids import RowIds, rows_of
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem, Task
-from nearkin.neighbors.settings import metric_name
 from nearkin.neighbors.target_table import TargetTable, is_table
 from nearkin.neighbors.updates import Addition, Removal, stored_problem
 from nearkin.persistence.models import SavedModel
-from nearkin.search.metrics import METRICS
+from nearkin.search.metrics import METRICS, metric_name
 from nearkin.table.adapter import TableAdapter, is_sparse
 from nearkin.table.schema import Schema
 from nearkin.table.unusable import MIN_ROWS, UnusableColumns

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from nearkin.persistence.archive import write_archive
 from nearkin.search.mahalanobis import Whitening
-from nearkin.search.metrics import METRICS, check_metric, check_metric_params
+from nearkin.search.metrics import METRICS, check_metric, check_metric_params, metric_name
 from nearkin.search.precomputed import check_enough_entries
-from nearkin.search.searcher import Searcher, check_algorithm, without_own_rows
+from nearkin.search.searcher import Searcher, checked_algorithm, without_own_rows
 from nearkin.table.adapter import is_sparse
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.table.sparse import as_csr
@@ -99,9 +99,9 @@ class NeighborIndex:
         n_jobs: int | None = None,
         metric_params: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        check_metric(metric, p)
+        check_metric(metric := metric_name(metric), p)
         check_metric_params(metric, metric_params)
-        check_algorithm(algorithm)
+        algorithm = checked_algorithm(algorithm)
         if n_jobs is not None:
             thread_count(n_jobs)
         self._names = column_names(points)

@@ -11,8 +11,15 @@ from numpy.typing import ArrayLike
 from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.problem import checked_weights
 from nearkin.neighbors.weighting import WEIGHTINGS, Weighting
-from nearkin.search.metrics import ESTIMATOR_METRICS, METRICS, check_metric, check_metric_params
-from nearkin.search.searcher import ALGORITHMS
+from nearkin.search.metrics import (
+    ESTIMATOR_METRICS,
+    METRICS,
+    check_metric,
+    check_metric_params,
+    metric_advice,
+    metric_name,
+)
+from nearkin.search.searcher import checked_algorithm
 from nearkin.table.scaling import SCALES
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
@@ -23,12 +30,6 @@ from nearkin.utils.validation import check_k, is_count
 AUTO_Q = (0.5, 0.7, 0.82, 0.9, 0.95, 0.975, 0.99)
 ALMOST_FLAT_Q = 0.9999  # an even vote leans to the nearer rows, and does not tie
 AUTO_METRICS: list[str] = ["euclidean", "manhattan"]
-METRIC_ALIASES = {
-    "l1": "manhattan",
-    "cityblock": "manhattan",
-    "l2": "euclidean",
-    "infinity": "chebyshev",
-}
 K_BESIDE_RADIUS = 5  # for `kneighbors` and novelty
 
 
@@ -66,10 +67,8 @@ class Settings:
             lambda w: callable(w) or w in WEIGHTINGS,
             f"a function or one of {WEIGHTINGS}",
         )
-        metrics = candidates(
-            "metric", lambda m: metric_name(m) in ESTIMATOR_METRICS, f"one of {ESTIMATOR_METRICS}"
-        )
-        metrics = list(dict.fromkeys(METRIC_ALIASES.get(m, m) for m in metrics or AUTO_METRICS))
+        metrics = candidates("metric", _check_metric_name, "a metric's name")
+        metrics = list(dict.fromkeys(map(metric_name, metrics or AUTO_METRICS)))
         if "precomputed" in metrics and len(metrics) > 1:
             raise InputError("`metric` cannot choose between 'precomputed' and another.")
         p = parameters["p"]
@@ -111,9 +110,7 @@ class Settings:
     @classmethod
     def without_target(cls, parameters: Mapping[str, Any]) -> "Settings":
         """Only the metric and the search count, and nothing is left to choose."""
-        metric = parameters["metric"]
-        if not isinstance(metric, str) or metric_name(metric) not in ESTIMATOR_METRICS:
-            raise InputError(f"`metric` must be one of {ESTIMATOR_METRICS}, not {metric!r}.")
+        _check_metric_name(parameters["metric"])
         vote = {"n_neighbors": 1, "radius": None, "weights": "uniform", "q": 1}
         settings = cls.parse({**parameters, **vote, "criterion": "squared"}, classify=False)
         if settings.learns_weights:
@@ -151,11 +148,6 @@ class Settings:
         return weights
 
 
-def metric_name(given: object) -> object:
-    """Our name for a metric that scikit-learn and SciPy also know by another."""
-    return METRIC_ALIASES.get(given, given) if isinstance(given, str) else given
-
-
 def require_scaled(metrics: list[str], what: str) -> None:
     """Refuse `what` under the metrics that do not scale each column on its own."""
     for metric in metrics:
@@ -165,9 +157,7 @@ def require_scaled(metrics: list[str], what: str) -> None:
 
 def checked_search_options(algorithm: Any, n_jobs: Any) -> SearchOptions:
     thread_count(n_jobs)
-    if isinstance(algorithm, str) and algorithm == "ball_tree":  # scikit-learn's, and also exact
-        algorithm = "auto"
-    return SearchOptions(one_of("algorithm", algorithm, ALGORITHMS), n_jobs and int(n_jobs))
+    return SearchOptions(checked_algorithm(algorithm), n_jobs and int(n_jobs))
 
 
 def one_of(name: str, value: Any, options: tuple[Any, ...]) -> Any:
@@ -193,6 +183,15 @@ def _radii(given: Any) -> list[float]:
     if not values or not all(_is_real(value) and value >= 0 for value in values):
         raise InputError(f"`radius` must be a number from 0 up, or a list of such, not {given!r}.")
     return sorted(set(map(float, values)))
+
+
+def _check_metric_name(metric: Any) -> bool:
+    """True, or else an error that says what to use instead."""
+    if not isinstance(metric, str) or metric_name(metric) not in ESTIMATOR_METRICS:
+        raise InputError(
+            f"`metric` must be one of {ESTIMATOR_METRICS}, not {metric!r}. {metric_advice(metric)}."
+        )
+    return True
 
 
 def _is_real(value: Any) -> bool:

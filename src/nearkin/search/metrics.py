@@ -210,6 +210,32 @@ METRICS = {
 INDEX_METRICS = tuple(name for name, metric in METRICS.items() if metric.in_index)
 ESTIMATOR_METRICS = tuple(name for name, metric in METRICS.items() if metric.in_estimators)
 _BY_POWER = {metric.power: metric for metric in METRICS.values() if metric.power}
+_ALIASES = {
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "l2": "euclidean",
+    "infinity": "chebyshev",
+}
+# For the metrics of scikit-learn and SciPy that one of ours can stand in for.
+_SUBSTITUTES = {
+    "sqeuclidean": "Use 'euclidean', which finds the same rows, and square its distances",
+    "seuclidean": "Use 'euclidean' on z-scores, which the estimators' scale='standard' gives",
+    "correlation": "Subtract each row's mean from it, and use 'cosine' without scaling",
+    "nan_euclidean": "The estimators take gaps under 'euclidean', and skip them under 'gower'",
+    "dice": "Use 'jaccard', which finds the same rows",
+}
+_PRECOMPUTE = "For another, pass the result of sklearn.metrics.pairwise_distances as 'precomputed'"
+
+
+def metric_name(given: str) -> str:
+    """Our name for a metric that scikit-learn and SciPy also know by another."""
+    return _ALIASES.get(given, given) if isinstance(given, str) else given
+
+
+def metric_advice(metric: object) -> str:
+    """What to do about a metric that is not offered."""
+    substitute = _SUBSTITUTES.get(metric) if isinstance(metric, str) else None
+    return substitute or _PRECOMPUTE
 
 
 def equivalent_metric(metric: Metric, p: float) -> Metric:
@@ -243,7 +269,10 @@ def check_metric_params(metric: str, metric_params: object) -> None:
 def check_metric(metric: Any, p: Any, known: Collection[str] = INDEX_METRICS) -> None:
     """Refuse an unknown metric, and a power that is not valid or that the metric would ignore."""
     if not isinstance(metric, str) or metric not in known:
-        raise InputError(f"metric must be one of {', '.join(map(repr, known))}, not {metric!r}.")
+        choices = ", ".join(map(repr, known))
+        raise InputError(
+            f"metric must be one of {choices}, not {metric!r}. {metric_advice(metric)}."
+        )
     if p is None:
         return
     if isinstance(p, bool) or not isinstance(p, Real) or not float(p) >= 1:

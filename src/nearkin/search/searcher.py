@@ -1,7 +1,7 @@
 """Exact search on arrays that are already checked. `NeighborIndex` is its public face."""
 
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 
@@ -25,10 +25,13 @@ SLAB_CELLS = 250_000
 AnySegment = Segment | SparseSegment | PrecomputedSegment
 
 
-def check_algorithm(algorithm: Any) -> None:
+def checked_algorithm(algorithm: Any) -> Algorithm:
+    if isinstance(algorithm, str) and algorithm == "ball_tree":  # scikit-learn's, and also exact
+        return "auto"
     if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
         choices = ", ".join(map(repr, ALGORITHMS))
         raise InputError(f"algorithm must be one of {choices}, not {algorithm!r}.")
+    return cast(Algorithm, algorithm)
 
 
 def without_own_rows(distances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
