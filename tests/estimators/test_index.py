@@ -141,6 +141,7 @@ def test_the_index_owns_its_data(wrap):
         (([["a"]],), "real numbers, not text"),
         (([[1j]],), "real numbers, not complex"),
         ((scipy.sparse.eye_array(3), "hamming"), "sparse matrix cannot be searched by"),
+        ((scipy.sparse.eye_array(3), "mahalanobis"), "sparse matrix cannot be searched by"),
         ((pd.DataFrame([[1, 2]], columns=["a", "a"]),), "both named 'a'"),
         ((np.zeros((1, 100_001)),), "limit is 100,000"),
         (([[1]], "gower"), "metric must be one of"),

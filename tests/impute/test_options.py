@@ -84,3 +84,8 @@ def test_a_sentinel_that_cannot_be_filled_stays():
 def test_bad_parameters(given):
     with pytest.raises(InputError, match=next(iter(given))):
         KNNImputer(**given).fit([[1.0], [2.0]])
+
+
+def test_infinity_may_mark_the_gaps():
+    imputer = KNNImputer(1, missing_values=np.inf, add_indicator=True)
+    assert imputer.fit_transform([[1, np.inf], [2, 3]]).tolist() == [[1, 3, 1], [2, 3, 0]]

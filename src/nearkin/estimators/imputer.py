@@ -181,6 +181,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
             from sklearn.impute import MissingIndicator  # slow to import
 
             marker = float(self._sentinel) if isinstance(self._sentinel, Real) else np.nan
+            marker = marker if np.isfinite(marker) else np.nan  # scikit-learn refuses infinity
             row = np.where(gaps_of(source, schema, cells).any(axis=0), marker, float(marker == 0))
             self.indicator_ = MissingIndicator(missing_values=marker, error_on_new=False).fit([row])
         return self

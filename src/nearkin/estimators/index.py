@@ -8,7 +8,13 @@ from numpy.typing import ArrayLike
 
 from nearkin.persistence.archive import write_archive
 from nearkin.search.mahalanobis import Whitening
-from nearkin.search.metrics import METRICS, check_metric, check_metric_params, metric_name
+from nearkin.search.metrics import (
+    METRICS,
+    check_metric,
+    check_metric_params,
+    check_sparse_metric,
+    metric_name,
+)
 from nearkin.search.precomputed import check_enough_entries
 from nearkin.search.searcher import Searcher, checked_algorithm, without_own_rows
 from nearkin.table.adapter import is_sparse
@@ -104,6 +110,8 @@ class NeighborIndex:
         algorithm = checked_algorithm(algorithm)
         if n_jobs is not None:
             thread_count(n_jobs)
+        if is_sparse(points):
+            check_sparse_metric(metric, p)
         self._names = column_names(points)
         rows = _as_matrix(points, "points", None, metric, n_jobs, own=True)
         if not all(rows.shape):

@@ -270,9 +270,8 @@ def check_metric(metric: Any, p: Any, known: Collection[str] = INDEX_METRICS) ->
     """Refuse an unknown metric, and a power that is not valid or that the metric would ignore."""
     if not isinstance(metric, str) or metric not in known:
         choices = ", ".join(map(repr, known))
-        raise InputError(
-            f"metric must be one of {choices}, not {metric!r}. {metric_advice(metric)}."
-        )
+        advice = f" {metric_advice(metric)}." if "precomputed" in known else ""
+        raise InputError(f"metric must be one of {choices}, not {metric!r}.{advice}")
     if p is None:
         return
     if isinstance(p, bool) or not isinstance(p, Real) or not float(p) >= 1:
