@@ -161,7 +161,6 @@ def test_what_is_refused(mixed):
         "1 target.*y has 2": lambda: KNNRegressor().fit(X, X[:, 0]).partial_fit(X, X),
         "lacks the target 'flag'": lambda: model.partial_fit(X, y.rename(columns={"flag": "f"})),
         "MultiOutputClassifier": lambda: KNNClassifier(class_weight="balanced").fit(X, y),
-        "Learn them for one": lambda: KNNRegressor(feature_weights="learn").fit(X, X),
         "one at a time": lambda: nearkin.AutoKNNRegressor().fit(X, X),
         "row 7.*column '1' of y": lambda: KNNRegressor().fit(X, gap),
         "continuous.*column '0' of y": lambda: KNNClassifier().fit(X, X),
@@ -178,3 +177,27 @@ def test_a_file_with_a_label_of_another_target_is_refused(mixed, tmp_path):
     model.save(tmp_path / "model.nkn")
     with pytest.raises(nearkin.ModelFileError):
         nearkin.load(tmp_path / "model.nkn")
+
+
+@pytest.mark.parametrize("kind", [KNNClassifier, KNNRegressor])
+def test_learned_weights_are_the_mean_over_the_targets(rng, kind):
+    X = rng.normal(size=(200, 4))
+    Y = (X[:, :2] > 0) * 1
+    both, *each = (kind(5, feature_weights="learn").fit(X, y).feature_weights_ for y in (Y, *Y.T))
+    assert_allclose(both, np.mean(each, axis=0))
+    assert both[:2].min() > 2 * both[2:].max()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "takes_sparse", "takes_several"),
+    [
+        ({"metric": "minkowski", "p": 1}, True, True),
+        ({"metric": "minkowski", "p": 3}, False, True),
+        ({"feature_weights": "learn"}, False, True),
+        ({"class_weight": "balanced"}, True, False),
+        ({"cost": {(0, 1): 2}}, True, False),
+    ],
+)
+def test_the_tags_follow_the_parameters(parameters, takes_sparse, takes_several):
+    tags = KNNClassifier(**parameters).__sklearn_tags__()
+    assert (tags.input_tags.sparse, tags.target_tags.multi_output) == (takes_sparse, takes_several)

@@ -103,14 +103,11 @@ def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | 
         return _unscaled(problem, settings, metric)
     scaling = plain_scaling(problem.schema, problem.training, settings.scale, metric)
     if settings.learns_weights:
-        if problem.training.n_targets > 1:
-            raise InputError(
-                "feature_weights='learn' is for one target, and y has several. Learn them for one "
-                "target, and pass that model's `feature_weights_`."
-            )
-        return scaling.weighted(
-            learn_column_weights(problem, scaling, metric, settings.p, settings.search_options)
-        )
+        learned = [
+            learn_column_weights(one, scaling, metric, settings.p, settings.search_options)
+            for one in map(problem.for_target, range(problem.training.n_targets))
+        ]
+        return scaling.weighted(np.mean(learned, axis=0))
     given = settings.given_weights(problem.schema)[problem.schema.owners]
     scaling = scaling.weighted(given * cell_weights(problem.schema, metric, settings.p))
     if metric == "mahalanobis":

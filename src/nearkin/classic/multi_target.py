@@ -16,6 +16,7 @@ from nearkin.neighbors.explain import explanation
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.out_of_range import with_label
 from nearkin.neighbors.prediction import Outputs, RawPrediction
+from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.ranking import RankedNeighbors, Result
 from nearkin.neighbors.target_sums import NO_CODES, NO_VALUES, TargetSums
 from nearkin.table.schema import find_columns
@@ -47,16 +48,12 @@ class MultiTargetModel(Model[ClassicPredictor]):
         return self._only(found[0])
 
     def _only(self, target: int) -> Model[ClassicPredictor]:
-        if isinstance(self.decision, Decisions):
-            training, decision = self.decision.for_target(self.training, target)
-        else:
-            values = np.ascontiguousarray(self.training.targets[:, target])
-            training, decision = replace(self.training, targets=values), None
+        one = Problem(self.schema, self.training, self.decision).for_target(target)
         return Model(
             self.schema,
-            training,
+            one.training,
             self.predictor,
-            decision,
+            one.decision,
             self.search_options,
             provenance=replace(self.provenance, target=self.target_names[target]),
             out_of_range=self.out_of_range and self.out_of_range.for_target(target),

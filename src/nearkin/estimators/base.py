@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from nearkin.neighbors.problem import Problem, Task
 from nearkin.neighbors.target_table import TargetTable, is_table
 from nearkin.neighbors.updates import Addition, Removal, stored_problem
 from nearkin.persistence.models import SavedModel
-from nearkin.search.metrics import METRICS, metric_name
+from nearkin.search.metrics import METRICS, equivalent_metric, metric_name
 from nearkin.table.adapter import TableAdapter, is_sparse
 from nearkin.table.schema import Schema
 from nearkin.table.unusable import MIN_ROWS, UnusableColumns
@@ -350,13 +351,16 @@ class SupervisedEstimator(ModelEstimator):
         return model.predict(self._cells_or_none(model, X))
 
 
-def with_metric_tags(tags: Tags, metric: object) -> Tags:
-    """The tags, with the input that a classic estimator takes under its `metric` parameter."""
+def with_metric_tags(tags: Tags, parameters: Mapping[str, Any]) -> Tags:
+    """The tags, with the input that a classic estimator takes under these parameters."""
+    metric, learns = parameters["metric"], isinstance(parameters["feature_weights"], str)
+    p = parameters["p"] if isinstance(parameters["p"], Real) else 2
     names = [metric] if isinstance(metric, str) or not np.iterable(metric) else list(metric)
     kinds = [METRICS[name] for name in map(metric_name, names) if name in METRICS]
     precomputed = any(kind.name == "precomputed" for kind in kinds)
     tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
-    tags.input_tags.sparse = precomputed or all(kind.takes_sparse or kind.takes_p for kind in kinds)
+    takes_sparse = all(equivalent_metric(kind, p).takes_sparse for kind in kinds)
+    tags.input_tags.sparse = takes_sparse and not learns
     tags.input_tags.allow_nan = not precomputed
     return tags
 

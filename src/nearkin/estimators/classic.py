@@ -141,7 +141,7 @@ class ClassicEstimator(SupervisedEstimator, NeighborQueries):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        return with_metric_tags(tags, self.get_params()["metric"])
+        return with_metric_tags(tags, self.get_params())
 
     def _fit_schema(self, X: TableLike) -> tuple[Schema, np.ndarray]:
         return fit_schema(X, self._settings().metrics, self.categorical, self.text, self.id_column)
@@ -357,7 +357,8 @@ class KNNClassifier(Classifier, ClassicEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
+        takes_several = self.cost is None and self.class_weight is None
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = takes_several
         return tags
 
     def _task(self) -> Task:

@@ -52,7 +52,7 @@ class UnsupervisedEstimator(ModelEstimator):
         return len(self._model.training.cells)
 
     def __sklearn_tags__(self) -> Tags:
-        return with_metric_tags(super().__sklearn_tags__(), self.metric)
+        return with_metric_tags(super().__sklearn_tags__(), self.get_params())
 
     def _settings(self) -> Settings:
         raise NotImplementedError

@@ -101,6 +101,15 @@ class Problem:
         rows = len(cells)
         return cls(schema, Training(cells, np.zeros(rows), np.ones(rows), np.arange(rows), 0), None)
 
+    def for_target(self, target: int) -> "Problem":
+        """That of the target at this position, or all of it if there is only one."""
+        if self.training.n_targets == 1:
+            return self
+        if isinstance(self.decision, Decisions):
+            return Problem(self.schema, *self.decision.for_target(self.training, target))
+        values = np.ascontiguousarray(self.training.targets[:, target])
+        return Problem(self.schema, replace(self.training, targets=values), None)
+
     def with_columns(self, columns: list[int]) -> "Problem":
         return Problem(
             self.schema.select(columns),
