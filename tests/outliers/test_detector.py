@@ -71,6 +71,53 @@ def test_an_odd_cell_is_found_and_blamed(cells, blamed, staff):
         assert shares.sum(axis=1)[0] == pytest.approx(1)
 
 
+@pytest.fixture
+def sales(rng):
+    return pd.DataFrame(
+        {
+            "price": rng.lognormal(12, 0.3, 1500).round(),
+            "km": rng.exponential(6e4, 1500).round(),
+            "weight": rng.normal(1200, 100, 1500),
+            "gears": rng.choice(["manual", "auto"], 1500),
+            "dealer": [f"D{n}" for n in rng.integers(0, 700, 1500)],
+            "fuel": rng.choice(["petrol", "diesel"], 1500),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_slip"),
+    [
+        ({"gears": "mnual"}, True),
+        ({"dealer": "D9999"}, False),
+        ({"km": -999}, True),
+        ({"km": 0}, False),
+        ({"price": 160}, True),
+        ({"price": 65_000}, False),
+        (dict.fromkeys(["price", "km", "weight", "dealer"], np.nan), True),
+        ({"price": np.nan}, False),
+    ],
+)
+def test_slips_of_entry(cells, is_slip, sales):
+    row = sales[:1].assign(price=160_000, km=40_000, weight=1200).assign(**cells)
+    table = pd.concat([row, sales[1:]])
+    detector = KNNOutlierDetector(categorical=["dealer"]).fit(table)
+    assert (detector.predict(None)[0] < 0) == is_slip
+    assert_allclose(detector.score_samples(table[:9]), detector.score_samples(None)[:9])
+    if is_slip:
+        assert detector.explain_novelty(None).idxmax(axis=1)[0] in cells
+        unweighted = detector.set_params(feature_weights=dict.fromkeys(cells, 0))
+        assert unweighted.fit_predict(table)[0] == 1
+
+
+def test_only_rare_cells_are_slips(sales):
+    detector = KNNOutlierDetector().fit(sales.drop(columns="dealer"))
+    new = sales[:3].drop(columns="dealer").assign(gears=["mnual", "auto", "auto"])
+    assert_array_equal(detector.predict(new.assign(price=[160_000, 160, 160_000])), [-1, -1, 1])
+    sales.loc[:99, "km"], sales.loc[100:199, "gears"] = -999, "semi"
+    assert np.mean(KNNOutlierDetector(categorical=["dealer"]).fit_predict(sales)[:200] < 0) < 0.05
+
+
 def planted(kind, rng):
     """Five outliers, and then usual rows."""
     rows = rng.normal(size=(600, 4))
@@ -103,6 +150,14 @@ def test_training_rows_and_new_ones_are_scored_alike(rows, rng):
     assert np.sum(detector.predict(table) < 0) == pytest.approx(rows / 10, abs=1)
     assert np.mean(detector.predict(new) < 0) == pytest.approx(0.1, abs=0.04)
     assert np.mean(KNNOutlierDetector().fit_predict(table) < 0) < 0.05
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_column_counts_for_more_on_the_side_of_the_odd_rows(side, rng):
+    level = np.linspace(-1, 1, 600)
+    rows = np.c_[level, rng.normal(size=(600, 3)) * np.exp(side * level)[:, None]]
+    curve = KNNOutlierDetector().fit(rows).model_.predictor.remoteness.curves[0]
+    assert curve.heights[::side][-1] > 1.5 * curve.heights[::side][0]
 
 
 def test_scores_ignore_units_order_and_threads(rng):

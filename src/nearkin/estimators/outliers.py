@@ -31,7 +31,8 @@ class KNNOutlierDetector(OutlierMixin, UnsupervisedEstimator):
     n_neighbors : int or "auto", default="auto"
         The score is minus the mean distance to so many rows [1]_. "auto" takes a weighted mean
         over the nearest 7.5%, of a sample if there are over 2,000 rows. On the quantile scale, it
-        adds more for a row that is remote from all, so that outliers cannot hide each other.
+        adds more for a row that is remote from all, so that outliers cannot hide each other,
+        and for a cell that is rare in its column, such as a misspelt label or a -999.
     contamination : float or "auto", default="auto"
         The share of training rows to call outliers, above 0 and at most 0.5. "auto" calls those
         that stand far out from the rest, which may be none.

@@ -10,6 +10,7 @@ from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.settings import Settings
 from nearkin.neighbors.vote import Vote
 from nearkin.outliers.predictor import OutlierPredictor, Remoteness, mean_distances
+from nearkin.outliers.rarity import Rarity
 from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling, quantiles
 from nearkin.table.category import UNSEEN
 from nearkin.table.scaling import CODE, MISSING_LEVEL, Scaling
@@ -20,6 +21,8 @@ MAX_SEARCHED_ROWS = 2000  # a share of the rows lies as near in a sample of this
 LAST_WEIGHT = 0.2  # of the farthest neighbour, beside the nearest
 REMOTENESS_WEIGHT = 0.6  # beside the mean distance, once both have the same spread
 SURPRISAL_WEIGHT = 0.5
+SIDE_WEIGHT = 3.0  # times a column's correlation with the rows' oddness
+RARITY_WEIGHT = 1.5  # in units of the other parts' span from their median to the 90th percentile
 FENCE = 1.5
 # Under these, a distance grows with each column's difference.
 QUANTILE_METRICS = ("manhattan", "euclidean", "minkowski", "chebyshev")
@@ -32,7 +35,7 @@ def fit_outliers(
     by_quantiles: bool,
     contamination: float | None,
 ) -> Model[OutlierPredictor]:
-    """Without k, the neighbours are a share of the rows, and remoteness counts too."""
+    """Without k, the neighbours are a share of the rows, and remoteness and rarity count too."""
     model = fit_classic(problem, settings)[0]
     training, classic, cells = model.training, model.predictor, model.training.cells
     if by_quantiles and classic.metric in QUANTILE_METRICS and isinstance(classic.scaling, Scaling):
@@ -47,20 +50,24 @@ def fit_outliers(
     check_k(vote.k, len(cells) - 1, "n_neighbors", others)
 
     indexes = classic.indexes(training, model.search_options)
-    scores, remoteness = mean_distances(indexes[0], cells, vote), None
+    scores, remoteness, rarity = mean_distances(indexes[0], cells, vote), None, None
     if k is None and isinstance(scaling := classic.scaling, QuantileScaling) and scaling.curves:
         points = scaling(cells)
-        remoteness = Remoteness(_remoteness_curves(scaling, points))
+        remoteness = Remoteness(_remoteness_curves(scaling, points, scores))
         remote = remoteness(points)
         usual, weight = float(np.median(remote)), _weight_beside(scores, remote)
         remoteness = replace(remoteness, usual=usual, weight=weight)
         scores += weight * np.maximum(remote - usual, 0)
+        unit = RARITY_WEIGHT * np.ptp(np.quantile(scores, [0.5, 0.9]))
+        rarity = Rarity.fit(model.schema, cells, unit * model.predictor.scaling.weights)
+        scores += rarity(cells).sum(axis=1)
     predictor = OutlierPredictor(
         classic.scaling,
         classic.metric,
         classic.p,
         vote,
         remoteness=remoteness,
+        rarity=rarity,
         training_scores=scores,
         threshold=_threshold(scores, contamination),
     )
@@ -71,19 +78,33 @@ def _usual_k(rows: int) -> int:
     return min(max(int(NEIGHBOUR_SHARE * rows), MIN_NEIGHBOURS), (rows + 1) // 2)
 
 
-def _remoteness_curves(scaling: Scaling, points: np.ndarray) -> list[PiecewiseLinear]:
+def _remoteness_curves(
+    scaling: Scaling, points: np.ndarray, distances: np.ndarray
+) -> list[PiecewiseLinear]:
+    ranks = np.sort(distances).searchsorted(distances, "right")
+    oddness = _z_scores(np.maximum(ranks, ranks.mean()))
     return [
-        _level_curve(values, scaling.weights[cell]) if form == CODE else _distance_curve(values)
+        _level_curve(values, scaling.weights[cell])
+        if form == CODE
+        else _distance_curve(values, oddness)
         for values, cell, form in zip(
             points.T, scaling.sources, scaling.form[scaling.used], strict=True
         )
     ]
 
 
-def _distance_curve(values: np.ndarray) -> PiecewiseLinear:
+def _distance_curve(values: np.ndarray, oddness: np.ndarray) -> PiecewiseLinear:
+    """The mean distance to all values, and more on the side where the odder rows lie."""
     middles = quantiles(np.sort(values))
     knots = np.unique(middles)
-    return PiecewiseLinear(knots, np.abs(knots[:, None] - middles).mean(axis=1), -1.0, 1.0)
+    correlation = np.mean(_z_scores(values.clip(knots[0], knots[-1])) * oddness)
+    side = np.maximum(SIDE_WEIGHT * correlation * (knots - middles.mean()), 0)
+    return PiecewiseLinear(knots, np.abs(knots[:, None] - middles).mean(axis=1) + side, -1.0, 1.0)
+
+
+def _z_scores(values: np.ndarray) -> np.ndarray:
+    shares = (values - values.min()) / (np.ptp(values) or 1)  # keeps the squares finite
+    return (shares - shares.mean()) / (shares.std() or 1)
 
 
 def _level_curve(codes: np.ndarray, mismatch: float) -> PiecewiseLinear:

@@ -1,4 +1,4 @@
-"""Scores rows by the mean distance to their neighbours, and by how remote they are from all."""
+"""Scores rows by the mean distance to their neighbours, their remoteness and their rare cells."""
 
 from dataclasses import dataclass, field
 
@@ -9,8 +9,9 @@ from nearkin.neighbors.column_distances import batches, distance_parts, shares_o
 from nearkin.neighbors.index import EmbeddedIndex
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.vote import Vote
+from nearkin.outliers.rarity import Rarity
 from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling
-from nearkin.utils.validation import Float64Array, finite, require
+from nearkin.utils.validation import Float64Array, finite, require, within
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class OutlierPredictor(ClassicPredictor):
     """Scores are distances, so higher is odder. Only rows of weight 1 are neighbours."""
 
     remoteness: Remoteness | None = field(kw_only=True)
+    rarity: Rarity | None = field(kw_only=True)
     training_scores: Float64Array = field(kw_only=True)
     threshold: float = field(kw_only=True)  # a row that scores more is an outlier
 
@@ -49,15 +51,17 @@ class OutlierPredictor(ClassicPredictor):
             require(isinstance(self.scaling, QuantileScaling), "scaling")
             require(len(remoteness.curves) == len(self.scaling.sources), "remoteness")
             require(finite(remoteness.usual, remoteness.weight), "remoteness")
+        require(not self.rarity or within(self.rarity.sources, model.schema.width), "rarity")
 
     def scores(self, index: EmbeddedIndex, cells: np.ndarray | None) -> np.ndarray:
         """Without cells, those of the training rows."""
         if cells is None:
             return self.training_scores
         scores = mean_distances(index, cells, self.vote)
-        if self.remoteness:
+        if self.remoteness and self.rarity:
             for batch in batches(len(cells), cells.shape[1]):
                 scores[batch] += self.remoteness(self.scaling(cells[batch]))
+                scores[batch] += self.rarity(cells[batch]).sum(axis=1)
         return scores
 
     def column_distances(self, indexes: list[EmbeddedIndex], cells: np.ndarray) -> np.ndarray:
@@ -68,7 +72,7 @@ class OutlierPredictor(ClassicPredictor):
             points = self.scaling(cells)
             further = shares_of(self.remoteness.parts(points)).T * self.remoteness(points)
             np.add.at(parts.T, self.scaling.sources, further)
-        return parts
+        return parts + self.rarity(cells) if self.rarity else parts
 
 
 def other_rows(index: EmbeddedIndex, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

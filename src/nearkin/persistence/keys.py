@@ -27,6 +27,7 @@ from nearkin.neighbors.provenance import Provenance, Selection
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.vote import Vote
 from nearkin.outliers.predictor import OutlierPredictor, Remoteness
+from nearkin.outliers.rarity import Rarity
 from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling
 from nearkin.search.mahalanobis import Whitening
 from nearkin.table.category import CategoryColumn, OrderedColumn
@@ -136,13 +137,16 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     # Outliers
     "outliers": (
         OutlierPredictor,
-        _keys("scaling", "metric", "p", "vote", "remoteness", "training_scores", "threshold"),
+        _keys(
+            "scaling", "metric", "p", "vote", "remoteness", "rarity", "training_scores", "threshold"
+        ),
     ),
     "quantile_scaling": (
         QuantileScaling,
         _keys("column", "form", "offset", "spread", "centre", "weights", "curves"),
     ),
     "remoteness": (Remoteness, _keys("curves", "usual", "weight")),
+    "rarity": (Rarity, _keys("sources", "curves", "if_missing", "weights")),
     "piecewise_linear": (PiecewiseLinear, _keys("knots", "heights", "first_slope", "last_slope")),
     # The Auto method
     "auto": (
