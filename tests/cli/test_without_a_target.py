@@ -44,6 +44,22 @@ def test_outliers_as_json_with_a_given_share(odd_loans):
     assert all(line["reason_1"] for line in result["scores"] if line["outlier"])
 
 
+def test_earlier_results_are_no_features(odd_loans):
+    nearkin("outliers odd.csv --id loan -o scored.csv")
+    again = nearkin("outliers scored.csv --id loan")
+    assert_allclose(again.table["outlier_score_2"], again.table["outlier_score"])
+    assert "earlier results" in again.err
+    odd_loans.rename(columns={"home": "reason_1"}).to_csv("own.csv", index=False)
+    assert nearkin("outliers own.csv --id loan").table["reason_1_2"][40] == "reason_1"
+
+
+def test_an_id_with_a_kind_is_compared():
+    Path("firms.csv").write_text("name,staff\nHarbour Bakery,9\nOakwood Joinery,9\nAcme,9\n")
+    Path("asked.csv").write_text("name,staff\noakwod joinery,9\n")
+    found = nearkin("neighbors firms.csv --id name --text name --queries asked.csv -k 1").table
+    assert found[["query_id", "id"]].to_numpy().tolist() == [["oakwod joinery", "Oakwood Joinery"]]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

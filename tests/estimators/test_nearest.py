@@ -205,3 +205,10 @@ def test_names_with_a_typo_are_found(data_folder, rng):
 def test_bad_parameters(parameters, message):
     with pytest.raises(InputError, match=message):
         NearestNeighbors(**parameters).fit([[0], [1]])
+
+
+def test_a_flat_list_of_missing_texts_is_a_query():
+    search = NearestNeighbors(2).fit(["Long Eaton", "Little Eaton", None, "Eaton Socon"])
+    alone, beside = search.kneighbors([None]), search.kneighbors([None, "eaton"])
+    assert_array_equal(alone[0], beside[0][:1])
+    assert alone[1][0, 0] == 2

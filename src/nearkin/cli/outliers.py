@@ -1,5 +1,7 @@
 """`nearkin outliers`."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,14 @@ from nearkin.cli.results import Results
 from nearkin.cli.unlabelled import Unlabelled
 from nearkin.files.tables import ReadOptions
 from nearkin.neighbors.ids import id_text
+from nearkin.parsing.labels import listed
 from nearkin.report.text import counted
 from nearkin.utils.errors import InputError
 
 EXPLAINED_SHARE = 0.1  # of the rows, the oddest, and any further outliers
 USUAL_ROWS = 200  # that show what each column adds to a usual score
 LEAST_BLAME = 0.25  # beside that of the first reason
+OWN_COLUMN = re.compile(r"(outlier_score|outlier|reason_\d+)(_\d+)?")
 
 
 def find_outliers(
@@ -34,7 +38,7 @@ def find_outliers(
     at_least(0, reasons, "--reasons")
     results = Results(output, as_json, "scores", streamed=data)
     with results.open(data):
-        rows = Unlabelled.read(data, id_column, options)
+        rows = _without_earlier_results(Unlabelled.read(data, id_column, options))
         if len(rows.table) < 2:
             raise InputError(f"{rows.table.source} has one row, and none to compare it with.")
         given = {name: value for name, value in settings.items() if value is not None}
@@ -54,11 +58,20 @@ def find_outliers(
     if not as_json:
         names = outliers[:5] + 1 if rows.ids is None else rows.ids[outliers[:5]]
         prefix = "row " if rows.ids is None else ""
-        listed = ", ".join(prefix + id_text(name) for name in names)
-        first = f" Oddest first: {listed}{', …' if len(outliers) > 5 else '.'}" if listed else ""
+        shown = ", ".join(prefix + id_text(name) for name in names)
+        first = f" Oddest first: {shown}{', …' if len(outliers) > 5 else '.'}" if shown else ""
         terminal.tell(f"Found {counted(len(outliers), 'outlier')} in {len(scores):,} rows.{first}")
     summary = {"rows": len(scores), "threshold": -detector.offset_}
     results.finish(summary | {"outliers": (outliers + 1).tolist()})
+
+
+def _without_earlier_results(rows: Unlabelled) -> Unlabelled:
+    """A file that was scored, corrected and saved must not be judged by its old scores."""
+    earlier = list(filter(OWN_COLUMN.fullmatch, rows.features))
+    if not {"outlier_score", "outlier"} <= set(earlier) or earlier == rows.features:
+        return rows
+    terminal.note(f"Left out of the features as earlier results: {listed(earlier)}.")
+    return replace(rows, features=[name for name in rows.features if name not in earlier])
 
 
 def _reasons(

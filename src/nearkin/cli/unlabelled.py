@@ -29,7 +29,8 @@ class Unlabelled:
         options: ReadOptions,
         expected: Expected | None = None,
     ) -> "Unlabelled":
-        if id_column and not expected:
+        typed = *options.number, *options.category, *options.text, *options.date
+        if id_column and id_column not in typed and not expected:
             options = replace(options, ignore=[*options.ignore, id_column])
         table = read_table(data, options, expected=expected, sparse=True)
         terminal.note(*table.notes)

@@ -77,4 +77,4 @@ def _as_text_column(table: Any) -> pd.Series | None:
     if not isinstance(table, pd.Series):
         table = pd.Series(list(table), name=getattr(table, "name", None) or None)
     holds = pd.api.types.infer_dtype(table.dropna().astype(object))
-    return table if holds == "string" else None
+    return table if holds in ("string", "empty") else None
