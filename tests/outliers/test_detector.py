@@ -118,6 +118,15 @@ def test_only_rare_cells_are_slips(sales):
     assert np.mean(KNNOutlierDetector(categorical=["dealer"]).fit_predict(sales)[:200] < 0) < 0.05
 
 
+@pytest.mark.filterwarnings("error")
+def test_slips_ignore_the_size_of_floats(rng):
+    rows = rng.normal(size=(900, 2)).astype(np.float32)
+    wide = rows.astype(float)
+    expected = KNNOutlierDetector().fit(wide).score_samples(None)
+    for table in rows, wide * 1e305:
+        assert_allclose(KNNOutlierDetector().fit(table).score_samples(None), expected, rtol=1e-5)
+
+
 def planted(kind, rng):
     """Five outliers, and then usual rows."""
     rows = rng.normal(size=(600, 4))

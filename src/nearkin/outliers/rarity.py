@@ -44,9 +44,10 @@ class Rarity:
         limit = RARE_SHARE * len(cells) / max(len(used), 1)
         for j, values in zip(used, cells.T[sources], strict=True):
             distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+            distinct = distinct.astype(np.float64)
             if schema.is_category[schema.own[j]]:
                 curves.append(_level_curve(distinct, counts, limit))
-            elif schema.columns[j].kind == "number" and len(distinct) > 2 * NEXT_VALUES:
+            elif schema.columns[j].kind == "number" and _has_measurable_gaps(distinct):
                 curves.append(_stray_curve(distinct, counts, limit))
             else:
                 curves.append(PiecewiseLinear(np.zeros(1), np.zeros(1), 0.0, 0.0))
@@ -76,9 +77,12 @@ def _level_curve(levels: np.ndarray, counts: np.ndarray, limit: float) -> Piecew
     return PiecewiseLinear(np.r_[UNSEEN, levels], _rarity(as_rare, limit), 0.0, 0.0)
 
 
-def _stray_curve(distinct: np.ndarray, counts: np.ndarray, limit: float) -> PiecewiseLinear:
+def _has_measurable_gaps(distinct: np.ndarray) -> bool:
+    return len(distinct) > 2 * NEXT_VALUES and np.abs(distinct).max() <= FARTHEST
+
+
+def _stray_curve(values: np.ndarray, counts: np.ndarray, limit: float) -> PiecewiseLinear:
     """A step at either end, beyond which the values stand apart from the rest."""
-    values = distinct.clip(-FARTHEST, FARTHEST)
     low, high = _fence(values), -_fence(-values[::-1])
     amounts = values
     if values[0] % 1 == 0 and values[0] < 0 <= values[1]:  # a code for a gap, such as -999
