@@ -55,15 +55,19 @@ class Blend:
             if view in raws:
                 nearest += self.distance_shares[view] * raws[view].nearest
                 distance += self.distance_shares[view] * raws[view].mean_distance
-        has_duplicate = mean.has_duplicate[:, None] if self.duplicate_share else np.False_
         # Rows that only the trees liken to a query may be far noisier or steadier than it is.
         # But a forecast's other neighbours differ mostly by their time.
         spread_shares = self.shares if forecast else self.distance_shares
         for view in self.consulted:
             if view in raws:
-                outputs += self.share(view, has_duplicate) * raws[view].outputs
+                outputs += self.shares[view] * raws[view].outputs
                 if spread_shares[view]:
                     spread += spread_shares[view] * raws[view].spread
+        if self.duplicate_share and not nearest.all():
+            repeated = mean.has_duplicate
+            outputs[repeated] = sum(
+                self.share(view, np.True_) * raws[view].outputs[repeated] for view in self.consulted
+            )
         return mean
 
 

@@ -27,7 +27,6 @@ MAX_NEIGHBOURS = 256
 BLOCK_CELLS = 8192  # neighbours whose ranks stay in the cache while they are weighed
 NO_GROUPS = np.full(BLOCK_CELLS, -1)
 NEIGHBOUR_NANOSECONDS = 80
-SHARED_FEATURES = 255  # views of up to so many features share their working memory
 DUPLICATE_GAIN = 10  # kriging gives a row about a tenth of the weight that it would have alone
 
 
@@ -145,7 +144,7 @@ class View:
         """Rank weights for `tally`, as (signals, queries, k)."""
         weights = np.empty((len(signals), len(ranked.queries), self.k))
         neighbours = points, queries[ranked.queries], ranked.found, ranked.ranks
-        scratch = per_thread(KrigingScratch.of, self.k, kriging.features | SHARED_FEATURES)
+        scratch = per_thread(KrigingScratch.of, self.k, kriging.features)
         krige(kriging, *neighbours, np.array(signals, np.float64), scratch, weights)
         return weights
 

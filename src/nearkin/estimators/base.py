@@ -49,6 +49,8 @@ class TableEstimator(BaseEstimator):
 
     def _check_names(self, X: TableLike, schema: Schema) -> None:
         """Warn as scikit-learn does if only one of X and the schema has column names."""
+        if schema.named and hasattr(X, "columns"):
+            return
         is_array = isinstance(X, np.ndarray | list | tuple) or is_sparse(X)
         names = None if is_array or not schema.columns else TableAdapter(X).names
         if schema.named == (names is not None):

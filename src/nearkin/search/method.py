@@ -16,6 +16,7 @@ from nearkin.utils.threads import WORTH_A_THREAD, run_chunks
 
 Memory = TypeVar("Memory")
 LONGEST_KEPT_LIST = 20_000
+SHARED_BYTES = 1_000_000  # of earlier working memory that is kept beside the latest
 
 
 class Method(ABC):
@@ -105,7 +106,7 @@ def shortlists(columns: int, length: int, queries: int) -> Shortlist:
 
 class _Kept(threading.local):
     def __init__(self) -> None:
-        self.memory: dict[Any, tuple[tuple[int, ...], Any]] = {}
+        self.memory: dict[Any, dict[tuple[int, ...], Any]] = {}
 
 
 _kept = _Kept()
@@ -113,11 +114,15 @@ _kept = _Kept()
 
 def per_thread(allocate: Callable[..., Memory], *sizes: int) -> Memory:
     """`allocate(*sizes)`, reused while this thread asks for the same, as it is slow to allocate."""
-    last_sizes, memory = _kept.memory.get(allocate, ((), None))
-    if last_sizes != sizes:
+    kept = _kept.memory.setdefault(allocate, {})
+    if (memory := kept.get(sizes)) is None:
         memory = allocate(*sizes)
         if max(sizes) <= LONGEST_KEPT_LIST:
-            _kept.memory[allocate] = sizes, memory
+            # A model with several searchers takes turns among a few sizes.
+            held = sum(getattr(part, "nbytes", 0) for parts in kept.values() for part in parts)
+            if held > SHARED_BYTES or len(kept) > 16:
+                kept.clear()
+            kept[sizes] = memory
     return memory
 
 
