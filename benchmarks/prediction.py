@@ -58,8 +58,8 @@ def auto(table: FieldTable) -> Any:
     return rivals.auto(table).fit(table.features, table.target)
 
 
-def first_prediction(model: Any, rows: pd.DataFrame) -> float:
-    """The best of a few copies, each of which has to plan and build its searches."""
+def loaded_prediction(model: Any, rows: pd.DataFrame) -> float:
+    """The best of a few copies, which lack the searches that the fit left built."""
     return min(timed(partial(copy.deepcopy(model).predict, rows))[0] for _ in range(3))
 
 
@@ -68,9 +68,11 @@ def compare(table: FieldTable, folder: Path) -> dict[str, float]:
     forest, model, rows = fitted_forest(table, folder), auto(table), table.test_features
     forest[-1].set_params(n_jobs=THREADS)
     theirs = best_time(lambda: forest.predict(rows), 0.3)[0]
-    first = first_prediction(model, rows)
+    loaded = loaded_prediction(model, rows)
+    first = timed(lambda: model.predict(rows))[0]
     again = best_time(lambda: model.predict(rows), 0.3)[0]
-    found = {"forest, ms": 1e3 * theirs, "first batch": theirs / first, "again": theirs / again}
+    found = {"forest, ms": 1e3 * theirs, "first": theirs / first, "again": theirs / again}
+    found["first once loaded"] = theirs / loaded
 
     forest[-1].set_params(n_jobs=1)
     row = rows[:1].copy()

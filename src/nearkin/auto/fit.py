@@ -31,7 +31,7 @@ from nearkin.auto.text import with_text_scores
 from nearkin.metric_learning.sample import TAIL_SHARE, LooSample
 from nearkin.neighbors.conformal import ConformalScores, Distribution
 from nearkin.neighbors.copies import Copies
-from nearkin.neighbors.index import SearchOptions
+from nearkin.neighbors.index import EmbeddedIndex, SearchOptions
 from nearkin.neighbors.model import Model
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.problem import Problem
@@ -120,9 +120,7 @@ def _fit(
         return replace(own, later=forecast_scores)
 
     training = replace(training, weights=copies.weights)
-    indexes = [index for at in used if (index := fits[at].index)]
-    reusable = len(indexes) == len(used) and _same_rows(training, whole, candidates.sample)
-    prebuilt = indexes if reusable and not ensemble.isolation else None
+    prebuilt = _indexes(ensemble, training, search_options, [fits[at].index for at in used])
     parts = schema, training, ensemble, problem.decision, search_options
     model = Model(*parts, scores(1.0), prebuilt=prebuilt)
     if copies.repeated_uniques and not training.classes:
@@ -160,11 +158,23 @@ def _among(views: list[int], blend: Blend) -> Blend:
     return replace(blend, shares=blend.shares[views], distance_shares=blend.distance_shares[views])
 
 
-def _same_rows(training: Training, plain: LooSample, with_trees: LooSample) -> bool:
-    """Whether the indexes that tuning built hold the rows as predictions need them."""
-    learned = plain.training
-    unchanged = learned.targets is training.targets and learned.weights is training.weights
-    return unchanged and len(plain.uniques) == len(with_trees.uniques)
+def _indexes(
+    ensemble: KrigingEnsemble,
+    training: Training,
+    options: SearchOptions,
+    tuned: list[EmbeddedIndex | None],
+) -> list[EmbeddedIndex] | None:
+    """The model's indexes, with the searchers that tuning built, where they hold the same rows."""
+    if not any(tuned):
+        return None
+    indexes = ensemble.indexes(training, options)
+    cells = indexes[0].uniques.cells(indexes[0].training)
+    for index, old in zip(indexes, tuned, strict=False):  # the last may be for isolation
+        if old:
+            own = old.uniques.cells(old.training)
+            if np.array_equal(own, cells[:, : own.shape[1]], equal_nan=True):
+                index.searcher = old.searcher
+    return indexes
 
 
 def _seasonal(calendars: list[Calendar], time_cell: int, width: int) -> np.ndarray:

@@ -56,7 +56,7 @@ class View:
         points: np.ndarray | None = None,
     ) -> EmbeddedIndex:
         how = self.curves, self.metric, None, search_options
-        return self.index_type(training, *how, uniques, points)
+        return self.index_type(training, *how, uniques, points, lazy=True)
 
     def predict(
         self,

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -55,17 +56,24 @@ class EmbeddedIndex:
         search_options: SearchOptions,
         uniques: UniqueRows | None = None,
         points: np.ndarray | None = None,  # those of the unique rows, if they are known
+        lazy: bool = False,  # whether to wait for the first search before embedding the rows
     ) -> None:
         self.embed, self.metric, self.p, self.search_options = embed, metric, p, search_options
         self.uniques = uniques or self._collapse(training)
-        if points is None:
-            points = embed(self.uniques.cells(training), search_options.n_jobs)
-        self.searcher = self._index(points)
-        self._collapsed = len(self.uniques)
         self._training = training
+        if points is not None or not lazy:
+            self.searcher = self._index(self._unique_points() if points is None else points)
+        self._collapsed = len(self.uniques)
         self._by_row: Searcher | None = None
         self._merged: MergedRows | None = None
         self._saving = np.inf  # that of the last `MergedRows` built, here or before an update
+
+    @cached_property
+    def searcher(self) -> Searcher:
+        return self._index(self._unique_points())
+
+    def _unique_points(self) -> np.ndarray:
+        return self.embed(self.uniques.cells(self._training), self.search_options.n_jobs)
 
     @classmethod
     def classic(
