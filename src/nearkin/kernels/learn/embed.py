@@ -4,7 +4,7 @@ import numpy as np
 
 from nearkin.kernels.jit.compile import TypedKernel, inline
 from nearkin.kernels.jit.spans import Doubles, Longs, Out, Reals, Singles, part
-from nearkin.kernels.jit.vectors import minimum, reinterpret
+from nearkin.kernels.jit.vectors import maximum, minimum, reinterpret
 
 BLOCK_ROWS = 128
 
@@ -78,6 +78,7 @@ def _locate(knots: Doubles, cell: float) -> tuple[int, np.float32]:
         # By the sign bit, as a comparison would become a branch that cannot be predicted.
         line += half & ~(reinterpret(cell - knots[line + half], np.int64) >> 63)
         span -= half
-    if line + 1 == len(knots) or cell <= knots[line]:
-        return line, np.float32(0)
-    return line, np.float32((cell - knots[line]) / (knots[line + 1] - knots[line]))
+    above = knots[minimum(line + 1, len(knots) - 1)]
+    # It is 0 before the first knot and from the last on, again with no branch.
+    fraction = maximum((cell - knots[line]) / (above - knots[line]), 0.0)
+    return line, np.float32(minimum(fraction, np.float64(line + 1 < len(knots))))

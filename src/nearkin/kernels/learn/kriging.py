@@ -55,12 +55,13 @@ class KrigingScratch(NamedTuple):
     offsets: Singles  # (features, stride): each neighbour less the nearest
     lines: Singles  # (LINES, stride)
     covariances: Singles  # (stride, stride), in the lower triangle
-    system: Singles  # (k + 2, stride): the same with noise, then its two right-hand sides
+    system: Singles  # (stride + 2, stride): the same once eliminated, then two right-hand sides
+    factors: Singles  # (stride, stride): each eliminated row over its pivot, negated
 
     @classmethod
     def of(cls, k: int, features: int) -> "KrigingScratch":
         stride = -(-k // LANES) * LANES
-        ends = stride * np.cumsum([features, LINES, stride, k + 2])
+        ends = stride * np.cumsum([features, LINES, stride, stride + 2, stride])
         memory = np.zeros(ends[-1] + LANES, np.float32)
         aligned = memory[-memory.ctypes.data % 64 // 4 :]
         return cls(stride, *np.split(aligned, ends)[:-1])
@@ -128,7 +129,7 @@ def krige(
             _solve(scratch, k, signals[choice])
             for i in range(k):
                 rank = ranks[query, i]
-                weight = scratch.system[k * stride + i] / rank.weight
+                weight = scratch.system[stride * stride + i] / rank.weight
                 weights[(choice * count + query) * k + i] = weight if rank.rows else 0.0
 
 
@@ -227,32 +228,45 @@ def _compare(kriging: Kriging, scratch: KrigingScratch, features: int) -> None:
 
 @routine
 def _solve(scratch: KrigingScratch, k: int, signal: float) -> None:
-    """Gaussian elimination, from the farthest neighbour in. Line k gets the weights."""
-    lines, system, stride = scratch.lines, scratch.system, scratch.stride
-    wanted, ones = k * stride, (k + 1) * stride
+    """Gaussian elimination, from the farthest neighbour in. Line `stride` gets the weights."""
+    lines, system, factors, stride = scratch.lines, scratch.system, scratch.factors, scratch.stride
+    wanted, ones = stride * stride, (stride + 1) * stride
     for at in range(0, stride, LANES):
-        for i in range(at, k):
-            store(system, i * stride + at, _at(scratch.covariances, i * stride + at))
         store(system, wanted + at, _at(lines, COVARIANCE * stride + at))
         store(system, ones + at, full(np.float32(1), LANES))
     reached = room = 0.0
-    for j in range(k - 1, -1, -1):
-        line = j * stride
-        noise = (
-            minimum(lines[NOISE * stride + j] / signal, MAX_NOISE) + lines[VARIANCE * stride + j]
-        )
-        inverse = np.float32(1) / (maximum(system[line + j], 0) + np.float32(noise))
-        covariance, one = system[wanted + j], system[ones + j]
-        for at in range(0, j, LANES):
-            factors = _at(system, line + at) * -inverse
-            for i in range(j - 1, at - 1, -1):
-                place = i * stride + at
-                store(system, place, multiply_add(factors, system[line + i], _at(system, place)))
-            _add(system, wanted + at, factors * covariance)
-            _add(system, ones + at, factors * one)
-        lines[INVERSE * stride + j] = inverse
-        lines[SUM * stride + j], lines[SQUARE * stride + j] = covariance, one
-        reached, room = reached + covariance * one * inverse, room + one * one * inverse
+    for first in range((k - 1) & ~3, -1, -4):
+        # Four rows at a time take all the steps so far, in registers.
+        for at in range(0, first + 4, LANES):
+            place, given = first * stride + at, scratch.covariances
+            a, b = _at(given, place), _at(given, place + stride)
+            c, d = _at(given, place + 2 * stride), _at(given, place + 3 * stride)
+            for line in range((k - 1) * stride, (first + 3) * stride, -stride):
+                step = _at(factors, line + at)
+                a = multiply_add(step, system[line + first], a)
+                b = multiply_add(step, system[line + first + 1], b)
+                c = multiply_add(step, system[line + first + 2], c)
+                d = multiply_add(step, system[line + first + 3], d)
+            store(system, place, a)
+            store(system, place + stride, b)
+            store(system, place + 2 * stride, c)
+            store(system, place + 3 * stride, d)
+        for j in range(minimum(first + 3, k - 1), first - 1, -1):
+            line, jitter = j * stride, lines[VARIANCE * stride + j]
+            noise = np.float32(minimum(lines[NOISE * stride + j] / signal, MAX_NOISE) + jitter)
+            inverse = np.float32(1) / (maximum(system[line + j], 0) + noise)
+            covariance, one = system[wanted + j], system[ones + j]
+            for at in range(0, first + 4, LANES):
+                step = _at(system, line + at) * -inverse
+                store(factors, line + at, step)
+                for i in range(j - 1, first - 1, -1):
+                    place = i * stride + at
+                    store(system, place, multiply_add(step, system[line + i], _at(system, place)))
+                _add(system, wanted + at, step * covariance)
+                _add(system, ones + at, step * one)
+            lines[INVERSE * stride + j] = inverse
+            lines[SUM * stride + j], lines[SQUARE * stride + j] = covariance, one
+            reached, room = reached + covariance * one * inverse, room + one * one * inverse
 
     # The constant is free, so the weights must sum to 1: add what is missing of that.
     missing = (1 - reached) / room
