@@ -21,7 +21,7 @@ from nearkin.search import costs
 from nearkin.search.geometry import Geometry
 
 ROUNDS = 4
-BATCH_NANOSECONDS = 12e6
+BATCH_NANOSECONDS = 10e6
 INERTIA = 0.15  # the weight of each old cost, which decides those that the jobs leave open
 TREE_COLUMNS = 12  # up to which a tree is timed on Gaussian rows
 
@@ -34,9 +34,13 @@ SHAPES = [
     *(Shape(300_000, d, 30_000, k) for d, k in [(2, 5), (5, 10), (9, 10)]),
     *(Shape(rows, d, MANY, dtype="f4") for rows, d in [(100_000, 48), (20_000, 400)]),
     *(Shape(rows, d, MANY, 10, "rank 4") for rows, d in [(10_000, 30), (100_000, 40)]),
+    *(Shape(rows, d, MANY, 10, "loose clusters") for rows, d in [(20_000, 20), (70_000, 60)]),
     Shape(100_000, 64, MANY, 10, "rank 12", dtype="f4"),
     *(Shape(rows, d, MANY, 10, "rank 20", dtype="f4") for rows, d in [(30_000, 300), (8000, 800)]),
-    *(Shape(rows, d, MANY, 10, "categories") for rows, d in [(2000, 16), (30_000, 40)]),
+    *(
+        Shape(rows, d, MANY, 10, "categories")
+        for rows, d in [(2000, 6), (20_000, 12), (30_000, 40)]
+    ),
     *(
         Shape(rows, columns, MANY, metric=metric)
         for metric in ("manhattan", "chebyshev", "cosine", "masked")
@@ -74,13 +78,19 @@ def jobs(shape: Shape) -> Iterator[tuple[str, Callable[[], object], Estimate]]:
     points, queries, mismatch = shape.data()
     geometry = Geometry(points, shape.metric, 3 if shape.metric == "minkowski" else None, mismatch)
     for name, build, building_cost in candidates(geometry):
-        if name == "tree" and shape.columns > TREE_COLUMNS and not shape.kind.startswith("rank"):
+        if (
+            name == "tree"
+            and shape.columns > TREE_COLUMNS
+            and shape.kind in ("Gaussian", "categories")
+        ):
             continue
         method = build()
         if estimate := building_cost():
             yield f"building {name}, {shape}", build, estimate
         each = search(method, queries[:12], shape.k) / 12
-        batch = partial(search, method, queries[: max(6, int(BATCH_NANOSECONDS / each))], shape.k)
+        # A tree is only chosen for many queries, which then share what is in the cache.
+        count = max(6, int(BATCH_NANOSECONDS * (5 if name == "tree" else 1) / each))
+        batch = partial(search, method, queries[:count], shape.k)
         yield f"{name}, {shape}", batch, batch()
 
 

@@ -69,16 +69,22 @@ class Planner:
             options.append(self._tree(min(map(self._total, options))))
 
         best, memory = None, 1.4 * geometry.points.nbytes + SPARE_BYTES
+        tried: dict[str, float] = {}
         for option in sorted(options[1:], key=self._total):
+            if option.name == "scan 8" and tried.get("scan 7", 0) > 4 * cost:
+                continue  # one more bit will not close that gap
             over_memory = best is not None and chosen.size + option.size > memory
             trial_cost = self._total(option) + len(self._probes.queries) * option.least_cost
             # Once there is a plan, a build counts twice, as it is wasted if it comes second.
             trial_cost += (option.building_cost + over_memory * chosen.building_cost) * (
                 best is not None
             )
-            if trial_cost < 0.9 * self._queries * cost:
+            # A scan's extra cost comes from a few queries, and the probes may have missed some.
+            margin = max(0, cost - chosen.least_cost) / 2 if "scan" in chosen.name else 0
+            if trial_cost < 0.9 * self._queries * (cost + margin):
                 best = None if over_memory else best  # it is built again if it stays the best
                 trial = self._try(option)
+                tried[option.name] = trial.cost
                 if trial.cost < cost:
                     chosen, best, cost = option, trial.method, trial.cost
                 del trial
@@ -157,5 +163,5 @@ class Planner:
         if KdTree.cost(geometry, k, visits) * self._queries > best_other:
             return math.inf
         fewer, _ = KdTree(smaller, self._n_jobs).walk(few, every_other, 0)
-        growth = 0.8 * max(0, math.log(visits / fewer, 4))  # it slows as trees get larger
+        growth = 0.67 * max(0, math.log(visits / fewer, 4))  # it slows as trees get larger
         return KdTree.cost(geometry, k, visits * (geometry.count / size) ** growth)

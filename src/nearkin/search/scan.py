@@ -78,7 +78,7 @@ class Scan(Method):
         those are normal, each deviation by which the bound is loose multiplies the count.
         """
         forms, count = Scan.forms(geometry), geometry.count
-        extra = {7: 2.0, 8: 1.4, 16: 1.0, 32: 1.0}
+        extra = {7: 6.0, 8: 1.4, 16: 1.0, 32: 1.0}
         if is_wide(geometry) and queries * count * geometry.embedded.shape[1] > WORTH_A_SAMPLE:
             rarity = math.sqrt(2 * math.log(max(count / k, 1)))
             spread = max(_relative_spread(geometry), 0.002)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.columns import Bounds, Columns
+from nearkin.kernels.search.distances import EUCLIDEAN
 from nearkin.kernels.search.tree_build import (
     CHILD_BITS,
     FAN,
@@ -66,9 +67,15 @@ class KdTree(Method):
     def cost(geometry: Geometry, k: int, visits: float) -> float:
         """Of a query that scores so many nodes and leaves."""
         columns = geometry.embedded.shape[1]
-        from_memory = geometry.embedded.nbytes > CACHE_BYTES and visits * columns > 10_000
+        # A short walk finds in the cache what the walk before it left there.
+        walked = 4 * LEAF * columns * min(visits, geometry.count / LEAF)
+        from_memory = min(1, 8 * walked / CACHE_BYTES)
         column = COSTS["tree_visit_column"] + COSTS["tree_visit_column_from_memory"] * from_memory
-        walking = visits * (COSTS["tree_visit"] + column * columns)
+        column += COSTS["tree_visit_other_column"] * (
+            geometry.norm != EUCLIDEAN or geometry.codes > 0
+        )
+        codes = COSTS["tree_visit_code"] * geometry.codes
+        walking = visits * (COSTS["tree_visit"] + column * columns + codes)
         return COSTS["tree_query"] + COSTS["tree_neighbor"] * k + walking
 
     def search(self, batch: Batch, queries: np.ndarray, cost: float) -> float:

@@ -8,8 +8,9 @@ from nearkin.kernels.jit.compile import Plugin, TypedKernel, inline
 from nearkin.kernels.jit.instructions import append
 from nearkin.kernels.jit.primitives import call
 from nearkin.kernels.jit.spans import Doubles, Ints, Out, Reals, Singles, part
-from nearkin.kernels.jit.target import REGISTER_BYTES
+from nearkin.kernels.jit.target import AVX2, REGISTER_BYTES
 from nearkin.kernels.jit.vectors import (
+    bits,
     full,
     lane_numbers,
     load,
@@ -87,7 +88,8 @@ def scan_small(
             for at in range(0, count, LANES):
                 block = load(scores, at, LANES)
                 within = (block > low) & (block <= high)
-                listed = append(tile.places, listed, lane_numbers(LANES) + at, within)
+                if AVX2 or bits(within):  # without it, lanes are appended one by one
+                    listed = append(tile.places, listed, lane_numbers(LANES) + at, within)
             places = part(tile.places, 0, listed)
             trim_at = k if high < limit else trimmed_size(k) + LANES
             held, radius = admit_places(space, table, places, found, held, radius, k, trim_at)

@@ -12,6 +12,7 @@ from nearkin.kernels.jit.compile import TypedKernel, inline
 from nearkin.kernels.jit.instructions import append
 from nearkin.kernels.jit.primitives import lowest_bit
 from nearkin.kernels.jit.spans import Ints, Out, Reals, part, prefetch
+from nearkin.kernels.jit.target import AVX2, AVX512
 from nearkin.kernels.jit.vectors import (
     bits,
     counters,
@@ -241,10 +242,11 @@ def _visit_nodes(
         scores = box_scores(tree, norm, node, walk.query)
         children, cuts = load(tree.children, node * FAN, FAN), lanes + node * (FAN + 1)
         near = (scores <= limit) & (lanes != skipped)
-        leaves = _push(walk.leaves, leaves, scores, cuts, near & (children == 0))
-        nodes = _push(
-            walk.nodes, nodes, scores, children << CHILD_BITS | FAN, near & (children > 0)
-        )
+        is_leaf, is_node = near & (children == 0), near & (children > 0)
+        if AVX2 or bits(is_leaf):
+            leaves = _push(walk.leaves, leaves, scores, cuts, is_leaf)
+        if AVX512 or bits(is_node):
+            nodes = _push(walk.nodes, nodes, scores, children << CHILD_BITS | FAN, is_node)
     return nodes, leaves
 
 
@@ -255,7 +257,8 @@ def _visit_leaves(tree: Tree, norm: int, walk: Walk, count: int, waiting: int, l
         scores = leaf_scores(tree.table, norm, tree.cuts[cut], walk.query)
         places = lane_numbers(LEAF) + tree.cuts[cut]
         within = (scores <= limit) & (places < tree.cuts[cut + 1])
-        waiting = _push(walk.rows, waiting, scores, places, within)
+        if AVX512 or bits(within):  # elsewhere, a push costs more than a wrong guess
+            waiting = _push(walk.rows, waiting, scores, places, within)
     return waiting
 
 
