@@ -8,7 +8,7 @@ import pytest
 from commands import loans, nearkin, refusal
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin import KNNOutlierDetector, NearestNeighbors, load
+from nearkin import InputError, KNNOutlierDetector, NearestNeighbors, load
 
 
 @pytest.fixture
@@ -109,3 +109,17 @@ def test_neighbors_under_a_learned_metric(method):
     own = nearkin("neighbors some.csv --model known.nkn -k 99").table
     assert (own["query_id"] != own["id"]).all()
     assert np.all(np.diff(own["distance"].to_numpy().reshape(100, 99)) >= 0)
+
+
+def test_a_total_is_skipped_though_only_an_unused_column_shows_it():
+    table = loans(40)[["home", "debt", "income"]]
+    table.to_csv("plain.csv", index=False)
+    Path("totalled.csv").write_text(table.to_csv(index=False) + f"Total,,{table['income'].sum()}\n")
+    nearkin("fit plain.csv -t income -k 3")
+    for line in "predict plain.nkn", "outliers --ignore income", "neighbors --model plain.nkn":
+        assert nearkin(line, "totalled.csv").out == nearkin(line, "plain.csv").out
+
+
+def test_a_dict_of_single_values_is_refused():
+    with pytest.raises(InputError, match="a list for each column"):
+        NearestNeighbors(1).fit({"a": [1, 2]}).kneighbors({"a": 1})

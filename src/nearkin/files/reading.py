@@ -107,21 +107,33 @@ def _block_size(rows: int | None, width: int) -> int:
     return max(size, width * 2000)  # pandas pays for each column of each block
 
 
+def _amounts(column: Column, values: Any) -> np.ndarray:
+    """A column's numbers, with NaN for a gap. One that is left out may hold the total too."""
+    are_numbers = column.mean is not None or (
+        column.kind == "ignored" and values.dtype.kind in "if"
+    )
+    return np.asarray(values, float) if are_numbers else np.full(1, np.nan)
+
+
 def _sum_and_count(column: Column, values: Any) -> tuple[float, int]:
-    count = 0 if column.mean is None else len(values) - column.missing
-    return (column.mean or 0) * count, count
+    if column.mean is not None:  # which spares a pass over the values
+        count = len(values) - column.missing
+        return column.mean * count, count
+    amounts = _amounts(column, values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.nansum(amounts), np.count_nonzero(amounts == amounts)
 
 
 def _is_total(read: list[tuple[Column, Any]], sums: np.ndarray) -> bool:
     """Whether the last row's numbers are the sums of those above. Some may be means instead."""
     verdicts = []
     for (column, values), (total, count) in zip(read, sums, strict=True):
-        *above, last = [np.nan] if column.mean is None else np.asarray(values, float).tolist()
+        *above, last = _amounts(column, values).tolist()
         # A number that also stands above, as in a column of flags, shows nothing.
         if last == last and last not in above and count > 2:
             is_sum = math.isclose(last, total - last, rel_tol=0.005)  # the cells may be rounded
             is_mean = math.isclose(last, (total - last) / (count - 1), rel_tol=0.05)
-            verdicts.append(1 if is_sum else 0 if is_mean else -1)
+            verdicts.append(1 if is_sum else 0 if is_mean or column.kind == "ignored" else -1)
     return 1 in verdicts and sum(verdicts) >= 0
 
 

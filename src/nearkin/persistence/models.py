@@ -43,7 +43,8 @@ class SavedModel:
         """A model that predicts a target, or one of these other kinds."""
         with read_archive(path) as archive:
             if archive.kind in WITHOUT_TARGET and archive.kind not in also:
-                raise ModelFileError(f"{path} holds a {archive.kind}, which predicts no target.")
+                lacks = "this command cannot use" if also else "predicts no target"
+                raise ModelFileError(f"{path} holds a {archive.kind}, which {lacks}.")
             return cls.restore(archive)
 
     @classmethod

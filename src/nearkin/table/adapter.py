@@ -24,7 +24,12 @@ class TableAdapter:
 
     def __init__(self, table: Any) -> None:
         if type(table) is dict:  # a sparse matrix can be a subclass
-            table = pd.DataFrame(table)
+            try:
+                table = pd.DataFrame(table)
+            except ValueError as error:
+                raise InputError(
+                    "A dict must hold a list for each column, all of one length."
+                ) from error
         if isinstance(table, pd.DataFrame):
             self.names = list(map(str, table.columns.tolist()))
         elif not isinstance(table, np.ndarray) and (frame := _other_frame(table)) is not None:

@@ -49,7 +49,7 @@ class UnusableColumns:
             if ((gaps.sum() + singles) / len(trained)) ** self._rows < MAX_CHANCE:
                 fault = "holds only labels that training never saw" if has_new else "is empty"
                 found.append(
-                    f"Column {quoted(column.name)} {fault} in all {self._rows:,} rows, so the "
-                    "predictions make no use of it."
+                    f"Column {quoted(column.name)} {fault} in all {self._rows:,} rows, which "
+                    "may make their results worse."
                 )
         return found
