@@ -1,5 +1,6 @@
 """LIBSVM and sparse ARFF files are unscaled at any width, and wide ones stay sparse."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +178,27 @@ def test_a_model_from_python_reads_libsvm_from_either_base(form, zero_based, fla
     assert_allclose(nearkin(f"predict model.nkn test {flag}").table["prediction"], model.predict(X))
     nearkin(f"update model.nkn --add test --target label {flag}")
     assert_allclose(load("model.nkn").predict(X), model.partial_fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("metric", ["cosine", "jaccard"])
+@pytest.mark.parametrize("width", [12, 2100])
+def test_binary_attributes_are_numbers_at_any_width(metric, width):
+    X, y = examples(0)
+    X = np.sign(X)
+    write("ARFF", "train", X, y, width)
+    text = re.sub(r"(w\d+) numeric", r"\1 {0,1}", Path("train").read_text())
+    Path("train").write_text(text)
+    expected = KNNRegressor(3, metric=metric).fit(csr_array(X), y)
+    nearkin(f"fit train --target label -k 3 --metric {metric}")
+    assert_allclose(nearkin("predict train.nkn train").table["prediction"], expected.predict(X))
+    found = nearkin(f"neighbors train --ignore label -k 3 --metric {metric}").table
+    assert_allclose(found["distance"], expected.kneighbors()[0].ravel(), atol=1e-12)
+
+
+@pytest.mark.parametrize("width", [12, 2100])
+def test_every_index_of_libsvm_is_a_feature_and_its_label_is_not(width):
+    X, y = examples(0)
+    X[:, 0] = 1 + np.arange(len(X))  # as row numbers are
+    write("LIBSVM", "train", X, y, width)
+    distances = KNNRegressor(3).fit(csr_array(X), y).kneighbors()[0]
+    assert_allclose(nearkin("neighbors train -k 3").table["distance"], distances.ravel())

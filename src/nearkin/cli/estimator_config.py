@@ -35,6 +35,10 @@ class EstimatorConfig:
         if not 0 <= method.seed < 2**32:
             raise InputError(f"--seed takes 0 to {2**32 - 1}, not {method.seed}.")
 
+    @staticmethod
+    def asks_for_classic(method: flags.MethodFlags, classic: flags.ClassicFlags) -> bool:
+        return method.method == "classic" or bool(given(classic))
+
     @classmethod
     def of(
         cls,
@@ -51,7 +55,7 @@ class EstimatorConfig:
             raise InputError("--decision is for classes, and this is a regression.")
         limits = {"patience": method.patience, "max_features": method.max_features}
         selection = {name: n for name, n in limits.items() if n} if method.select else None
-        is_classic = method.method == "classic" or bool(given(classic)) or table.matrix is not None
+        is_classic = cls.asks_for_classic(method, classic) or table.matrix is not None
         time = time if time in examples.features and not is_classic else None
         text = table.texts()
         return cls(is_classic, parameters, class_weight, selection, time, method.seed, jobs, text)

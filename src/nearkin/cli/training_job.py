@@ -75,6 +75,8 @@ class TrainingJob:
         if target in (group, time):
             raise InputError(f"{quoted(target)} is the target, so it cannot split the rows too.")
         features = require_features(table, target, group, ignored_time, id_column)
+        if EstimatorConfig.asks_for_classic(method, classic):
+            table = table.with_binary_numbers(features)
         rows = known_rows(table, target, time if splits_by_time else None)
         ids = column_ids(table, id_column, rows) if id_column else rows + 1
         if time:

@@ -34,7 +34,9 @@ class Unlabelled:
             options = replace(options, ignore=[*options.ignore, id_column])
         table = read_table(data, options, expected=expected, sparse=True)
         terminal.note(*table.notes)
-        rows = cls(table, require_features(table))
+        label = "label" if table.rows.origin.format == "LIBSVM" else None
+        features = require_features(table, label)
+        rows = cls(table if expected else table.with_binary_numbers(features), features)
         return rows.with_ids(id_column) if id_column else rows
 
     def with_ids(self, column: str) -> "Unlabelled":

@@ -356,7 +356,7 @@ class SupervisedEstimator(ModelEstimator):
 def with_metric_tags(tags: Tags, parameters: Mapping[str, Any]) -> Tags:
     """The tags, with the input that a classic estimator takes under these parameters."""
     metric, learns = parameters["metric"], isinstance(parameters["feature_weights"], str)
-    p = parameters["p"] if isinstance(parameters["p"], Real) else 2
+    p = float(parameters["p"]) if isinstance(parameters["p"], Real) else 2.0
     names = [metric] if isinstance(metric, str) or not np.iterable(metric) else list(metric)
     kinds = [METRICS[name] for name in map(metric_name, names) if name in METRICS]
     precomputed = any(kind.name == "precomputed" for kind in kinds)

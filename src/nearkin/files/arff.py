@@ -136,6 +136,7 @@ def _read_header(lines: Lines, origin: Origin) -> tuple[list[str], list[int]]:
         if keyword.lower() == "@data" and header:
             origin.header, origin.names = header, distinct_names(header)
             origin.declared = dict(zip(origin.names, kinds, strict=True))
+            origin.binary = {origin.names[at] for at in numeric if kinds[at] == "category"}
             return zeros, numeric
         if keyword.lower() != "@attribute":
             continue

@@ -123,7 +123,9 @@ class _ColumnReader:
         self.name = self.origin.names[position]
         self.column, self.kind = Column(self.name, "category"), file.kinds.get(self.name)
         is_chosen = self.kind and self.name not in self.origin.declared
-        self.may_drop = not (is_chosen or self.expected or self.name in file.keep)
+        # No index of LIBSVM names the rows, however its values look.
+        is_index = self.origin.format == "LIBSVM"
+        self.may_drop = not (is_chosen or is_index or self.expected or self.name in file.keep)
 
     def read(self, values: Any, text: pd.Series | None) -> tuple[Column, Any]:
         column = self.column

@@ -35,6 +35,7 @@ class Origin:
     sheet: list[list[Any]] = field(default_factory=list)  # a workbook's cells, in their own types
     row_starts: NDArray[np.int64] | None = None  # for a sheet: each row's line in its CSV form
     omits_zeros: bool = False  # as LIBSVM and sparse ARFF do
+    binary: set[str] = field(default_factory=set)  # ARFF's attributes of the type {0,1}
     sparse: Conventions = field(default_factory=lambda: Conventions())  # how `Rows.matrix` is read
     # Of delimited text:
     separator: str | None = None

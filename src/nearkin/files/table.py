@@ -1,7 +1,7 @@
 """A table as it was read from a file."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +86,28 @@ class Table:
         """
         left_out = {self.column(name).name for name in others if name is not None}
         return [c.name for c in self.columns if c.kind != "ignored" and c.name not in left_out]
+
+    def with_binary_numbers(self, names: Iterable[str]) -> "Table":
+        """Take a sparse ARFF file's {0,1} attributes as numbers, as those of a wide file are.
+
+        Parameters
+        ----------
+        names : iterable of str
+            The columns that may change. One whose kind was set by a flag does not.
+
+        Returns
+        -------
+        Table
+        """
+        origin = self.rows.origin
+        chosen = origin.binary.intersection(names, origin.declared)
+        if not origin.omits_zeros or not chosen:
+            return self
+        cells = {name: v.astype(float) if name in chosen else v for name, v in self.frame.items()}
+        frame = pd.DataFrame(cells, copy=False)
+        frame.attrs = self.frame.attrs
+        columns = [replace(c, kind="number") if c.name in chosen else c for c in self.columns]
+        return replace(self, frame=frame, columns=columns)
 
     def texts(self) -> list[str]:
         """The names of the text columns, for an estimator's `text`."""
