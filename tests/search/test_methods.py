@@ -10,7 +10,7 @@ from nearkin.kernels.search.tree_build import LEAF
 from nearkin.search import scan
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.method import EveryRow
-from nearkin.search.packed_rows import is_wide
+from nearkin.search.packed_rows import WORTH_SORTING, is_wide
 from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
 from nearkin.search.small_scan import SmallScan
@@ -121,6 +121,11 @@ def test_metrics_that_are_bounded_by_another_norm(kind, metric, p):
 @pytest.mark.parametrize("kind", KINDS)
 def test_awkward_wide_rows(kind):
     assert_exact(*points_and_queries(kind, 700, 53), (10,), "euclidean")
+
+
+@pytest.mark.parametrize("columns", [WORTH_SORTING - 1, WORTH_SORTING])
+def test_sorted_rows_that_are_packed_in_their_own_order(columns):
+    assert_close_to_oracle(*points_and_queries("sorted", 700, columns), 40, "euclidean", None)
 
 
 @pytest.mark.parametrize("columns", [31, 32, 44, 45, 48, 49, 95, 96, 125])

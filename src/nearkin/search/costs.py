@@ -55,11 +55,11 @@ TABLE = {
     "scan_build": (160_000, 160_000, 190_000),
     "scan_build_row": (8.1, 7, 8.6),
     "scan_build_cell": (0.94, 1, 1.1),
-    "scan_build_wide_cell": (0.65, 0.83, 1.3),
+    "scan_build_wide_cell": (0.55, 0.83, 1.3),
     # Scanning: a row, and one word of it. A level is a doubling of the rows.
     "scan_row": (0.038, 0.07, 0.14),
     "scan_euclidean_word": (0.011, 0.022, 0.066),
-    "scan_paired_word": (0.0089, 0.017, 0.047),
+    "scan_paired_word": (0.008, 0.017, 0.047),
     "scan_short_sum_word": (0.02, 0.027, 0.085),
     "scan_manhattan_word": (0.014, 0.031, 0.07),
     "scan_manhattan_float": (0.022, 0.037, 0.078),

@@ -23,6 +23,7 @@ from nearkin.utils.threads import run_chunks
 
 SAMPLE = 256
 GROWTH = 8  # from one stage to the next
+WORTH_SORTING = 256  # columns, from which on rows are read much faster in their order in memory
 FLOAT_LEVELS = 1e15  # keeps sums of squares within float32
 MAX_LEVELS = {7: LEVELS, 8: 127, 16: 32_767}  # from the centre
 _NO_BOXES = Boxes(0, np.empty(0, np.float32), 1.0, 0.0, 0)
@@ -50,11 +51,19 @@ def stage_ends(count: int) -> list[int]:
     return ends
 
 
+def _stage_slices(count: int) -> list[slice]:
+    ends = [min(end * PANEL, count) for end in stage_ends(count)]
+    return [slice(start, stop) for start, stop in pairwise([0, *ends])]
+
+
 def pack_rows(geometry: Geometry, bits: int, n_jobs: int | None) -> PackedRows:
     count, points = geometry.count, geometry.embedded
     panel_count = -(-count // PANEL)
     order = geometry.sample(panel_count * PANEL)  # the padding repeats rows
     boxes = _gather_in_boxes(geometry, order, n_jobs) if geometry.box_axes else _NO_BOXES
+    if points.shape[1] >= WORTH_SORTING and not geometry.box_axes:
+        for stage in _stage_slices(count):
+            order[stage].sort()
     quantizer = choose_quantizer(geometry, bits)
     words = aligned_empty(len(order) * quantizer.words, np.int32)
     panels = Panels(words, aligned_empty(len(order), np.int32), _penalties(geometry, quantizer))
@@ -82,8 +91,7 @@ def pack_rows(geometry: Geometry, bits: int, n_jobs: int | None) -> PackedRows:
 def _gather_in_boxes(geometry: Geometry, order: np.ndarray, n_jobs: int | None) -> Boxes:
     """Reorder each stage's rows, in place, so that those of a panel are near on the box axes."""
     leading = geometry.embedded[order, -geometry.box_axes :]
-    for first, last in pairwise([0, *stage_ends(geometry.count)]):
-        stage = slice(first * PANEL, min(last * PANEL, geometry.count))
+    for stage in _stage_slices(geometry.count):
         nearby = spatial_order(leading[stage], n_jobs)
         order[stage], leading[stage] = order[stage][nearby], leading[stage].take(nearby, axis=0)
     by_place = leading.reshape(-1, PANEL, geometry.box_axes).swapaxes(0, 1).copy()

@@ -29,7 +29,6 @@ from nearkin.utils.threads import run_chunks
 
 BLOCK_BYTES = 200_000  # of panels that a group of queries passes over together
 LONGEST_BLOCK = 128  # panels
-LARGE_PANEL = 16_000  # bytes, from which on the quickest loop gains from one in the first cache
 LARGEST_GROUP = 16 * TILE
 RISK = 0.002  # that a stage guesses too short a radius
 LOOSENESS = 1.2  # of a bound, relative to the distance, on a grid of one step from the centre
@@ -170,8 +169,6 @@ def _stages(count: int, words: int, k: int, risk: float, bits: int) -> Stages:
     ends = stage_ends(count)
     ranks = [_safe_rank(k, end * PANEL / count, risk) for end in ends[:-1]] + [k]
     block = max(1, min(LONGEST_BLOCK, BLOCK_BYTES // (4 * PANEL * words)))
-    if bits == 7 and 4 * PANEL * words >= LARGE_PANEL:
-        block = 1
     max_measured = count // 16 + 4 * k + 1024 if bits < 32 else count
     return Stages(np.array(ends), np.array(ranks), block, max_measured)
 

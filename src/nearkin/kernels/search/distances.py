@@ -59,6 +59,9 @@ def measure(
         for i in range(count):
             prefetch(space.lengths, rows[i])
     if columns >= 64 and count > 1:  # no earlier row fetches these, and two arrive as soon as one
+        for i in range(minimum(count, 32)):  # finds their pages side by side
+            prefetch(space.points, rows[i] * columns)
+            prefetch(space.points, rows[i] * columns + columns - 1)
         for j in range(0, columns, 8):
             prefetch(space.points, rows[0] * columns + j)
             prefetch(space.points, rows[1] * columns + j)

@@ -44,7 +44,7 @@ def encode_wide(
     sign = -1.0 if queries else 1.0
     bias = 0.0 if bits > 8 else levels if bits == 7 and not VNNI else 128.0
     own_bias = 0.0 if queries else bias
-    # The columns whose runs `sweep_coarse` takes in threes, of which the first two are a pair.
+    # The columns whose runs are interleaved in threes. `sweep_coarse` pairs the first two.
     paired = quantizer.words // (3 * RUN) * 3 * LANES if bits == 7 and VNNI else 0
     ahead = 2 + 1024 // columns  # rows
     for i in range(minimum(len(rows), EIGHT)):
@@ -59,15 +59,18 @@ def encode_wide(
             x = _centred(row, shrink, quantizer.centre, j) * quantizer.scale
             x = minimum(levels, maximum(-levels, x))
             w = j // (32 // bits)
-            at, left = i + w * stride, quantizer.words - w
+            at, apart, left = i + w * stride, stride, quantizer.words - w
+            third = j // LANES % 3
+            if j < paired:
+                at, apart = at - third * (RUN - 1) * stride, 3 * stride
             if bits == 32:
                 moved = multiply_add(x, x, moved)
-                _write(encoded.words, at, stride, left, convert(x, np.float32))
+                _write(encoded.words, at, apart, left, convert(x, np.float32))
                 continue
             rounded = x + ROUNDER - ROUNDER
             squares = multiply_add(rounded, rounded, squares)
             moved = multiply_add(x - rounded, x - rounded, moved)
-            if j < paired and j // LANES % 3 == 1:  # the signed factor of a pair
+            if j < paired and third == 1:  # the signed factor of a pair
                 field = rounded * sign
                 crossed = multiply_add(before, field, crossed)
             else:
@@ -75,9 +78,9 @@ def encode_wide(
                 sums += rounded
             whole = convert(field, np.int32)
             if bits == 16:
-                _write(encoded.words, at, stride, left, convert(whole, np.int16))
+                _write(encoded.words, at, apart, left, convert(whole, np.int16))
             else:
-                _write(encoded.words, at, stride, left, convert(whole, np.int8))
+                _write(encoded.words, at, apart, left, convert(whole, np.int8))
         if bits == 32:
             encoded.bases[i] = 0
             encoded.moved[i] = np.sqrt(total(moved)) * 2.0**-23 if queries else 0.0

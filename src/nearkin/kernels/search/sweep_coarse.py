@@ -72,12 +72,11 @@ def _sweep(
 
 @inline
 def _add_in_pairs(sums: Any, words: Ints, tile: Ints, upcoming: Ints, pace: int) -> Any:
-    """Of three runs, the first two are paired. That keeps adders and multipliers equally busy."""
+    """Of three words, the first two are paired. That keeps adders and multipliers equally busy."""
     count = len(words) // PANEL
-    steps = count // (3 * RUN) * RUN
-    for step in range(steps):
-        w = step + 2 * (step & -RUN)
-        prefetch(upcoming, 3 * step * pace)
+    paired = count // (3 * RUN) * 3 * RUN
+    for w in range(0, paired, 3):
+        prefetch(upcoming, w * pace)
         # Half a panel at a time, or the words and their sums would not fit in the registers.
         low, high = _pair_all(sums, 0, words, tile, w), _pair_all(sums, 1, words, tile, w)
         sums = (
@@ -88,9 +87,8 @@ def _add_in_pairs(sums: Any, words: Ints, tile: Ints, upcoming: Ints, pace: int)
             joined(low[4], high[4]),
             joined(low[5], high[5]),
         )
-        w += 2 * RUN
-        sums = step_all(_BYTES, NUMBERS, sums, load(words, w * PANEL, PANEL), tile, w, 0)
-    for w in range(3 * steps, count):
+        sums = step_all(_BYTES, NUMBERS, sums, load(words, (w + 2) * PANEL, PANEL), tile, w + 2, 0)
+    for w in range(paired, count):
         prefetch(upcoming, w * pace)
         sums = step_all(_BYTES, NUMBERS, sums, load(words, w * PANEL, PANEL), tile, w, 0)
     return sums
@@ -99,7 +97,7 @@ def _add_in_pairs(sums: Any, words: Ints, tile: Ints, upcoming: Ints, pace: int)
 @inline
 def _pair_all(sums: Any, side: int, words: Ints, tile: Ints, w: int) -> Any:
     at = w * PANEL + side * HALF
-    rows = load(words, at, HALF), load(words, at + RUN * PANEL, HALF)
+    rows = load(words, at, HALF), load(words, at + PANEL, HALF)
     # Or LLVM would keep the queries' words in registers from one half to the other.
     at = opaque(w * EIGHT)
     return (
@@ -114,7 +112,7 @@ def _pair_all(sums: Any, side: int, words: Ints, tile: Ints, w: int) -> Any:
 
 @inline
 def _pair(sums: Any, rows: Any, tile: Ints, at: int) -> Any:
-    unsigned, signed = _add_bytes(rows[0], tile[at + RUN * EIGHT]), _add_bytes(rows[1], tile[at])
+    unsigned, signed = _add_bytes(rows[0], tile[at + EIGHT]), _add_bytes(rows[1], tile[at])
     return add_byte_products(sums, unsigned, signed)
 
 
