@@ -212,3 +212,12 @@ def test_a_flat_list_of_missing_texts_is_a_query():
     alone, beside = search.kneighbors([None]), search.kneighbors([None, "eaton"])
     assert_array_equal(alone[0], beside[0][:1])
     assert alone[1][0, 0] == 2
+
+
+def test_each_query_may_have_its_own_radius():
+    search = NearestNeighbors(scale=None).fit([[0], [1], [3]])
+    found = search.radius_neighbors([[0], [0]], [0.5, 3], return_distance=False)
+    assert [rows.tolist() for rows in found] == [[0], [0, 1, 2]]
+    assert search.radius_neighbors_graph(None, [3, 0, 2]).sum(axis=1).tolist() == [[2], [0], [1]]
+    with pytest.raises(InputError, match="there are 3 queries"):
+        search.radius_neighbors(None, [1, 2])

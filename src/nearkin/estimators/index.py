@@ -28,7 +28,7 @@ from nearkin.utils.locks import write_lock
 from nearkin.utils.sparse import Matrix, csr_of
 from nearkin.utils.threads import thread_count
 from nearkin.utils.typing import TableLike
-from nearkin.utils.validation import check_k, require, within
+from nearkin.utils.validation import check_k, checked_radii, require, within
 
 _CSR_KEYS = "data", "indices", "indptr", "width"
 
@@ -359,11 +359,4 @@ def _radii(r: ArrayLike, name: str, queries: int, metric: str) -> np.ndarray:
         raise InputError(
             f"An inner product is no distance, so {name} does not apply. Ask for k rows."
         )
-    radii = np.asarray(r)
-    if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
-        raise InputError(
-            f"{name} must be a number of at least 0, or one for each query, not {r!r}."
-        )
-    if radii.shape not in ((), (queries,)):
-        raise InputError(f"{name} has the shape {radii.shape}, but there are {queries:,} queries.")
-    return radii
+    return checked_radii(r, name, queries)

@@ -3,6 +3,7 @@
 from numbers import Real
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 
 from nearkin.estimators.base import ModelEstimator
@@ -11,6 +12,7 @@ from nearkin.neighbors.settings import one_of
 from nearkin.search.radius import Hits
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import TableLike
+from nearkin.utils.validation import checked_radii
 
 GRAPH_MODES = ("connectivity", "distance")
 
@@ -71,7 +73,7 @@ class NeighborQueries(ModelEstimator):
     def radius_neighbors(
         self,
         X: TableLike | None = None,
-        radius: float | None = None,
+        radius: ArrayLike | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
@@ -81,7 +83,7 @@ class NeighborQueries(ModelEstimator):
         ----------
         X : table of shape (n_queries, n_features), default=None
             The queries. With None, each training row is one, and is not its own neighbour.
-        radius : float, default=None
+        radius : float or array-like of shape (n_queries,), default=None
             A row at exactly this distance is included. None is the estimator's own radius.
         return_distance : bool, default=True
             Whether to return the distances too.
@@ -102,7 +104,7 @@ class NeighborQueries(ModelEstimator):
     def radius_neighbors_graph(
         self,
         X: TableLike | None = None,
-        radius: float | None = None,
+        radius: ArrayLike | None = None,
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> csr_matrix:
@@ -112,7 +114,7 @@ class NeighborQueries(ModelEstimator):
         ----------
         X : table of shape (n_queries, n_features), default=None
             The queries. With None, each training row is one, and is not its own neighbour.
-        radius : float, default=None
+        radius : float or array-like of shape (n_queries,), default=None
             A row at exactly this distance is included. None is the estimator's own radius.
         mode : {"connectivity", "distance"}, default="connectivity"
             Whether an entry is 1 or the distance.
@@ -140,9 +142,12 @@ class NeighborQueries(ModelEstimator):
         k = self._own_k(model) if k is None else k
         return model.neighbors(self._cells_or_none(model, X), k)
 
-    def _within(self, model: Model, X: TableLike | None, radius: float | None) -> Hits:
-        radius = checked_radius(self._own_radius(model) if radius is None else radius)
-        return model.neighbors_within(self._cells_or_none(model, X), radius)
+    def _within(self, model: Model, X: TableLike | None, radius: ArrayLike | None) -> Hits:
+        cells = self._cells_or_none(model, X)
+        if radius is None:
+            radius = checked_radius(self._own_radius(model))
+        count = len(model.training.cells if cells is None else cells)
+        return model.neighbors_within(cells, checked_radii(radius, "`radius`", count))
 
 
 def checked_radius(radius: object) -> float:

@@ -124,7 +124,7 @@ class EmbeddedIndex:
             check_enough_entries(found)
         return distances, self._rows(found)
 
-    def rows_within(self, cells: np.ndarray, radius: float) -> Hits:
+    def rows_within(self, cells: np.ndarray, radius: float | np.ndarray) -> Hits:
         hits = self._row_searcher().query_radius(self._points(cells), radius)
         return hits._replace(rows=self._rows(hits.rows))
 

@@ -276,7 +276,7 @@ class Model(Generic[P]):
         found = index.nearest_rows(queries, k + own)
         return without_own_rows(*found) if own else found
 
-    def neighbors_within(self, cells: np.ndarray | None, radius: float) -> Hits:
+    def neighbors_within(self, cells: np.ndarray | None, radius: np.ndarray) -> Hits:
         """Without cells, the rows in range of each training row but itself."""
         if cells is None:
             return self.indexes[0].rows_within(self.training.cells, radius).without_own_rows()

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nearkin.utils.errors import InputError
 
@@ -47,3 +47,15 @@ def check_k(k: Any, available: int, name: str = "k", which: str = "to choose fro
         rows = "row" if available == 1 else "rows"
         raise InputError(f"{name} = {k} is more than the {available:,} {rows} {which}.")
     return int(k)
+
+
+def checked_radii(r: ArrayLike, name: str, queries: int) -> np.ndarray:
+    """One radius, or one for each query."""
+    radii = np.asarray(r)
+    if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
+        raise InputError(
+            f"{name} must be a number of at least 0, or one for each query, not {r!r}."
+        )
+    if radii.shape not in ((), (queries,)):
+        raise InputError(f"{name} has the shape {radii.shape}, but there are {queries:,} queries.")
+    return radii
