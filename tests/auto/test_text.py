@@ -237,7 +237,8 @@ def test_damaged_arrays_are_refused_or_harmless(saved, tmp_path):
     _, path, queries = saved
     with read_archive(path) as (kind, state, _):
         pass
-    places = list(arrays_in(state["model"]["schema"]["columns"][0]))
+    column = state["model"]["schema"]["columns"][0]
+    places = [(node, key) for node, key in arrays_in(column) if node[key].size]
     assert len(places) == 9
     for node, key in places:
         stored = node[key]
