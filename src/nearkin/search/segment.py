@@ -75,7 +75,8 @@ class Segment:
             if queries * SmallScan.sweeping_cost(geometry) > WORTH_PLANNING:
                 return None
             scanning = SmallScan.cost(geometry, k)
-            if SmallScan.building_cost(geometry) < queries * (cost - scanning):
+            # Half its price will do, as more queries often follow.
+            if SmallScan.building_cost(geometry) / 2 < queries * (cost - scanning):
                 return Plan("small scan", SmallScan(geometry, self._n_jobs), scanning)
         elif queries * cost > 2 * Scan.building_cost(geometry):
             return None

@@ -105,7 +105,9 @@ class KdTree(Method):
         return visits / len(queries), measured / len(queries)
 
     def _first_nodes(self, queries: np.ndarray) -> np.ndarray:
-        tree, first_nodes = self._tree, np.empty(len(queries), np.int32)
+        tree, first_nodes = self._tree, np.zeros(len(queries), np.int32)
+        if len(queries) < 16:  # starting at the root takes less time than a call
+            return first_nodes
 
         def work(start: int, stop: int) -> None:
             group = per_thread(_query, GROUP * tree.table.width, tree.boxes.itemsize)
