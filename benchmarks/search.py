@@ -39,12 +39,12 @@ HELD_TO_AVX2 = {
 
 
 def main(words: list[str]) -> None:
-    results = [*in_a_process(words, avx2=False), *in_a_process(words, avx2=True)]
-    jobs = [result for result in results if "ours" in result]
+    jobs = [job for avx2 in (False, True) for job in in_a_process(["--jobs", *words], avx2)]
     if not words:
         from search_page import RESULTS, write_page
 
-        choices = [result for result in results if "ratio" in result]
+        print("The rest is timed by the CPU, and does not need a quiet machine.", flush=True)
+        choices = [choice for avx2 in (False, True) for choice in in_a_process(["--choices"], avx2)]
         saved = {"setup": setup(), "jobs": jobs, "choices": choices}
         RESULTS.write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
         write_page(saved)
@@ -63,7 +63,7 @@ def setup() -> dict:
     }
 
 
-def in_a_process(words: list[str], avx2: bool) -> Iterator[dict]:
+def in_a_process(arguments: list[str], avx2: bool) -> Iterator[dict]:
     """Libraries read their thread and CPU settings once, as they load."""
     settings = {name: value for name, value in os.environ.items() if "OPENBLAS" not in name}
     settings |= {"OMP_NUM_THREADS": str(THREADS), "OPENBLAS_NUM_THREADS": str(THREADS)}
@@ -71,10 +71,10 @@ def in_a_process(words: list[str], avx2: bool) -> Iterator[dict]:
         settings |= HELD_TO_AVX2
     elif "avx512bw" in cpu_fact("flags"):
         settings["OPENBLAS_CORETYPE"] = "SkylakeX"  # older builds do not know newer CPUs
-    command = [sys.executable, __file__, "--avx2" if avx2 else "--native", *words]
+    command = [sys.executable, __file__, *arguments]
     with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
-            result = json.loads(line)
+            result = json.loads(line) | {"avx2": avx2}
             print(describe(result), flush=True)
             yield result
     if process.returncode:
@@ -99,8 +99,6 @@ def run_jobs(words: list[str], avx2: bool) -> Iterator[dict]:
             yield run(job)
     if not avx2 and wanted(PREDICT):
         yield predict_one_row()
-    if not words:
-        yield from (choice | {"avx2": avx2} for choice in search_choice.choices([]))
 
 
 def run(job: Job) -> dict:
@@ -133,7 +131,7 @@ def run(job: Job) -> dict:
     result |= {"peer": peer, "theirs": theirs}
     result |= {"one_library": bool(job.only_peer) and job.metric != "cosine"}
     result |= {"columns": points.shape[1], "queries": len(asked), "metric": job.metric}
-    result |= {"built": job.built, "avx2": job.avx2}
+    result |= {"built": job.built}
     return result | check(job, points, queries, distances, rows, their_rows)
 
 
@@ -151,8 +149,8 @@ def fastest(contenders: dict, points: np.ndarray, queries: np.ndarray) -> tuple:
     for name in sorted(estimates, key=estimates.get):
         if estimates[name] < (2 if best[1] < 0.5 else 1.3) * best[1] + 0.01:
             runs = 3 if estimates[name] < 0.7 else 2 if estimates[name] < min(2, best[1]) else 1
-            job = contenders[name]
-            took, result = best_time(lambda build=job: build(points)(queries), SECONDS, runs)
+            job, seconds = contenders[name], min(SECONDS, 0.1 + 20 * estimates[name])
+            took, result = best_time(lambda build=job: build(points)(queries), seconds, runs)
             best = min(best, (name, took, result), key=lambda entry: entry[1])
     return best
 
@@ -166,7 +164,7 @@ def estimate(build: Callable, points: np.ndarray, queries: np.ndarray, to_beat: 
         took, _ = timed(lambda size=size: query(queries[:size].copy()))
         total = building + took + max(took - last, took / 4) * (len(queries) - size) / size
         # One batch alone cannot tell a fixed cost from a slow search.
-        clear = took > 0.25 or (took > 0.08 and total > 8 * to_beat)
+        clear = took > 0.15 or (took > 0.08 and total > 8 * to_beat)
         if size == len(queries) or took > 1.5 or (clear and last):
             return total
         size, last = min(4 * size, len(queries)), took
@@ -206,7 +204,7 @@ def predict_one_row() -> dict:
     ours = KNNClassifier(n_neighbors=5, weights="uniform", n_jobs=THREADS).fit(points, labels)
     theirs = make_pipeline(StandardScaler(), KNeighborsClassifier(5)).fit(points, labels)
     (our_time, our_labels), (their_time, their_labels) = (
-        best_time(lambda model=model: [model.predict(row[None])[0] for row in queries])
+        best_time(lambda model=model: [model.predict(row[None])[0] for row in queries], least=8)
         for model in (ours, theirs)
     )
     result = {"name": PREDICT, "target": 8, "main": True, "ours": our_time / len(queries)}
@@ -215,8 +213,12 @@ def predict_one_row() -> dict:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] in (["--native"], ["--avx2"]):
-        for outcome in run_jobs(sys.argv[2:], avx2=sys.argv[1] == "--avx2"):
-            print(json.dumps(outcome), flush=True)
+    if sys.argv[1:2] == ["--jobs"]:
+        held = os.environ.get("FAISS_SIMD_LEVEL") == HELD_TO_AVX2["FAISS_SIMD_LEVEL"]
+        outcomes = run_jobs(sys.argv[2:], avx2=held)
+    elif sys.argv[1:2] == ["--choices"]:
+        outcomes = search_choice.choices(sys.argv[2:])
     else:
-        main(sys.argv[1:])
+        sys.exit(main(sys.argv[1:]))
+    for outcome in outcomes:
+        print(json.dumps(outcome), flush=True)
