@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 
 from nearkin import AutoKNNRegressor
 from nearkin.auto import binning, boosting
@@ -17,7 +18,8 @@ from nearkin.auto.curves import CurveBlock, Curves, Knots
 from nearkin.auto.kriging import MAX_NEIGHBOURS
 from nearkin.auto.linear_view import LinearView
 from nearkin.auto.stacking import SharePrior, stack
-from nearkin.kernels.learn.trees import POISSON, SQUARED
+from nearkin.auto.trees import inverse_link
+from nearkin.kernels.learn.trees import POISSON, SOFTMAX, SQUARED
 from nearkin.metric_learning.sample import LooSample
 from nearkin.neighbors.index import SearchOptions
 from nearkin.neighbors.training import Training
@@ -233,6 +235,13 @@ def test_the_order_date_tells_the_present_and_not_a_due_signup_or_birth_date(oth
     other = ordered + pd.to_timedelta(rng.integers(*other_days, 500), unit="D")
     frame = pd.DataFrame({"other": other, "ordered": ordered})
     assert AutoKNNRegressor().fit(frame, np.arange(500)).model_.predictor.forecast.time == 1
+
+
+def test_the_trees_shares_of_many_classes_are_the_same_for_a_lone_row(rng):
+    scores = rng.normal(size=(4, 12, 20)).astype(np.float32)  # (folds, classes, rows)
+    alone = [inverse_link(scores[..., [row]].copy(), SOFTMAX) for row in range(20)]
+    assert_array_equal(np.concatenate(alone, axis=2), inverse_link(scores, SOFTMAX))
+    assert_allclose(inverse_link(scores, SOFTMAX), softmax(scores, axis=1), rtol=1e-5)
 
 
 def test_one_very_light_row_leaves_the_intervals_alone(rng):

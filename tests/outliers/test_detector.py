@@ -180,6 +180,13 @@ def test_scores_ignore_units_order_and_threads(rng):
     )
 
 
+def test_a_lone_row_scores_as_it_does_in_a_batch(rng):
+    table = rng.normal(size=(100, 20))
+    detector = KNNOutlierDetector().fit(table)
+    alone = np.concatenate([detector.score_samples(row[None]) for row in table])
+    assert_array_equal(alone, detector.score_samples(None))
+
+
 @pytest.mark.parametrize("rows", [[[1, 2]] * 9, [[None, "a"]] * 9, [[0.0], [1.0]]])
 def test_nothing_stands_out_among_like_rows(rows):
     detector = KNNOutlierDetector().fit(rows)

@@ -126,4 +126,7 @@ def inverse_link(scores: np.ndarray, loss: int) -> np.ndarray:
     powers = np.exp(np.minimum(np.maximum(scores, -16), 16))
     if loss == POISSON:
         return powers
-    return powers / (1 + powers if loss == LOGISTIC else powers.sum(axis=-2, keepdims=True))
+    if loss == LOGISTIC:
+        return powers / (1 + powers)
+    # NumPy's own sum would add up a lone row's classes in another order, and so round differently.
+    return powers / np.expand_dims(sum(powers.swapaxes(0, -2)), -2)

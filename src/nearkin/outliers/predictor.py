@@ -29,8 +29,9 @@ class Remoteness:
         return self.weight * np.maximum(self.parts(points).sum(axis=1) - self.usual, 0)
 
     def parts(self, points: np.ndarray) -> np.ndarray:
-        lines = np.ascontiguousarray(points.T)
-        return np.array([curve(line) for curve, line in zip(self.curves, lines, strict=True)]).T
+        """In C order, in which NumPy sums a row alike whether or not it is alone."""
+        pairs = zip(self.curves, np.ascontiguousarray(points.T), strict=True)
+        return np.column_stack([curve(line) for curve, line in pairs])
 
 
 @dataclass(frozen=True)
