@@ -221,3 +221,11 @@ def test_each_query_may_have_its_own_radius():
     assert search.radius_neighbors_graph(None, [3, 0, 2]).sum(axis=1).tolist() == [[2], [0], [1]]
     with pytest.raises(InputError, match="there are 3 queries"):
         search.radius_neighbors(None, [1, 2])
+
+
+def test_a_graph_need_not_store_its_diagonal(rng):
+    rows = NearestNeighbors(3).fit(rng.normal(size=(20, 2)))
+    search = NearestNeighbors(3, metric="precomputed").fit(rows.kneighbors_graph(mode="distance"))
+    assert_array_equal(search.kneighbors(), rows.kneighbors())
+    with pytest.raises(InputError, match="only 3 of the 4"):
+        search.kneighbors(None, 4)

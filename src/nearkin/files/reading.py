@@ -121,7 +121,7 @@ def _sum_and_count(column: Column, values: Any) -> tuple[float, int]:
         return column.mean * count, count
     amounts = _amounts(column, values)
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.nansum(amounts), np.count_nonzero(amounts == amounts)
+        return np.nansum(amounts), int(np.count_nonzero(amounts == amounts))
 
 
 def _is_total(read: list[tuple[Column, Any]], sums: np.ndarray) -> bool:

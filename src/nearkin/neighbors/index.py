@@ -20,7 +20,7 @@ from nearkin.search.gower import common_gaps
 from nearkin.search.metrics import METRICS
 from nearkin.search.precomputed import check_enough_entries
 from nearkin.search.radius import Hits
-from nearkin.search.searcher import Algorithm, Searcher
+from nearkin.search.searcher import Algorithm, Searcher, without_own_rows
 from nearkin.table.scaling import GowerScaling, Scaling
 from nearkin.table.unscaled import Unscaled
 from nearkin.utils.errors import InputError
@@ -123,6 +123,16 @@ class EmbeddedIndex:
         if self.metric == "precomputed":
             check_enough_entries(found)
         return distances, self._rows(found)
+
+    def nearest_others(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """As `nearest_rows`, for each training row without itself, which a graph need not store."""
+        distances, found = self._row_searcher().query(self._points(self._training.cells), k + 1)
+        rows = self._rows(found)
+        rows[found < 0] = -1
+        distances, rows = without_own_rows(distances, rows)
+        if self.metric == "precomputed":
+            check_enough_entries(rows)
+        return distances, rows
 
     def rows_within(self, cells: np.ndarray, radius: float | np.ndarray) -> Hits:
         hits = self._row_searcher().query_radius(self._points(cells), radius)

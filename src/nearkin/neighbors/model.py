@@ -19,7 +19,6 @@ from nearkin.neighbors.prediction import Contributions, RawPrediction
 from nearkin.neighbors.provenance import Provenance
 from nearkin.neighbors.training import LEFT_OUT_ROWS, Training
 from nearkin.search.radius import Hits
-from nearkin.search.searcher import without_own_rows
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
@@ -273,8 +272,7 @@ class Model(Generic[P]):
         queries = training.cells if cells is None else cells
         k = check_k(k, len(index.uniques.members) - own, "n_neighbors")
         check_result_size(len(queries), k)
-        found = index.nearest_rows(queries, k + own)
-        return without_own_rows(*found) if own else found
+        return index.nearest_others(k) if own else index.nearest_rows(queries, k)
 
     def neighbors_within(self, cells: np.ndarray | None, radius: np.ndarray) -> Hits:
         """Without cells, the rows in range of each training row but itself."""
