@@ -14,7 +14,7 @@ from nearkin.search.scan import Scan
 from nearkin.search.small_scan import SmallScan
 from nearkin.utils.threads import run_chunks
 
-WORTH_PLANNING = 1e6  # nanoseconds that a small table's queries would spend on its rows
+WORTH_PLANNING = 1.5e6  # nanoseconds that a small table's queries would spend on its rows
 MANY_DUPLICATES = 8  # for the average row, from which on it pays to search only distinct rows
 
 
