@@ -9,7 +9,7 @@ import pytest
 from commands import loans, nearkin, refusal
 from numpy.testing import assert_allclose
 
-from nearkin import KNNClassifier, KNNRegressor, load
+from nearkin import KNNClassifier, KNNRegressor, NearestNeighbors, load
 from nearkin.estimators.base import SupervisedEstimator
 
 TABLE = loans(230).drop(columns="margin").assign(key=[f"{i:04}" for i in range(230)])
@@ -171,6 +171,11 @@ def test_an_ignored_identifier_is_not_stored():
 def test_a_warning_is_told_as_a_note():
     nearkin("fit old.csv -t risk --id key -k 199 -o m.nkn")
     assert "Note: So few rows are left" in nearkin("update m.nkn --remove ids.txt").err
+
+
+def test_a_file_without_a_target_is_refused_by_its_own_name():
+    NearestNeighbors().fit(np.eye(6)).save("search.nkn")
+    assert "holds a NearestNeighbors" in refusal("update search.nkn --refit")
 
 
 def test_a_table_in_place_of_the_model_is_named_as_the_mistake():

@@ -97,7 +97,7 @@ def _file_stamp(path: str) -> tuple[int, int] | None:
 def _open(path: str, jobs: int | None) -> SupervisedEstimator:
     estimator = nearkin.load(path)
     if not isinstance(estimator, SupervisedEstimator):
-        raise InputError(f"{path} holds a NeighborIndex. Update it in Python.")
+        raise InputError(f"{path} holds a {type(estimator).__name__}, which predicts no target.")
     estimator.model_.require_one_target("The command line")
     if jobs is not None:
         thread_count(jobs)
