@@ -20,7 +20,7 @@ from nearkin.estimators.classic import ClassicEstimator
 from nearkin.estimators.index import NeighborIndex
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.settings import require_scaled
-from nearkin.search.metrics import INDEX_METRICS, check_metric
+from nearkin.search.metrics import INDEX_METRICS, METRICS, check_metric
 from nearkin.search.searcher import checked_algorithm, without_own_rows
 from nearkin.table.arrays import as_rows, column_names
 from nearkin.utils.errors import InputError, import_extra
@@ -167,9 +167,7 @@ class ShardedIndex:
         algorithm: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        # These three measure by all the points at once, or put the largest first.
-        whole = "inner_product", "mahalanobis", "precomputed"
-        check_metric(metric, p, [name for name in INDEX_METRICS if name not in whole])
+        check_metric(metric, p, [name for name in INDEX_METRICS if METRICS[name].in_shards])
         algorithm = checked_algorithm(algorithm)
         points = _by_rows(points, "points")
         self._names = column_names(points)

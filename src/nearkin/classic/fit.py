@@ -27,8 +27,6 @@ from nearkin.table.unscaled import Unscaled
 from nearkin.table.whitened import whitened
 from nearkin.utils.errors import InputError
 
-UNWEIGHTED_METRICS = ("haversine", "mahalanobis", "precomputed")
-
 
 def fit_classic(
     problem: Problem, settings: Settings
@@ -97,7 +95,7 @@ def plain_scaling(schema: Schema, training: Training, scale: str | None, metric:
 
 
 def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | Unscaled:
-    if settings.feature_weights is not None and metric in UNWEIGHTED_METRICS:
+    if settings.feature_weights is not None and not METRICS[metric].takes_weights:
         raise InputError(f"`feature_weights` have no meaning under the {metric} metric.")
     if METRICS[metric].unscaled or isinstance(problem.schema, MatrixSchema):
         return _unscaled(problem, settings, metric)
@@ -110,7 +108,7 @@ def fit_scaling(problem: Problem, settings: Settings, metric: str) -> Scaling | 
         return scaling.weighted(np.mean(learned, axis=0))
     given = settings.given_weights(problem.schema)[problem.schema.owners]
     scaling = scaling.weighted(given * cell_weights(problem.schema, metric, settings.p))
-    if metric == "mahalanobis":
+    if METRICS[metric].whitens:
         cells = problem.training.voting_cells
         return whitened(scaling, problem.schema, cells, settings.metric_params)
     return scaling

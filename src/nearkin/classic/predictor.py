@@ -51,7 +51,7 @@ class ClassicPredictor:
         require(self.vote.k <= len(model.training.voters), "number of neighbours")
         require((self.vote.radius is None) == (model.out_of_range is None), "radius")
         require(self.metric in ESTIMATOR_METRICS, "metric")
-        if METRICS[self.metric].takes_p:
+        if (kind := METRICS[self.metric]).takes_p:
             check_metric(self.metric, self.p, ESTIMATOR_METRICS)
         if isinstance(self.scaling, Unscaled):
             require(self.scaling.metric == self.metric, "metric")
@@ -60,10 +60,8 @@ class ClassicPredictor:
                 require(np.array_equal(self._column_shares(model.schema), voting), "voters")
             self.scaling.check(model.schema, model.training.cells, self.p)
             return
-        require(model.schema.columns and not METRICS[self.metric].unscaled, "scaling")
-        require(
-            self.metric == "mahalanobis" or not isinstance(self.scaling, WhitenedScaling), "scaling"
-        )
+        require(model.schema.columns and not kind.unscaled, "scaling")
+        require(kind.whitens or not isinstance(self.scaling, WhitenedScaling), "scaling")
         require(len(self.scaling.weights) == model.schema.width, "columns")
         self.scaling(model.training.extremes())
 

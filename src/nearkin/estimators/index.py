@@ -106,7 +106,7 @@ class NeighborIndex:
         metric_params: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         check_metric(metric := metric_name(metric), p)
-        check_metric_params(metric, metric_params)
+        check_metric_params([metric], metric_params)
         algorithm = checked_algorithm(algorithm)
         if n_jobs is not None:
             thread_count(n_jobs)
@@ -122,7 +122,7 @@ class NeighborIndex:
             raise InputError(
                 f"Precomputed distances among the points must be a square matrix, not {rows.shape}."
             )
-        whitening = Whitening.fit(rows, metric_params) if metric == "mahalanobis" else None
+        whitening = Whitening.fit(rows, metric_params) if METRICS[metric].whitens else None
         searcher = Searcher(rows, metric, p, None, algorithm, n_jobs, whitening)
         self._stored = _Stored(searcher, rows.shape[0])
 

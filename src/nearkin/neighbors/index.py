@@ -257,6 +257,6 @@ def classic_embedding(scaling: Scaling, metric: str) -> tuple[Scaling | GowerSca
         scaling = scaling.weighted(scaling.weights / len(scaling.weights))
     if kind.all_codes:  # as a sum of mismatches, in which each column has its own weight
         return scaling.as_codes(), "manhattan"
-    if metric == "mahalanobis":  # its scaling whitens
+    if kind.whitens:  # which its scaling does
         return scaling, "euclidean"
     return GowerScaling(scaling) if kind.by_gap_pattern else scaling, metric

@@ -77,8 +77,7 @@ class Settings:
             p = 2.0
         check_metric((with_p or metrics)[0], p, ESTIMATOR_METRICS)
         metric_params = parameters.get("metric_params")
-        if "mahalanobis" not in metrics:
-            check_metric_params(metrics[0], metric_params)
+        check_metric_params(metrics, metric_params)
         criteria = ("squared", "error") if classify else ("squared", "absolute")
         return cls(
             ks=ks and sorted(map(int, ks)),
@@ -151,7 +150,7 @@ class Settings:
 def require_scaled(metrics: list[str], what: str) -> None:
     """Refuse `what` under the metrics that do not scale each column on its own."""
     for metric in metrics:
-        if METRICS[metric].unscaled or metric == "mahalanobis":
+        if METRICS[metric].unscaled or METRICS[metric].whitens:
             raise InputError(f"{what} does not work with the {metric} metric. Use another.")
 
 

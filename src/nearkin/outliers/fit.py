@@ -12,6 +12,7 @@ from nearkin.neighbors.vote import Vote
 from nearkin.outliers.predictor import OutlierPredictor, Remoteness, mean_distances
 from nearkin.outliers.rarity import Rarity
 from nearkin.outliers.scaling import PiecewiseLinear, QuantileScaling, quantiles
+from nearkin.search.metrics import METRICS
 from nearkin.table.category import UNSEEN
 from nearkin.table.scaling import CODE, MISSING_LEVEL, Scaling
 from nearkin.utils.validation import check_k
@@ -24,8 +25,6 @@ SURPRISAL_WEIGHT = 0.5
 SIDE_WEIGHT = 3.0  # times a column's correlation with the rows' oddness
 RARITY_WEIGHT = 1.5  # in units of the other parts' span from their median to the 90th percentile
 FENCE = 1.5
-# Under these, a distance grows with each column's difference.
-QUANTILE_METRICS = ("manhattan", "euclidean", "minkowski", "chebyshev")
 
 
 def fit_outliers(
@@ -38,7 +37,9 @@ def fit_outliers(
     """Without k, the neighbours are a share of the rows, and remoteness and rarity count too."""
     model = fit_classic(problem, settings)[0]
     training, classic, cells = model.training, model.predictor, model.training.cells
-    if by_quantiles and classic.metric in QUANTILE_METRICS and isinstance(classic.scaling, Scaling):
+    kind = METRICS[classic.metric]
+    # Under the Minkowski metrics, a distance grows with each column's difference.
+    if by_quantiles and (kind.power or kind.takes_p) and isinstance(classic.scaling, Scaling):
         classic = replace(classic, scaling=QuantileScaling.of(classic.scaling, model.schema, cells))
     if k is None and classic.metric != "precomputed":
         weights = np.zeros(len(cells))

@@ -1,11 +1,13 @@
-"""The table of metrics. All that the rest of the package knows about one is in its entry.
+"""The table of metrics. What the rest of the package knows about one is in its entry.
+
+"precomputed" is also a form of input, so the code that reads or stores rows asks for it by name.
 
 To add a metric, give it a code and a branch of `measure` in kernels/search/distances.py, and an
 entry in `METRICS`. docs/search.md derives the bounds.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -36,9 +38,11 @@ class Metric:
     bound: Callable[[int, float, np.ndarray], NormBound]  # given the columns, p and `mismatch`
     in_index: bool = True  # whether `NeighborIndex` offers it
     in_estimators: bool = True  # whether the classic estimators do
+    in_shards: bool = True  # whether `ShardedIndex` does, which builds each shard on its own
 
     takes_sparse: bool = False  # see `check_sparse_metric`
     takes_p: bool = False
+    whitens: bool = False  # it is Euclidean once rows are whitened, and takes `metric_params`
     power: float | None = None  # the p at which Minkowski's distance is this one
     all_codes: bool = False  # every column is equal or not, as a category is
     unit_length: bool = False  # rows are scaled to length 1 first
@@ -47,6 +51,7 @@ class Metric:
     check_rows: Callable[[Matrix, str], None] | None = None  # refuses what it cannot measure
 
     # For the classic estimators and the selector.
+    takes_weights: bool = True  # whether `feature_weights` have a meaning
     averaged: bool = False  # a mean over the columns, and not a sum
     unscaled: bool = False  # it takes the user's own numbers, whatever `scale` is
     scale: str | None = None  # used whatever `scale` the user gives
@@ -78,7 +83,7 @@ def _gower_bound(_columns: int, _p: float, mismatch: np.ndarray) -> NormBound:
     return NormBound(MASKED, math.sqrt(weights.max() / weights.sum()))
 
 
-def _float32_sphere_bound(*_: Any) -> NormBound:
+def _float32_sphere_bound(*_: object) -> NormBound:
     return NormBound(EUCLIDEAN, slack=2.0**-22, ranks_alike=False)
 
 
@@ -171,6 +176,7 @@ METRICS = {
             "haversine",
             distances.HAVERSINE,
             _within(EUCLIDEAN, slack=1e-14),
+            takes_weights=False,
             unscaled=True,
             embed=_on_sphere,
             check_rows=_check_places,
@@ -180,15 +186,26 @@ METRICS = {
             distances.INNER_PRODUCT,
             _float32_sphere_bound,
             in_estimators=False,
+            in_shards=False,
             takes_sparse=True,
             check_rows=_check_factors,
         ),
         # The next two have segments of their own, which use neither the code nor the bound.
-        Metric("mahalanobis", EUCLIDEAN, _within(EUCLIDEAN), scale="standard"),
+        Metric(
+            "mahalanobis",
+            EUCLIDEAN,
+            _within(EUCLIDEAN),
+            in_shards=False,
+            whitens=True,
+            takes_weights=False,
+            scale="standard",
+        ),
         Metric(
             "precomputed",
             EUCLIDEAN,
             _within(EUCLIDEAN),
+            in_shards=False,
+            takes_weights=False,
             unscaled=True,
             takes_sparse=True,
             check_rows=check_distances,
@@ -248,9 +265,9 @@ def check_sparse_metric(metric: str, p: float | None) -> Metric:
     kind = equivalent_metric(METRICS[metric], 2.0 if p is None else float(p))
     if not kind.takes_sparse:
         names = "'euclidean', 'manhattan', 'cosine' or 'jaccard'"
-        given = f"metric={metric!r}" + f" with p={p}" * kind.takes_p
+        power = f" with p={p}" if kind.takes_p else ""
         raise InputError(
-            f"A sparse matrix cannot be searched by {given}. "
+            f"A sparse matrix cannot be searched by metric={metric!r}{power}. "
             f"Use {names}, or convert it with .toarray()."
         )
     return kind
@@ -260,10 +277,10 @@ def no_params(metric_params: object) -> bool:
     return metric_params is None or (isinstance(metric_params, Mapping) and not metric_params)
 
 
-def check_metric_params(metric: str, metric_params: object) -> None:
-    """Refuse `metric_params` that the metric would ignore."""
-    if metric != "mahalanobis" and not no_params(metric_params):
-        raise InputError(f"metric_params is only for metric='mahalanobis', not for {metric!r}.")
+def check_metric_params(metrics: Sequence[str], metric_params: object) -> None:
+    """Refuse `metric_params` that all these metrics would ignore."""
+    if not no_params(metric_params) and not any(METRICS[name].whitens for name in metrics):
+        raise InputError(f"metric_params is only for metric='mahalanobis', not for {metrics[0]!r}.")
 
 
 def check_metric(metric: Any, p: Any, known: Collection[str] = INDEX_METRICS) -> None:

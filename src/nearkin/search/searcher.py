@@ -10,7 +10,7 @@ from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.gower import GowerSegment
 from nearkin.search.inner_product import InnerProductSegment
 from nearkin.search.mahalanobis import WhitenedSegment, Whitening
-from nearkin.search.metrics import check_sparse_metric
+from nearkin.search.metrics import METRICS, check_sparse_metric
 from nearkin.search.precomputed import PrecomputedSegment
 from nearkin.search.radius import Hits, search_radius
 from nearkin.search.segment import Segment
@@ -78,7 +78,7 @@ class Searcher:
             check_sparse_metric(metric, p)
         self.points, self.metric, self.p, self.mismatch = points, metric, p, mismatch
         self.algorithm, self.n_jobs = algorithm, n_jobs
-        self.whitening = whitening or (Whitening.fit(points) if metric == "mahalanobis" else None)
+        self.whitening = whitening or (Whitening.fit(points) if METRICS[metric].whitens else None)
         # Of consecutive rows, each shorter than the one before.
         self._segments: list[AnySegment] = []
 
