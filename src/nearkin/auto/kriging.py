@@ -204,10 +204,8 @@ class View:
             for at in range(start, stop, size):
                 own = found[at : at + size], distances[at : at + size]
                 positions = np.arange(first + at, first + at + len(own[0]))
-                ranks, no_groups = (
-                    np.empty((len(positions), self.k + 1), RANK),
-                    NO_GROUPS[: len(positions)],
-                )
+                ranks = np.empty((len(positions), self.k + 1), RANK)
+                no_groups = NO_GROUPS[: len(positions)]
                 rank_uniques(uniques.spans, uniques.totals, *own, ranks)
                 ranked = RankedNeighbors(positions, ranks, uniques.totals, *own, no_groups, uniques)
                 results[at] = visit(ranked)

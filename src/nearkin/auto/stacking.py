@@ -45,7 +45,9 @@ def fit_blend(
     outputs = {at: raw.outputs for at, raw in raws.items()}
     shares, anchor = stack(sample, outputs, share_prior, independence), share_prior.anchor
     is_forecast = anchor == TIMELESS
-    measuring = shares * (np.arange(VIEW_COUNT) < TREES_ALONE) * (not is_forecast)
+    measuring = np.zeros(VIEW_COUNT)
+    if not is_forecast:
+        measuring[:TREES_ALONE] = shares[:TREES_ALONE]
     measuring[anchor] = shares[anchor] or 1
     blend = Blend(shares, measuring / measuring.sum(), uncalibrated(sample))
     raw = blend.mean(raws, is_forecast)

@@ -46,7 +46,7 @@ def open_model(path: str, data: str, jobs: int | None = None, also: Collection[s
 
 def expected_by(model: Model) -> Expected:
     columns = model.schema.columns
-    model.schema.require_features("Reading a file")
+    model.schema.refuse_precomputed("Reading a file")
     return Expected(
         {column.name: column.kind for column in columns},
         {c.name: list(map(level_text, c.levels)) for c in columns if isinstance(c, CategoryColumn)},

@@ -11,6 +11,7 @@ from nearkin.kernels.learn.vote import CostRows, Rule, decide
 from nearkin.neighbors.costs import NO_COSTS, Costs, unknown_class
 from nearkin.neighbors.training import Training
 from nearkin.utils.errors import InputError
+from nearkin.utils.typing import ColumnLike
 from nearkin.utils.validation import Int64Array, require
 
 NOT_IN_TRAINING = np.empty(0, np.int64)
@@ -50,7 +51,7 @@ class Decision:
         decide(shares, nearest, self.rule, own, chosen)
         return chosen
 
-    def widened(self, classes: Any) -> Any:
+    def widened(self, classes: ColumnLike | None) -> np.ndarray | list[np.ndarray]:
         """Its classes and these further ones, if any, as `Problem.validate` takes them."""
         return self.classes if classes is None else np.r_[self.classes, classes]
 
@@ -90,7 +91,7 @@ class Decisions(Decision):
     def split(self, training: Training) -> Iterator[tuple[Training, Decision]]:
         return (self.for_target(training, target) for target in range(len(self.labels)))
 
-    def widened(self, classes: Any) -> Any:
+    def widened(self, classes: ColumnLike | None) -> list[np.ndarray]:
         if classes is None:
             return self.labels
         further = per_target(classes, len(self.labels))

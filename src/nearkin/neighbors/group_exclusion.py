@@ -26,9 +26,8 @@ def map_left_out(
     A row may have to look past the whole of its group. Where that could cost more than an index,
     the group's rows search one that is built without it.
     """
-    searcher, searched = (
-        (finder.searcher, finder.searched) if isinstance(finder, MergedRows) else (finder, uniques)
-    )
+    searcher = finder.searcher if isinstance(finder, MergedRows) else finder
+    searched = finder.searched if isinstance(finder, MergedRows) else uniques
     named, named_of, queries = np.unique(groups, return_inverse=True, return_counts=True)
     sizes = np.bincount(searched.member_groups, minlength=named[-1] + 1)[named]
     large = queries * sizes > INDEXING_COST * len(uniques)

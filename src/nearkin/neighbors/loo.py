@@ -125,9 +125,8 @@ class LooScorer:
                 votes = one.ranks, one.entries, side_by_side, codes[rows], importance
                 running_costs(*votes, rule.rule, rule.cost_rows, costs)
             return costs / training.n_targets
-        criterion = (
-            BRIER if decision else {"squared": SQUARED}.get(self.settings.criterion, ABSOLUTE)
-        )
+        for_values = SQUARED if self.settings.criterion == "squared" else ABSOLUTE
+        criterion = BRIER if decision else for_values
         losses = np.zeros((-(-count // LANES), k, LANES))
         if sums := self._sums:
             if ranked.ranks.shape[1] > k + 1:

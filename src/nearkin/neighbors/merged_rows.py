@@ -79,11 +79,8 @@ class MergedRows(ABC):
         order = np.argsort(keys, kind="stable")
         places = count_within(np.bincount(owners))
         order, places = order[places < k], places[places < k]
-        distances, found, cells = (
-            np.full(shape, np.inf),
-            np.full(shape, -1),
-            (owners[order], places),
-        )
+        distances, found = np.full(shape, np.inf), np.full(shape, -1)
+        cells = owners[order], places
         distances[cells], found[cells] = lengths[order], uniques[order]
         return distances, found
 

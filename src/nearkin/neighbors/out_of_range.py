@@ -49,7 +49,7 @@ class OutOfRange:
         """Refuse the queries of this mask, unless there is a label for them."""
         if self.label is None and (count := int(outside.sum())):
             named = ", ".join(map(str, np.flatnonzero(outside)[:NAMED_QUERIES]))
-            more = f" and {count - NAMED_QUERIES:,} more" * (count > NAMED_QUERIES)
+            more = f" and {count - NAMED_QUERIES:,} more" if count > NAMED_QUERIES else ""
             raise InputError(
                 f"No training row is within the radius {self.radius:g} of "
                 f"{'query' if count == 1 else 'queries'} {named}{more} (counting from 0). "

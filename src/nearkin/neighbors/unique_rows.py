@@ -119,11 +119,6 @@ class UniqueRows:
         """Each unique row's cells, without a copy if there are no duplicates."""
         return training.cells if len(self) == len(training.cells) else training.cells[self.examples]
 
-    def duplicate_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two training rows for each unique row that has more than one."""
-        first = self.spans["first"][self.spans["last"] - self.spans["first"] > 1]
-        return self.member_rows[first], self.member_rows[first + 1]
-
     def sizes(self, uniques: np.ndarray) -> np.ndarray:
         return self.spans["last"][uniques] - self.spans["first"][uniques]
 

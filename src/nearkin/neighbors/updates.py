@@ -90,7 +90,7 @@ class Removal(Update):
     @classmethod
     def of(cls, model: Model, task: Task, rows: np.ndarray) -> "Removal":
         old, schema, decision = model.training, model.schema, model.decision
-        schema.require_features("`remove`")
+        schema.refuse_precomputed("`remove`")
         kept = np.ones(len(old.cells), bool)
         kept[rows] = False
         training = old.only(kept)

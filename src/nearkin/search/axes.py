@@ -44,10 +44,8 @@ class IntegerAxes:
         products = np.empty((len(table), width), np.float32)
 
         def work(start: int, stop: int) -> None:
-            rows, tile = (
-                np.arange(start, stop, dtype=np.int32),
-                np.empty(quantizer.words * EIGHT, np.int32),
-            )
+            rows = np.arange(start, stop, dtype=np.int32)
+            tile = np.empty(quantizer.words * EIGHT, np.int32)
             room = Encoded(tile, np.empty(EIGHT, np.int32), np.empty(EIGHT))
             log = Log(np.empty(TILE * width, np.int32), np.empty(TILE * width // PANEL, np.int32))
             project(quantizer, self._panels, address, table, lengths, rows, products, room, log)

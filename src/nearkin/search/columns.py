@@ -25,23 +25,23 @@ def store_columns(geometry: Geometry, n_jobs: int | None, rounded: bool) -> tupl
     scale = 2.0 ** -min(max(math.frexp(gap)[1], -960), 960)
     stride = (count + SPARE_LANES + 15) // 16 * 16 | 16  # columns must not share the cache's sets
     values = aligned_empty(width * stride, np.float32 if single else np.float64)
-    highest, unchanged = 1e18 if single else 1e150, []
+    highest, exact = 1e18 if single else 1e150, []
     table = Columns(
         width, stride, values, as_singles(values), rows, geometry.mismatch, centres, scale, highest
     )
 
     def work(start: int, stop: int) -> None:
-        unchanged.append(transpose(table, points, start, stop))
+        exact.append(transpose(table, points, start, stop))
 
     run_chunks(work, stride, 0.6 * width, n_jobs, grain=LANES)
     underflow = 1e-150 if geometry.norm == EUCLIDEAN else 1e-300  # in a distance
     return table, Bounds(
         geometry.norm,
-        geometry.stretch * scale,
-        (geometry.slack + underflow) * scale + 1e-16,
-        2.0**-22 * rounded,
-        1 + (width + 16) * 2.0**-22,
-        min(highest / 2, 1e300 * scale) * (geometry.ranks_alike and all(unchanged)),
+        stretch=geometry.stretch * scale,
+        slack=(geometry.slack + underflow) * scale + 1e-16,
+        rounding=2.0**-22 if rounded else 0.0,
+        widening=1 + (width + 16) * 2.0**-22,
+        reliable=min(highest / 2, 1e300 * scale) if geometry.ranks_alike and all(exact) else 0.0,
     )
 
 

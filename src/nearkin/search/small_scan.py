@@ -18,7 +18,7 @@ class SmallScan(Method):
     def __init__(self, geometry: Geometry, n_jobs: int | None) -> None:
         super().__init__(geometry := geometry.divided(), n_jobs)
         self._table, self._bounds = store_columns(geometry, n_jobs, rounded=True)
-        self._score = score_tile.address(geometry.norm + WITH_CODES * bool(geometry.codes))
+        self._score = score_tile.address(geometry.norm + (WITH_CODES if geometry.codes else 0))
 
     @staticmethod
     def suits(geometry: Geometry) -> bool:
@@ -59,8 +59,6 @@ class SmallScan(Method):
 
 def _tile(width: int, stride: int) -> Tile:
     queries = np.zeros(TILE * width, np.float32)
-    scores, (places, spare) = (
-        aligned_empty(TILE * stride, np.int32),
-        np.empty((2, stride), np.int32),
-    )
+    scores = aligned_empty(TILE * stride, np.int32)
+    places, spare = np.empty((2, stride), np.int32)
     return Tile(queries, queries, np.empty(2 * TILE), scores, places, spare)

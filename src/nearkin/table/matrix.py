@@ -12,7 +12,7 @@ from nearkin.table.adapter import as_array, is_sparse
 from nearkin.table.column import InputColumn
 from nearkin.table.schema import Schema, check_not_empty
 from nearkin.table.sparse import as_csr
-from nearkin.table.sparse_cells import Cells, SparseCells, place_of, stored_values
+from nearkin.table.sparse_cells import Cells, SparseCells, as_matrix, place_of, stored_values
 from nearkin.utils.errors import InputError
 from nearkin.utils.typing import ColumnSelection, TableLike
 from nearkin.utils.validation import require
@@ -60,12 +60,12 @@ class MatrixSchema(Schema):
     def __post_init__(self) -> None:
         require(self.size > 0, "columns")
 
-    def extend(self, table: Any, reader: str = "the model") -> tuple[Schema, np.ndarray]:
+    def extend(self, table: TableLike, reader: str = "the model") -> tuple[Schema, np.ndarray]:
         cells = self.encode(table, reader)
-        self.require_features("partial_fit")
+        self.refuse_precomputed("partial_fit")
         return self, cells
 
-    def encode(self, table: Any, reader: str = "the model") -> np.ndarray:
+    def encode(self, table: TableLike, reader: str = "the model") -> np.ndarray:
         cells = _numbers(table, self.precomputed, own=False)
         self.check_cells(cells)
         self.check_width(cells.shape[1], reader)
@@ -88,13 +88,13 @@ class MatrixSchema(Schema):
                 f"With {self._description}, every cell must be a finite number."
             )
         if self.precomputed:
-            check_distances(cells.matrix if isinstance(cells, SparseCells) else cells, "distances")
+            check_distances(as_matrix(cells), "distances")
 
     def require_table(self, what: str) -> None:
         fix = "use another metric" if self.precomputed else "fit a dense table, such as X.toarray()"
         raise InputError(f"{what} does not work with {self._description}. To have it, {fix}.")
 
-    def require_features(self, what: str) -> None:
+    def refuse_precomputed(self, what: str) -> None:
         if self.precomputed:
             self.require_table(what)
 
@@ -155,9 +155,9 @@ class _NumberKinds(Mapping[str, str]):
         return f"{{'x0': 'number', ..., 'x{self._size - 1}': 'number'}}"
 
 
-def _numbers(table: Any, precomputed: bool, own: bool) -> Cells:
+def _numbers(given: TableLike, precomputed: bool, own: bool) -> Cells:
     """Floats, sparse if the table is. With `own`, they share no memory with it."""
-    table = as_array(table, or_sparse=True)
+    table = as_array(given, or_sparse=True)
     if table.dtype.kind == "c":
         raise InputError("Complex data not supported: the matrix holds complex numbers.")
     if is_sparse(table):

@@ -94,7 +94,7 @@ class Schema:
     def require_table(self, what: str) -> None:
         """Refuse `what` for a matrix that lists no columns."""
 
-    def require_features(self, what: str) -> None:
+    def refuse_precomputed(self, what: str) -> None:
         """Refuse `what` for precomputed distances."""
 
     @property

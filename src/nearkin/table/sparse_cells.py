@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nearkin.kernels.hashing import scramble
-from nearkin.utils.sparse import csr_of, with_rows
+from nearkin.utils.sparse import Matrix, cell_of, csr_of, with_rows
 from nearkin.utils.validation import CellArray, finite, require, within
 
 if TYPE_CHECKING:
@@ -103,15 +103,15 @@ class SparseCells:
 Cells: TypeAlias = np.ndarray | SparseCells
 
 
+def as_matrix(cells: Cells) -> Matrix:
+    return cells.matrix if isinstance(cells, SparseCells) else cells
+
+
 def stored_values(cells: Cells) -> np.ndarray:
     return cells.data if isinstance(cells, SparseCells) else cells
 
 
 def place_of(cells: Cells, chosen: np.ndarray) -> str:
     """Words for the first cell of a mask of the `stored_values`."""
-    if isinstance(cells, SparseCells):
-        at = chosen.argmax()
-        row, column = cells.indptr.searchsorted(at, side="right") - 1, cells.indices[at]
-    else:
-        row, column = np.argwhere(chosen)[0]
+    row, column = cell_of(as_matrix(cells), chosen)
     return f"row {row}, column {column} (counting from 0)"

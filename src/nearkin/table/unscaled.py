@@ -8,7 +8,7 @@ from nearkin.search.metrics import METRICS, check_sparse_metric
 from nearkin.table.matrix import MatrixSchema
 from nearkin.table.scaling import FARTHEST, Scaling
 from nearkin.table.schema import Schema
-from nearkin.table.sparse_cells import Cells, SparseCells, place_of, stored_values
+from nearkin.table.sparse_cells import Cells, SparseCells, as_matrix, place_of, stored_values
 from nearkin.utils.errors import InputError
 from nearkin.utils.sparse import Matrix
 from nearkin.utils.validation import Float64Array, require
@@ -52,7 +52,7 @@ class Unscaled:
 
     def __call__(self, cells: Cells, n_jobs: int | None = 1) -> Matrix:
         if self.metric == "precomputed":
-            given = cells.matrix if isinstance(cells, SparseCells) else cells
+            given = as_matrix(cells)
             if self.weights is None:
                 return given
             given = given[:, np.flatnonzero(self.weights)]
