@@ -73,6 +73,13 @@ def test_set_output_with_columns_in_another_order(output):
     assert filled.to_numpy()[2].tolist() == [2, 8, 1]
 
 
+def test_a_fit_that_fails_keeps_the_earlier_sentinel():
+    imputer = KNNImputer(missing_values=-1).fit([[1, 2], [-1, 3], [1, 2]])
+    with pytest.raises(InputError, match="empty"):
+        imputer.set_params(missing_values=2).fit(np.empty((0, 2)))
+    assert_array_equal(imputer.transform([[-1, 2]]), [[1, 2]])
+
+
 def test_a_sentinel_that_cannot_be_filled_stays():
     imputer = KNNImputer(missing_values=-1)
     with pytest.warns(UserWarning, match="no value in fit"):

@@ -158,11 +158,12 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         guided = self_tuning if self.guided == "auto" else bool(self.guided)
         if self.add_indicator not in (True, False):
             raise InputError(f"`add_indicator` must be True or False, not {self.add_indicator!r}.")
-        self._sentinel = self.missing_values if is_sentinel(self.missing_values) else None
-        if self._sentinel is not None:
-            X = with_nulls(TableAdapter(X), self._sentinel).table
+        sentinel = self.missing_values if is_sentinel(self.missing_values) else None
+        if sentinel is not None:
+            X = with_nulls(TableAdapter(X), sentinel).table
         schema, cells = Schema.fit(X, self.categorical, self.text)
-        imputation = self._imputation = fit_imputation(schema, cells, settings, guided)
+        imputation = fit_imputation(schema, cells, settings, guided)
+        self._imputation, self._sentinel = imputation, sentinel
         source = TableAdapter(X)
         self._decoders = [
             ValueDecoder.of(column, source, j, cells[:, schema.own[j]], kind)
@@ -180,7 +181,7 @@ class KNNImputer(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         if self.add_indicator:
             from sklearn.impute import MissingIndicator  # slow to import
 
-            marker = float(self._sentinel) if isinstance(self._sentinel, Real) else np.nan
+            marker = float(sentinel) if isinstance(sentinel, Real) else np.nan
             marker = marker if np.isfinite(marker) else np.nan  # scikit-learn refuses infinity
             row = np.where(gaps_of(source, schema, cells).any(axis=0), marker, float(marker == 0))
             self.indicator_ = MissingIndicator(missing_values=marker, error_on_new=False).fit([row])
