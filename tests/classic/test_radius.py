@@ -1,6 +1,7 @@
 """The vote within a radius, against scikit-learn and the oracle."""
 
 import tracemalloc
+from dataclasses import replace
 
 import naive
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 from sklearn.neighbors import RadiusNeighborsClassifier, RadiusNeighborsRegressor
 
 import nearkin
-from nearkin import InputError, KNNClassifier, KNNRegressor
+from nearkin import InputError, KNNClassifier, KNNRegressor, ModelFileError
 
 LINE, FAR = np.arange(6.0)[:, None], [[2.0], [50.0]]
 
@@ -171,3 +172,12 @@ def test_memory_is_bounded_when_every_row_is_in_range(rng, monkeypatch):
 def test_bad_parameters(given):
     with pytest.raises(InputError, match=list(given)[-1]):
         KNNRegressor(**given).fit(LINE, LINE[:, 0])
+
+
+@pytest.mark.parametrize(("targets", "label"), [(np.eye(3), 0.0), (np.arange(3), [0.0])])
+def test_a_file_needs_an_outlier_label_for_each_target(targets, label, tmp_path):
+    model = KNNRegressor(radius=1, q=1, outlier_label=0.0).fit(np.eye(3), targets)
+    model.model_.out_of_range = replace(model.model_.out_of_range, label=label)
+    model.save(tmp_path / "model.nkn")
+    with pytest.raises(ModelFileError, match="outlier label"):
+        nearkin.load(tmp_path / "model.nkn")

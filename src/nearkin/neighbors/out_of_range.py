@@ -10,6 +10,7 @@ from nearkin.neighbors.decision import Decision, joined_labels
 from nearkin.neighbors.prediction import RawPrediction
 from nearkin.neighbors.training import Training
 from nearkin.utils.errors import InputError
+from nearkin.utils.validation import require
 
 MOST_FREQUENT = "most_frequent"
 NAMED_QUERIES = 10
@@ -40,7 +41,8 @@ class OutOfRange:
         return cls(radius, labels if count > 1 else labels[0])
 
     def check(self, training: Training) -> None:
-        self.of(self.radius, self.label, training)
+        expected = self.of(self.radius, self.label, training).label
+        require(isinstance(self.label, list) == isinstance(expected, list), "outlier label")
 
     def for_target(self, target: int) -> "OutOfRange":
         return self if self.label is None else replace(self, label=self.label[target])
