@@ -65,6 +65,30 @@ def test_format_version_2_opens_whole(kind):
     assert model.ids_[-1] == "R159"
 
 
+def answers_of_version_3(name, model):
+    """Its name says what each file adds to the earlier formats."""
+    queries = pd.read_csv(SAVED / "v2-queries.csv")
+    if name.startswith(("sparse", "index")):
+        queries = np.sin(np.arange(40.0)).reshape(8, 5).clip(0)
+    if isinstance(model, nearkin.NeighborIndex):
+        return np.hstack(model.query(queries, 3))
+    if isinstance(model, nearkin.KNNOutlierDetector):
+        return np.column_stack([model.decision_function(queries), model.explain_novelty(queries)])
+    if not hasattr(model, "predict"):
+        return np.hstack(model.kneighbors(queries))
+    if hasattr(model, "classes_"):
+        chances = model.predict_proba(queries)
+        return np.hstack(chances) if isinstance(chances, list) else chances
+    return model.predict_interval(queries)
+
+
+@pytest.mark.parametrize("name", json.loads((SAVED / "v3-answers.json").read_text()))
+def test_format_version_3_opens_whole(name):
+    expected = json.loads((SAVED / "v3-answers.json").read_text())[name]
+    found = answers_of_version_3(name, nearkin.load(SAVED / f"v3-{name}.nkn"))
+    assert_allclose(found, expected, atol=1e-3 if name == "auto" else 1e-6)
+
+
 def test_a_matrix_of_costs_in_format_version_1():
     model = nearkin.load(SAVED / "v1-KNNClassifier.nkn")
     high, low = (model.classes_.tolist().index(label) for label in ("high", "low"))
