@@ -1,5 +1,6 @@
 """Model files: whole or refused, whatever has happened to them."""
 
+import contextlib
 import io
 import json
 import pickle
@@ -141,7 +142,7 @@ def mutations(value, rng):
     for number in {"f": NUMBERS, "i": WHOLE_NUMBERS}.get(value.dtype.kind, []) * bool(value.size):
         for place in rng.integers(value.size), slice(None):
             found.append(value.copy())
-            found[-1].flat[place] = number
+            found[-1].flat[place] = np.array(number).astype(value.dtype)
     return found
 
 
@@ -159,10 +160,10 @@ def check_answers(model):
         assert (found[:, 1] <= found[:, 2]).all()
 
 
-def mutated_files(kind, path, rng, each):
+def mutated_files(name, path, rng, each):
     """Write the model again for `each` mutations of every stored value. Yields what changed."""
-    nearkin.load(SAVED / f"v1-{kind}.nkn").save(path)
-    with read_archive(path) as (_, state, _):
+    nearkin.load(SAVED / f"{name}.nkn").save(path)
+    with read_archive(path) as (kind, state, _):
         pass
     for node, key in list(places(state)):
         stored, options = node[key], mutations(node[key], rng)
@@ -177,7 +178,7 @@ def mutated_files(kind, path, rng, each):
 @pytest.mark.parametrize("kind", KINDS)
 def test_impossible_values_are_refused(kind, tmp_path, rng):
     """The checksums hold, so only the checks of the values stand in the way."""
-    for key, option in mutated_files(kind, tmp_path / "model.nkn", rng, each=1):
+    for key, option in mutated_files(f"v1-{kind}", tmp_path / "model.nkn", rng, each=1):
         try:
             model = nearkin.load(tmp_path / "model.nkn")
         except ModelFileError:
@@ -186,6 +187,18 @@ def test_impossible_values_are_refused(kind, tmp_path, rng):
             check_answers(model)
         except InputError as error:  # a column may now have another name or kind than the queries'
             assert "olumn" in str(error) or key == "groups", (key, option)  # or one group is left
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
+@pytest.mark.parametrize(
+    "name",
+    ["outliers", "values", "labels-by-radius", "sparse", "index-sparse", "index-mahalanobis"],
+)
+def test_impossible_values_of_version_3_are_refused(name, tmp_path, rng):
+    for key, option in mutated_files(f"v3-{name}", tmp_path / "model.nkn", rng, each=1):
+        with contextlib.suppress(InputError):
+            found = answers_of_version_3(name, nearkin.load(tmp_path / "model.nkn"))
+            assert not np.isnan(found).any(), (key, option)
 
 
 @pytest.mark.parametrize(

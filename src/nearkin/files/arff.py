@@ -13,7 +13,7 @@ from nearkin.files.rows import FrameRows, Origin, Rows
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import distinct_names, find_names, quoted
 from nearkin.utils.errors import InputError
-from nearkin.utils.limits import check_dense_size, is_wide
+from nearkin.utils.limits import check_dense_size, stays_sparse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -53,7 +53,9 @@ def arff_chunks(
     chunk = list(islice(lines, size))
     origin.omits_zeros = any(tokens[0] == "{" for _, tokens in chunk)
     own, columns = list(range(len(zeros))), None
-    may_stay_sparse = named is not None and origin.omits_zeros and is_wide(len(chunk), len(numeric))
+    may_stay_sparse = (
+        named is not None and origin.omits_zeros and stays_sparse(len(chunk), len(numeric))
+    )
     if "attributes" in expected.conventions if expected else may_stay_sparse:
         own, columns = _set_apart(origin, numeric, expected, named or [])
     while True:

@@ -15,7 +15,7 @@ from nearkin.files.rows import FrameRows, Origin, Rows
 from nearkin.parsing import numbers
 from nearkin.parsing.labels import distinct_names
 from nearkin.utils.errors import InputError
-from nearkin.utils.limits import check_dense_size, check_sparse_size, is_wide
+from nearkin.utils.limits import check_dense_size, check_sparse_size, stays_sparse
 
 SIGNATURE_BYTES = 1 << 16
 _BOM, _NUMBER = rb"(?:\xef\xbb\xbf)?", rb"[-+.\d][-+.\deE]*"
@@ -139,7 +139,7 @@ def _libsvm(
     needed = [int(name) for name in (expected.kinds if expected else ()) if name.isdecimal()]
     first = int(0 not in points.indices and 0 not in needed)
     stop = max([points.shape[1] - 1, *needed]) + 1
-    origin.omits_zeros, wide = True, is_wide(len(labels), stop - first)
+    origin.omits_zeros, wide = True, stays_sparse(len(labels), stop - first)
     names = []
     if expected and (expected.sparse_width or expected.by_position):
         if "attributes" in expected.conventions:

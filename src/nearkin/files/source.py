@@ -75,9 +75,9 @@ def examine(path: Path) -> tuple[str | None, bool]:
         return None, False
     with open_bytes(path, str(path)) as stream:
         head = stream.read(SIGNATURE_BYTES)
-    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+    stays_sparse = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
     found = format_of(head)
-    is_binary = found == "text" and b"\0" in head.rstrip(b"\0") and not is_wide
+    is_binary = found == "text" and b"\0" in head.rstrip(b"\0") and not stays_sparse
     return "binary" if is_binary else found, isinstance(stream, gzip.GzipFile)
 
 

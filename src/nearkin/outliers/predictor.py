@@ -51,7 +51,7 @@ class OutlierPredictor(ClassicPredictor):
         if remoteness := self.remoteness:
             require(isinstance(self.scaling, QuantileScaling), "scaling")
             require(len(remoteness.curves) == len(self.scaling.sources), "remoteness")
-            require(finite(remoteness.usual, remoteness.weight), "remoteness")
+            require(finite(remoteness(self.scaling(model.training.extremes()))), "remoteness")
         require(not self.rarity or within(self.rarity.sources, model.schema.width), "rarity")
 
     def scores(self, index: EmbeddedIndex, cells: np.ndarray | None) -> np.ndarray:

@@ -44,7 +44,7 @@ def check_dense_size(rows: int, columns: int) -> None:
         )
 
 
-def is_wide(rows: int, columns: int) -> bool:
+def stays_sparse(rows: int, columns: int) -> bool:
     return columns > MAX_NARROW_COLUMNS or rows * columns > MAX_SPARSE_CELLS
 
 

@@ -55,34 +55,34 @@ def regress_on_line(
         store(means, 4 * query, full(np.nan, 4))
         start = _nearest_run(line, count, k, x)
         stop = start + k
-        reach = maximum(x - line[start], line[stop - 1] - x)
-        reach = reach * reach + rows.jitter_size * rows.jitter_size
+        bound = maximum(x - line[start], line[stop - 1] - x)
+        bound = bound * bound + rows.jitter_size * rows.jitter_size
         before, after = start - MAX_TIED, stop + MAX_TIED
-        if before >= 0 and _square(line[before] - x) <= reach:
+        if before >= 0 and _square(line[before] - x) <= bound:
             continue
-        if after < count and _square(line[after] - x) <= reach:
+        if after < count and _square(line[after] - x) <= bound:
             continue
-        while start and _square(line[start - 1] - x) <= reach:
+        while start and _square(line[start - 1] - x) <= bound:
             start -= 1
-        while stop < count and _square(line[stop] - x) <= reach:
+        while stop < count and _square(line[stop] - x) <= bound:
             stop += 1
         for at in range(start, stop, LANES):
             square = _square(load(line, at, LANES) - x)
             square += _square(load(rows.jitters, at, LANES) - jitter)
             store(squares, at - start, where(lane_numbers(LANES) < stop - at, square, np.inf))
-        limit = reach if stop - start == k else cutoff(squares, stop - start, k, 0, spare)
+        limit = bound if stop - start == k else cutoff(squares, stop - start, k, 0, spare)
 
-        found = mass = moment = scatter = zero
+        found = weights = moment = scatter = zero
         for at in range(start, stop, LANES):
             square, offset = load(squares, at - start, LANES), load(line, at, LANES) - x
             weight = where(square <= limit, load(rows.weights, at, LANES), 0.0)
             weight = where(square == 0, weight * (1 + kriging.duplicate_gain), weight)
             store(spare, at - start, weight)
             found += where(square <= limit, 1.0, 0.0)
-            mass, moment = mass + weight, moment + weight * offset
+            weights, moment = weights + weight, moment + weight * offset
         if total(found) != k:
             continue
-        level = 1 / total(mass)
+        level = 1 / total(weights)
         centre = total(moment) * level
         for at in range(start, stop, LANES):
             scatter += load(spare, at - start, LANES) * _square(load(line, at, LANES) - x - centre)

@@ -36,9 +36,9 @@ FAN = 16
 CHILD_BITS = 5
 LEAF = 32
 LANES = 16
-BLUR = 1e-5  # a leaf's width, relative to its distance from the centre
-TWIG = FAN * LEAF  # the rows of a full node of leaves
-NEARBY = 4 * TWIG  # values among which a cut may move
+MIN_LEAF_WIDTH = 1e-5  # for float32, relative to the leaf's distance from the centre
+NODE_ROWS = FAN * LEAF  # the rows of a full node of leaves
+NEARBY = 4 * NODE_ROWS  # values among which a cut may move
 SWAPS = 1024  # rows examined at a time on each side of a split
 
 
@@ -69,7 +69,7 @@ def split_nodes(
         # Short nodes go near the root, where they are few. Cuts are less even there.
         enough, growth = LEAF, FAN
         while enough * growth < own[FAN] - own[0]:
-            enough, growth = enough * growth, FAN if enough < TWIG else 11
+            enough, growth = enough * growth, FAN if enough < NODE_ROWS else 11
         for _ in range(splits):
             starts, stops = load(own, 0, FAN), load(own, 1, FAN)
             largest = lowest_bit(bits(stops - starts == greatest(stops - starts)))
@@ -106,7 +106,7 @@ def _split(table: Columns, start: int, stop: int, misplaced: Ints, nearby: Doubl
     if widest == 0:
         column, threshold = _widest_range(table, start, stop)
     keys = part(table.values, column * table.stride, table.stride)
-    unit = TWIG if size > TWIG else LEAF
+    unit = NODE_ROWS if size > NODE_ROWS else LEAF
     reach = math.sqrt(widest) * minimum(1.0, (3 * unit + 100) / size)
     middle, threshold = _cut(keys, start, stop, threshold, reach, unit, nearby)
     _partition(table, keys, start, middle, stop, threshold, misplaced)
@@ -230,7 +230,7 @@ def fit_boxes(tree: Tree, points: Reals, first: int, last: int) -> int:
                     widest = maximum(widest, np.inf if gap and is_code(table, j) else gap)
                 at = (node * table.width + j) * 2 * FAN + child
                 tree.boxes[at], tree.boxes[at + FAN] = low, high
-            if widest < BLUR * length and _differ(points, table, start, stop - 1):
+            if widest < MIN_LEAF_WIDTH * length and _differ(points, table, start, stop - 1):
                 blurred += stop - start
     return blurred
 
