@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from awkward_points import KINDS, points_and_queries
 
-from nearkin.kernels.search.collect import Batch
+from nearkin.kernels.search.distribute import LONG_LIST
 from nearkin.kernels.search.tree_build import LEAF
 from nearkin.search import scan
 from nearkin.search.geometry import NOTHING, Geometry
-from nearkin.search.method import EveryRow
+from nearkin.search.method import EveryRow, batch_of
 from nearkin.search.packed_rows import WORTH_SORTING, is_wide
 from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
@@ -32,7 +32,7 @@ def every_method(geometry):
 def search(method, queries, k, radii=NOTHING):
     shape = len(queries), k
     results = np.full(shape, np.inf), np.full(shape, -1)
-    batch = Batch(*method.geometry.prepare(queries), radii, k, *results)
+    batch = batch_of(*method.geometry.prepare(queries), radii, *results)
     method.search(batch, np.arange(len(queries), dtype=np.int32), 0)
     return results
 
@@ -228,6 +228,18 @@ def test_skipping_panels_of_rows_that_lie_in_a_few_dimensions(rank, columns):
         # Alone and with an exact radius, it sees no panel thanks to a neighbour or a loose guess.
         found = search(method, query[None], 200, near[150:151])
         np.testing.assert_array_equal(found[1][0], np.where(near <= near[150], their_rows, -1))
+
+
+@pytest.mark.parametrize("kind", ["spread", "tied", "equal", "bunched"])
+def test_long_lists_are_sorted(kind):
+    rng = np.random.default_rng(0)
+    points = {
+        "spread": rng.normal(size=(1500, 3)),
+        "tied": rng.integers(0, 3, (1500, 3)) * 1.0,
+        "equal": np.ones((1500, 3)),
+        "bunched": rng.normal(size=(1500, 3)) * 1e-7 + (np.arange(1500) > 2)[:, None],
+    }[kind]
+    assert_exact(points, points[:5], [LONG_LIST - 1, LONG_LIST, 1025, 1500], "euclidean")
 
 
 def test_the_tree_stays_shallow_on_rows_that_double():

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearkin.kernels.search.collect import BLOCK, Batch, Shortlist, search_every_row
 from nearkin.kernels.search.copying import merge_results
+from nearkin.kernels.search.distribute import LONG_LIST, distribute
 from nearkin.kernels.search.top_k import RUN, SPARE_LANES
 from nearkin.search.costs import CACHE_BYTES, COSTS
 from nearkin.search.geometry import Geometry
@@ -70,6 +71,18 @@ class EveryRow(Method):
         batch.distances[:], batch.rows[:] = results.pop(0)
         for start in sorted(results):
             merge_results(batch.distances, batch.rows, *results[start], 0, batch.k)
+
+
+def batch_of(
+    queries: np.ndarray,
+    embedded: np.ndarray,
+    radii: np.ndarray,
+    distances: np.ndarray,
+    rows: np.ndarray,
+) -> Batch:
+    k = rows.shape[1]
+    address = distribute.address(0) if k >= LONG_LIST else 0
+    return Batch(queries, embedded, radii, k, distances, rows, address)
 
 
 def fetching_cost(geometry: Geometry) -> float:

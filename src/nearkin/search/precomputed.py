@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.precomputed import select_nearest
 from nearkin.search.geometry import NOTHING
-from nearkin.search.method import list_length, per_thread, shortlists
+from nearkin.search.method import batch_of, list_length, per_thread, shortlists
 from nearkin.utils.errors import InputError
 from nearkin.utils.sparse import Matrix
 from nearkin.utils.threads import run_chunks
@@ -29,7 +28,7 @@ class PrecomputedSegment:
             given = np.arange(count + 1) * width, np.empty(0, np.int64), queries
         else:
             given = queries.indptr, queries.indices, queries.data
-        batch, length = Batch(NOTHING, NOTHING, radii, k, distances, rows), list_length(k, width)
+        batch, length = batch_of(NOTHING, NOTHING, radii, distances, rows), list_length(k, width)
 
         def work(start: int, stop: int) -> None:
             select_nearest(*given, batch, start, stop, per_thread(shortlists, 0, length, 1))

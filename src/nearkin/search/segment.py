@@ -8,7 +8,7 @@ from nearkin.kernels.hashing import link_duplicates
 from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.duplicates import add_duplicates
 from nearkin.search.geometry import NOTHING, Geometry, scattered
-from nearkin.search.method import EveryRow, list_length, per_thread, shortlists
+from nearkin.search.method import EveryRow, batch_of, list_length, per_thread, shortlists
 from nearkin.search.planner import PROBES, Plan, Planner
 from nearkin.search.scan import Scan
 from nearkin.search.small_scan import SmallScan
@@ -46,7 +46,7 @@ class Segment:
     ) -> None:
         """Fill the results with each query's nearest rows, within its radius if there are any."""
         count, k = rows.shape
-        batch = Batch(*self.geometry.prepare(queries), radii, k, distances, rows)
+        batch = batch_of(*self.geometry.prepare(queries), radii, distances, rows)
         size = 0 if len(radii) else k.bit_length()
         plan, expiry = self._plans.get(size, (None, 0))
         if plan is None or self._expected >= expiry:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nearkin.kernels.search.collect import Batch
 from nearkin.kernels.search.distances import COSINE, EUCLIDEAN, JACCARD, MANHATTAN
 from nearkin.kernels.search.duplicates import copy_to_duplicates
 from nearkin.kernels.search.sparse_build import (
@@ -24,7 +23,7 @@ from nearkin.kernels.search.sparse_search import (
     search_inverted,
 )
 from nearkin.search.geometry import NOTHING
-from nearkin.search.method import per_thread, shortlists
+from nearkin.search.method import batch_of, per_thread, shortlists
 from nearkin.search.metrics import Metric
 from nearkin.search.segment import include_duplicates
 from nearkin.utils.threads import run_chunks
@@ -67,7 +66,7 @@ class SparseSegment:
             following, chosen = _link(measured, index.metric)
         if len(radii) and radii.min() < radii.max():
             chosen = np.arange(count, dtype=np.int32)
-        batch = Batch(NOTHING, NOTHING, radii, k, distances, rows)
+        batch = batch_of(NOTHING, NOTHING, radii, distances, rows)
         terms = 1 << int(np.diff(queries.indptr).max()).bit_length()
         length = 3 * min(k, self.count) + 8 * LANES
 

@@ -15,7 +15,7 @@ from nearkin.kernels.jit.instructions import append
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, part
 from nearkin.kernels.jit.vectors import full, lane_numbers, load, minimum, store, where
 from nearkin.kernels.search.distances import EUCLIDEAN, accumulate
-from nearkin.kernels.search.top_k import LANES, cutoff, write_sorted
+from nearkin.kernels.search.top_k import LANES, RUN, cutoff, write_sorted
 
 TILE = 32  # rows summed at once
 
@@ -78,7 +78,9 @@ def nearest_with_each(
             start = (i * len(queries) + at) * k
             best, best_rows = part(distances, start, k), part(rows, start, k)
             spare, spare_rows = scratch.spare, scratch.spare_rows
-            write_sorted(scratch.minima, scratch.rows, count, spare, spare_rows, best, best_rows)
+            write_sorted(
+                scratch.minima, scratch.rows, count, spare, spare_rows, best, best_rows, RUN
+            )
             for j in range(k if features.norm == EUCLIDEAN else 0):
                 best[j] = math.sqrt(best[j])
 

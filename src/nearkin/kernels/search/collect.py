@@ -9,7 +9,7 @@ from nearkin.kernels.jit.primitives import call
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out, Reals, part
 from nearkin.kernels.jit.vectors import minimum
 from nearkin.kernels.search.distances import MetricSpace
-from nearkin.kernels.search.top_k import keep_within, trim, trimmed_size, write_sorted
+from nearkin.kernels.search.top_k import RUN, keep_within, trim, trimmed_size, write_sorted
 
 BLOCK = 256  # rows measured at a time
 
@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     k: int
     distances: Out[Doubles]  # (queries, k), padded with inf
     rows: Out[Longs]  # (queries, k), padded with -1; where there are radii, with a single -1
+    distribute: int = 0  # that plugin's address, if the lists are long
 
 
 class Shortlist(NamedTuple):
@@ -57,7 +58,10 @@ def write_result(batch: Batch, query: int, found: Shortlist, held: int) -> None:
     size = minimum(held + 1, batch.k) if len(batch.radii) else batch.k
     distances = part(batch.distances, query * batch.k, size)
     rows = part(batch.rows, query * batch.k, size)
-    write_sorted(found.distances, found.rows, held, found.spare, found.spare_rows, distances, rows)
+    spare, spare_rows, width = found.spare, found.spare_rows, RUN
+    if (batch.distribute != 0) & (held > RUN):
+        width = call(batch.distribute, found.distances, found.rows, held, spare, spare_rows, rows)
+    write_sorted(found.distances, found.rows, held, spare, spare_rows, distances, rows, width)
 
 
 @TypedKernel

@@ -112,23 +112,15 @@ def write_sorted(
     spare_rows: Ints,
     nearest_distances: Doubles,
     nearest_rows: Longs,
+    width: int,  # of the runs that are sorted by counting and then merged; at most RUN
 ) -> None:
     """Fill the result with the best entries by distance and then row, and pad with inf and -1."""
-    for start in range(0, count, RUN):
-        _sort_run(distances, rows, start, minimum(start + RUN, count), spare, spare_rows)
-    width = RUN
+    for start in range(0, count, width):
+        _sort_run(distances, rows, start, minimum(start + width, count), spare, spare_rows)
     while width < count:
-        distances, rows, spare, spare_rows = spare, spare_rows, distances, rows
-        for start in range(0, count, 2 * width):
-            left = start
-            middle = right = minimum(start + width, count)
+        for middle in range(width, count, 2 * width):
             stop = minimum(middle + width, count)
-            for at in range(start, stop):
-                second = (left == middle) | (right < stop) & _precedes(distances, rows, right, left)
-                source = right if second else left
-                spare[at], spare_rows[at] = distances[source], rows[source]
-                right += second
-                left += 1 - second
+            _merge(spare, spare_rows, middle - width, middle, stop, distances, rows)
         width *= 2
     count = minimum(count, len(nearest_rows))
     for at in range(count):
@@ -138,8 +130,28 @@ def write_sorted(
 
 
 @inline
-def _precedes(distances: Doubles, rows: Ints, i: int, j: int) -> bool:
-    return (distances[i] < distances[j]) | (distances[i] == distances[j]) & (rows[i] < rows[j])
+def _merge(
+    distances: Doubles, rows: Ints, start: int, middle: int, stop: int, spare: Doubles, taken: Ints
+) -> None:
+    """Merge two sorted runs in place, in time that grows only with their overlap."""
+    left = right = middle
+    while left > start and _precedes(
+        distances[middle], rows[middle], distances[left - 1], rows[left - 1]
+    ):
+        left -= 1
+        spare[left], taken[left] = distances[left], rows[left]
+    while left < middle:
+        mine, other = (spare[left], taken[left]), (distances[right], rows[right])
+        second = (right < stop) & _precedes(other[0], other[1], mine[0], mine[1])
+        at = left + right - middle
+        distances[at], rows[at] = other if second else mine
+        right += second
+        left += 1 - second
+
+
+@inline
+def _precedes(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+    return (distance < other_distance) | (distance == other_distance) & (row < other_row)
 
 
 @inline
