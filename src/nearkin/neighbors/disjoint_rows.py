@@ -12,6 +12,7 @@ import pandas as pd
 
 from nearkin.kernels.learn.ranks import TIE
 from nearkin.neighbors.merged_rows import MergedRows
+from nearkin.neighbors.ranking import Found, cut_at, in_range
 from nearkin.neighbors.training import Training
 from nearkin.neighbors.unique_rows import UniqueRows
 from nearkin.search.searcher import Searcher
@@ -51,13 +52,30 @@ class DisjointRows(MergedRows):
     def searched(self) -> UniqueRows:
         return self._plain
 
-    def query(self, queries: "csr_array", k: int) -> tuple[np.ndarray, np.ndarray]:
-        distances, found = self._finder.query(queries, min(k, len(self._plain)))
+    def query(self, queries: "csr_array", k: int) -> Found:
+        return self._merge(queries, k, *self._finder.query(queries, min(k, len(self._plain))))
+
+    def query_within(self, queries: "csr_array", k: int, radius: float) -> Found:
+        near = in_range(self._finder, queries, min(k, len(self._plain)), radius)
+        return self._merge(queries, k, *near, radius)
+
+    def _merge(
+        self,
+        queries: "csr_array",
+        k: int,
+        distances: np.ndarray,
+        found: np.ndarray,
+        radius: float = np.inf,
+    ) -> Found:
         if padding := k - found.shape[1]:
             distances = np.pad(distances, [(0, 0), (0, padding)], constant_values=np.inf)
             found = np.pad(found, [(0, 0), (0, padding)], constant_values=-1)
         ends_tied = distances[:, -1] <= distances[:, -2] * (1 + TIE)
         if not len(tied := np.flatnonzero(ends_tied & (found[:, -1] >= 0))):
+            return distances, found
+        # Most ties are among matches, which one row shows as well as k.
+        tied = tied[self._shared(queries, tied, found[tied, -1]) == 0]
+        if not len(tied):
             return distances, found
         tied, is_match = self._with_all_matches(queries, tied, found)
         if len(tied):
@@ -65,7 +83,7 @@ class DisjointRows(MergedRows):
             some = queries[tied]
             some = csr_of(some.data, some.indices, some.indptr, some.shape[1] + 1)
             merged = self._merged_searcher.query(some, min(k, len(self.merged)))
-            distances[tied], found[tied] = self._nearest(matched, *merged, k)
+            distances[tied], found[tied] = cut_at(radius, *self._nearest(matched, *merged, k))
         return distances, found
 
     def _with_all_matches(
@@ -81,10 +99,14 @@ class DisjointRows(MergedRows):
         shared = np.empty((len(chosen), k), np.int64)
         for start in range(0, len(chosen), step := 1 + PAIRS_AT_A_TIME // k):
             part = chosen[start : start + step]
-            pairs = queries[part.repeat(k)].multiply(self._points[found[part].ravel()])
-            shared[start : start + step] = np.diff(pairs.indptr).reshape(-1, k)
+            pairs = part.repeat(k), found[part].ravel()
+            shared[start : start + step] = self._shared(queries, *pairs).reshape(-1, k)
         complete = shared.sum(axis=1) == entries
         return chosen[complete], shared[complete] > 0
+
+    def _shared(self, queries: "csr_array", chosen: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """How many columns each chosen query shares with its row."""
+        return np.diff(queries[chosen].multiply(self._points[rows]).indptr)
 
     @cached_property
     def _columns(self) -> np.ndarray:

@@ -7,7 +7,6 @@ import numpy as np
 
 from nearkin.kernels.learn.ranks import BY_ROW, BY_TIE, BY_UNIQUE_ROW, ENTRY, RANK, collect
 from nearkin.neighbors.unique_rows import UniqueRows
-from nearkin.search.searcher import Searcher
 from nearkin.utils.threads import run_chunks
 
 BATCH_CELLS = 1 << 21  # neighbours held at once
@@ -86,7 +85,7 @@ def map_neighbors(
             asked = points if len(queries) == count else points[queries]
             if isinstance(k, Within):
                 blocks = []
-                for lines in _by_length(queries, *_in_range(finder, asked, width, k.radius)):
+                for lines in _by_length(queries, *in_range(finder, asked, width, k.radius)):
                     ranks = lines[1].shape[1]
                     blocks += _visit_blocks(visit, uniques, *lines, groups, ranks, unit, n_jobs)
             else:
@@ -101,11 +100,14 @@ def map_neighbors(
     return results
 
 
-def _in_range(finder: Finder, points: np.ndarray, width: int, radius: float) -> Found:
+def in_range(finder: Finder, points: np.ndarray, width: int, radius: float) -> Found:
     """As `finder.query`, with padding in place of the farther rows."""
-    if isinstance(finder, Searcher):
+    if hasattr(finder, "query_within"):
         return finder.query_within(points, width, radius)
-    distances, found = finder.query(points, width)
+    return cut_at(radius, *finder.query(points, width))
+
+
+def cut_at(radius: float, distances: np.ndarray, found: np.ndarray) -> Found:
     near = distances <= radius
     return np.where(near, distances, np.inf), np.where(near, found, -1)
 
@@ -117,7 +119,7 @@ def _likely_width(finder: Finder, points: np.ndarray, radius: float, widest: int
     some, width = points[np.arange(0, count, count // PILOT_QUERIES)], FIRST_RADIUS_WIDTH
     while True:
         width = min(8 * width, widest)
-        counts = np.count_nonzero(_in_range(finder, some, width, radius)[1] >= 0, axis=1)
+        counts = np.count_nonzero(in_range(finder, some, width, radius)[1] >= 0, axis=1)
         if (usual := np.quantile(counts, 0.9)) < width or width == widest:
             return int(1.3 * usual) + 8
 
