@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from awkward_points import KINDS, points_and_queries
 
-from nearkin.kernels.search.distribute import LONG_LIST
+from nearkin.kernels.search.top_k import RUN
 from nearkin.kernels.search.tree_build import LEAF
 from nearkin.search import scan
 from nearkin.search.geometry import NOTHING, Geometry
@@ -239,7 +239,7 @@ def test_long_lists_are_sorted(kind):
         "equal": np.ones((1500, 3)),
         "bunched": rng.normal(size=(1500, 3)) * 1e-7 + (np.arange(1500) > 2)[:, None],
     }[kind]
-    assert_exact(points, points[:5], [LONG_LIST - 1, LONG_LIST, 1025, 1500], "euclidean")
+    assert_exact(points, points[:5], [RUN, RUN + 1, 1025, 1500], "euclidean")
 
 
 def test_the_tree_stays_shallow_on_rows_that_double():

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.kernels.search.collect import BLOCK, Batch, Shortlist, search_every_row
 from nearkin.kernels.search.copying import merge_results
-from nearkin.kernels.search.distribute import LONG_LIST, distribute
+from nearkin.kernels.search.distribute import distribute
 from nearkin.kernels.search.top_k import RUN, SPARE_LANES
 from nearkin.search.costs import CACHE_BYTES, COSTS
 from nearkin.search.geometry import Geometry
@@ -81,7 +81,7 @@ def batch_of(
     rows: np.ndarray,
 ) -> Batch:
     k = rows.shape[1]
-    address = distribute.address(0) if k >= LONG_LIST else 0
+    address = distribute.address(0) if k > RUN else 0  # a short search need not compile it
     return Batch(queries, embedded, radii, k, distances, rows, address)
 
 

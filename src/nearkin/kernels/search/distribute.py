@@ -6,7 +6,6 @@ from nearkin.kernels.jit.compile import Plugin, inline
 from nearkin.kernels.jit.spans import Doubles, Ints, Longs, Out
 from nearkin.kernels.jit.vectors import maximum, minimum
 
-LONG_LIST = 400  # a search for fewer rows gains too little to wait for this to compile
 SHORT_RUN = 32  # suits a list that is nearly in order
 
 
