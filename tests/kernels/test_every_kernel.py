@@ -16,6 +16,7 @@ import nearkin
 from nearkin import kernels
 from nearkin.kernels.jit.cache import KernelCache
 from nearkin.kernels.search.collect import Batch
+from nearkin.outliers.scaling import PiecewiseLinear
 from nearkin.search.geometry import NOTHING, Geometry
 from nearkin.search.projection import ProjectedScan
 from nearkin.search.scan import Scan
@@ -38,6 +39,23 @@ def an_index_with_duplicates_and_added_rows():
     assert_array_equal(index.query(queries, 25), naive_search.nearest(points, queries, 25))
     for query, rows in zip(queries, index.query_radius(queries, 1.2)[1], strict=True):
         assert_array_equal(rows, naive_search.within(points, query, 1.2)[1])
+
+
+@job
+def a_search_for_many_rows():
+    points = np.random.default_rng(0).normal(size=(400, 3))
+    found = nearkin.NeighborIndex(points).query(points[:3], 300)
+    assert_array_equal(found, naive_search.nearest(points, points[:3], 300))
+
+
+@job
+def a_curve_with_sloping_ends():
+    values = np.r_[np.arange(-2, 12, 0.25), np.nan]
+    for knots in np.array([3.0]), np.array([0.0, 1]), np.array([0.0, 1, 1, 2.5, 7, 9, 9]):
+        heights, inside = np.sin(knots), values.clip(knots[0], knots[-1])
+        ends = np.where(values < inside, -2, 3) * (values - inside)
+        curve = PiecewiseLinear(knots, heights, -2.0, 3.0)
+        assert_allclose(curve(values), np.interp(inside, knots, heights) + ends, atol=1e-14)
 
 
 @job

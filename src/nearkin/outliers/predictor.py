@@ -79,11 +79,9 @@ class OutlierPredictor(ClassicPredictor):
 def other_rows(index: EmbeddedIndex, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The k nearest rows, but for one at distance 0: a training row is not its own neighbour."""
     distances, rows = index.nearest_rows(cells, k + 1)
-    is_known = distances[:, :1] == 0
-    return (
-        np.where(is_known, distances[:, 1:], distances[:, :-1]),
-        np.where(is_known, rows[:, 1:], rows[:, :-1]),
-    )
+    known = np.flatnonzero(distances[:, 0] == 0)
+    distances[known, :-1], rows[known, :-1] = distances[known, 1:], rows[known, 1:]
+    return distances[:, :-1], rows[:, :-1]
 
 
 def mean_distances(index: EmbeddedIndex, cells: np.ndarray, vote: Vote) -> np.ndarray:

@@ -5,9 +5,11 @@ beyond the others or in a gap between them. So stretches without rows are added 
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
+from nearkin.kernels.learn.interpolate import interpolate
 from nearkin.table.scaling import CODE, FARTHEST, NUMBER, Scaling
 from nearkin.table.schema import Schema
 from nearkin.utils.validation import Float64Array, finite, require
@@ -31,11 +33,15 @@ class PiecewiseLinear:
         require(finite(self.knots, self.heights, self.first_slope, self.last_slope), "knots")
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        inside = values.clip(self.knots[0], self.knots[-1])
-        slopes = np.where(values < inside, self.first_slope, self.last_slope)
-        with np.errstate(over="ignore"):
-            heights = np.interp(inside, self.knots, self.heights) + slopes * (values - inside)
+        values, heights = np.ascontiguousarray(values, np.float64), np.empty(len(values))
+        interpolate(self.knots, self.heights, self._slopes, values, heights)
         return heights.clip(-FARTHEST, FARTHEST)
+
+    @cached_property
+    def _slopes(self) -> np.ndarray:
+        with np.errstate(all="ignore"):  # no value lies between equal knots
+            between = np.diff(self.heights) / np.diff(self.knots)
+        return np.r_[self.first_slope, between, self.last_slope]
 
 
 @dataclass(frozen=True)
