@@ -19,10 +19,13 @@ from nearkin.neighbors.prediction import Outputs, RawPrediction
 from nearkin.neighbors.problem import Problem
 from nearkin.neighbors.ranking import RankedNeighbors, Result
 from nearkin.neighbors.target_sums import NO_CODES, NO_VALUES, TargetSums
+from nearkin.neighbors.training import LEFT_OUT_ROWS
 from nearkin.table.schema import find_columns
 from nearkin.utils.errors import InputError
 from nearkin.utils.limits import check_result_size
 from nearkin.utils.validation import require
+
+MAX_LEFT_OUT_CELLS = 1 << 21  # predictions of the training rows that are held at once
 
 
 @dataclass
@@ -86,6 +89,7 @@ class MultiTargetModel(Model[ClassicPredictor]):
         raws = self._raw_votes(cells, range(self._sums.count))
         if self.out_of_range:
             self.out_of_range.allow(raws[0].is_empty)
+        self._measure_together()
         bounds = [self._scores(j).interval(raw, coverage) for j, raw in enumerate(raws)]
         return np.stack(bounds, axis=1)
 
@@ -93,7 +97,7 @@ class MultiTargetModel(Model[ClassicPredictor]):
         """The first target's, whose distances are those of all."""
         return self._raw_votes(cells, range(1))[0]
 
-    def _measured(self) -> ConformalScores:
+    def _measured(self, left_out: RawPrediction | None = None) -> ConformalScores:
         return self._scores(0)
 
     def explain(self, cells: np.ndarray) -> pd.DataFrame:
@@ -129,6 +133,15 @@ class MultiTargetModel(Model[ClassicPredictor]):
     @cached_property
     def _measured_targets(self) -> dict[int, ConformalScores]:
         return {}
+
+    def _measure_together(self) -> None:
+        """Measure every target from one search, unless their own samples are far fewer rows."""
+        rows, count = len(self.training.cells), self._sums.count
+        if len(self._measured_targets) == count or len(self.training.voters) < rows:
+            return
+        if 2 * rows <= count * LEFT_OUT_ROWS and rows * count <= MAX_LEFT_OUT_CELLS:
+            for target, raw in enumerate(self._raw_votes(None, range(count))):
+                self._measured_targets[target] = self._only(target)._measured(raw)
 
     def _scores(self, target: int) -> ConformalScores:
         """Each target is measured apart, since rows may be copies for one and not for another."""

@@ -285,7 +285,8 @@ class Model(Generic[P]):
         weights = self.schema.per_column(self.predictor.importances(self.schema, self.training))
         return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
 
-    def _measured(self) -> ConformalScores:
+    def _measured(self, left_out: RawPrediction | None = None) -> ConformalScores:
+        """`left_out` is `raw_vote(None)`, if that is at hand."""
         if self.conformal is None:
             copies, model = Copies.of(self.training), self
             distinct = copies.distinct()
@@ -295,7 +296,10 @@ class Model(Generic[P]):
             else:
                 distinct = self.training
             rows, importance = distinct.sample(LEFT_OUT_ROWS)
-            raw = model.predict_left_out(rows)
+            if left_out is not None and model is self:
+                raw = RawPrediction(*(part[rows] for part in left_out))
+            else:
+                raw = model.predict_left_out(rows)
             if self.out_of_range:  # a query out of range gets no interval, and is wholly novel
                 if not (kept := ~raw.is_empty).any():
                     raise InputError(
