@@ -41,10 +41,12 @@ def with_nulls(source: TableAdapter, sentinel: Hashable) -> TableAdapter:
 def gaps_of(source: TableAdapter, schema: Schema, cells: np.ndarray) -> np.ndarray:
     """A mask with a column for each of the schema's. `cells` are those of the source."""
     gaps, positions = np.isnan(cells)[:, schema.own], schema.locate(source)
-    for j, (column, any_gap) in enumerate(zip(schema.columns, gaps.any(axis=0), strict=True)):
+    # In plain numbers every missing cell is a gap, which saves fetching their columns.
+    kinds, any_gap = source.number_kinds(), gaps.any(axis=0)
+    for j, column in enumerate(schema.columns):
         if column.kind == "ignored":  # its cells do not show its gaps
             gaps[:, j] = source.column(positions[j]).isna()
-        elif any_gap:
+        elif any_gap[j] and not (column.kind == "number" and kinds[positions[j]]):
             gaps[:, j] = column.fillable(source.column(positions[j]), cells[:, schema.own[j]])
     return gaps
 

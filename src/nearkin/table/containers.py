@@ -71,7 +71,12 @@ def with_changes(source: TableAdapter, changes: Changes) -> Any:
 
 
 def _changed_pandas(column: pd.Series, rows: np.ndarray, values: Any) -> pd.Series:
-    new, dtype = pd.Series(values), column.dtype
+    dtype = column.dtype
+    if dtype == np.float64 and isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+        numbers = column.to_numpy(copy=True)  # several times as quick as the general way
+        numbers[rows] = values
+        return pd.Series(numbers, column.index, name=column.name, copy=False)
+    new = pd.Series(values)
     if isinstance(dtype, pd.ArrowDtype):
         changed = _changed_arrow(column.array.__arrow_array__(), column.name, rows, values)
         return pd.Series(pd.arrays.ArrowExtensionArray(changed), column.index)
