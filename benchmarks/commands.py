@@ -2,7 +2,8 @@
 
     uv run python benchmarks/commands.py [ROWS ...]
 
-Both run as whole processes. Each cell is the script's time over the command's.
+Both run as whole processes. It prints the script's time over the command's. Without arguments it
+also writes results/commands.json, which interfaces_page.py draws.
 """
 
 import os
@@ -12,8 +13,11 @@ import tempfile
 
 import numpy as np
 import pandas as pd
-from interfaces import COLUMNS, LARGE, MAX_QUERIES, draw
+from interface_tables import COLUMNS, LARGE, MAX_QUERIES, SIZES, draw
+from interfaces import report, save
 from timing import timed
+
+from nearkin.kernels.jit.cache import cache_folder
 
 READ = "import pandas as pd, pickle; X = pd.read_csv('{}.csv'); "
 KNOWN = READ.format("known") + "y = X.pop('y'); "
@@ -56,7 +60,7 @@ JOBS = [
         "outliers known.csv --ignore y -o scored.csv",
         KNOWN
         + "from sklearn.ensemble import IsolationForest as F; "
-        + "X.assign(score=F().fit(X).score_samples(X)).to_csv('scored.csv')",
+        + "X.assign(score=F(n_jobs=2).fit(X).score_samples(X)).to_csv('scored.csv')",
         False,
     ),
     (
@@ -87,26 +91,27 @@ def write_tables(count: int) -> None:
     table.to_csv("holed.csv", index=False)
 
 
-def seconds(runs: int, *arguments: str) -> float:
-    command = [sys.executable, *arguments]
-    return min(
-        timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
-        for _ in range(runs)
-    )
+def seconds(*arguments: str) -> float:
+    """Of one run, or of a second if the first had to compile."""
+    command, compiled = [sys.executable, *arguments], set(cache_folder().iterdir())
+    took = timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+    return took if set(cache_folder().iterdir()) == compiled else seconds(*arguments)
 
 
 def main() -> None:
-    counts = [int(count) for count in sys.argv[1:]] or [100, 10_000, 1_000_000]
-    lines = [f"| `nearkin {command.split()[0]}` |" for command, _, _ in JOBS]
-    for count in counts:
+    results = []
+    write_tables(SIZES[0])
+    seconds("-m", "nearkin", "evaluate", "known.csv", "--target", "y")  # writes the bytecode
+    for count in [int(count) for count in sys.argv[1:]] or SIZES:
         write_tables(count)
-        for at, (command, script, slow) in enumerate(JOBS):
-            ours = seconds(1 if count > LARGE else 2, "-m", "nearkin", *command.split())
-            skip = slow and count > LARGE
-            lines[at] += (
-                f" ({ours:.1f} s) |" if skip else f" {seconds(1, '-c', script) / ours:.1f} |"
-            )
-    print("\n".join(lines))
+        for command, script, slow in JOBS:
+            name, is_timed = command.split()[0], not slow or count <= LARGE
+            if is_timed or name == "fit":  # later commands need its model
+                ours = seconds("-m", "nearkin", *command.split())
+            if is_timed:
+                theirs = seconds("-c", script)
+                results.append(report(f"`nearkin {name}`", count, "CSV", ours, theirs))
+    save("commands", results)
 
 
 if __name__ == "__main__":

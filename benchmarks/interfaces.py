@@ -1,244 +1,292 @@
-"""Every public method, through arrays, pandas and polars, beside its nearest peer.
+"""Every public method, on five kinds of table, beside its nearest peer.
 
-    uv run python benchmarks/interfaces.py [ROWS ...]
+    uv run python benchmarks/interfaces.py [ROWS ...] [--kinds KIND ...] [--jobs TEXT] [--cpu]
 
-Each cell is the peer's time over nearkin's, so above 1 nearkin is ahead.
+It prints the peer's time over nearkin's, so above 1 nearkin is ahead. Without arguments it also
+writes results/interfaces.json, which interfaces_page.py draws.
 """
 
+import argparse
+import json
+import os
 import pickle
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from copy import copy
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
+from interface_tables import KINDS, LARGE, MAX_QUERIES, SIZES, draw, with_gaps
 from scipy.spatial import KDTree
 from sklearn import ensemble, feature_selection, impute, neighbors
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from timing import THREADS, timed
+from threadpoolctl import threadpool_limits
+from timing import THREADS, duration, machine
 
 import nearkin
 
-COLUMNS = [f"c{j}" for j in range(10)]
-CONTAINERS = {
-    "array": lambda rows: rows,
-    "pandas": lambda rows: pd.DataFrame(rows, columns=COLUMNS),
-    "polars": lambda rows: pl.DataFrame(rows, schema=COLUMNS, orient="row"),
-}
-MAX_QUERIES = 1000
+RESULTS = Path(__file__).resolve().parent / "results"
 K = 10
-LARGE = 100_000  # past this, a peer that takes minutes is not run
+NUMBERS = "array", "pandas", "polars"
 Job = Callable[[], Any]
+Jobs = Iterator[tuple[str, Job, Job | None]]  # a name, nearkin's job and the peer's if it is run
 
 
-def draw(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Ten correlated columns, three of them skewed and two rounded, and a noisy value."""
-    hidden = rng.normal(size=(count, 5))
-    rows = hidden @ np.random.default_rng(1).normal(size=(5, 10)) + rng.normal(0, 0.3, (count, 10))
-    rows[:, :3], rows[:, 8:] = np.exp(rows[:, :3] / 3), np.round(rows[:, 8:])
-    return rows, hidden[:, 0] * hidden[:, 1] + hidden[:, 2] + rng.normal(0, 0.3, count)
+class Case:
+    """A table of one size and kind, and the jobs on it. Models are fitted outside the timing."""
+
+    def __init__(self, count: int, kind: str, threads: int) -> None:
+        self.count, self.kind, self.rng = count, kind, np.random.default_rng(count)
+        self.rows, self.values = draw(count, self.rng)
+        self.new_rows, new_values = draw(min(count, MAX_QUERIES), self.rng)
+        self.table, self.new = self.convert(self.rows), self.convert(self.new_rows)
+        self.labels, self.new_labels = self.values > 0, new_values > 0
+        # Threads would only slow scikit-learn on a small table.
+        self.threads = 1 if count < 1000 else threads
+        self.ours = {"metric": KINDS[kind].metric}
+        self.theirs = self.ours | {"n_jobs": self.threads}
+
+    def convert(self, rows: np.ndarray) -> Any:
+        return KINDS[self.kind].convert(rows, self.rng)
+
+    def prepared(self, step: Any) -> Any:
+        return make_pipeline(KINDS[self.kind].preparation(), step)
+
+    def unless_slow(self, job: Job) -> Job | None:
+        return job if self.count <= LARGE else None
+
+    def jobs(self, folder: Path) -> Jobs:
+        yield from self.classic(folder)
+        if self.kind != "sparse":
+            yield from self.auto_and_outliers()
+        if self.kind in NUMBERS:
+            yield from self.imputer_and_selector()
+            yield from self.index()
+
+    def classic(self, folder: Path) -> Jobs:
+        table, new, labels, new_labels = self.table, self.new, self.labels, self.new_labels
+        plain = self.ours | {"weights": "uniform"}
+
+        def fit_ours() -> Any:
+            return nearkin.KNNClassifier(K, **plain).fit(table, labels)
+
+        def fit_theirs() -> Any:
+            return self.prepared(neighbors.KNeighborsClassifier(K, **self.theirs)).fit(
+                table, labels
+            )
+
+        ours, theirs = fit_ours(), fit_theirs()
+
+        def their_neighbors(method: str = "kneighbors") -> Any:
+            return getattr(theirs[-1], method)(theirs[0].transform(new))
+
+        def refit() -> Any:
+            return fit_theirs().predict(new)
+
+        yield "`fit`, `predict`", lambda: fit_ours().predict(new), refit
+        search = neighbors.KNeighborsClassifier(**self.theirs)
+        grid = self.prepared(GridSearchCV(search, {"n_neighbors": [1, 5, 15, 45]}, cv=3))
+        yield (
+            "tuned `fit`",
+            lambda: nearkin.KNNClassifier(**self.ours).fit(table, labels),
+            self.unless_slow(lambda: grid.fit(table, labels)),
+        )
+        yield "`predict`", lambda: ours.predict(new), lambda: theirs.predict(new)
+        yield "`predict_proba`", lambda: ours.predict_proba(new), lambda: theirs.predict_proba(new)
+        yield "`score`", lambda: ours.score(new, new_labels), lambda: theirs.score(new, new_labels)
+        yield "`kneighbors`", lambda: ours.kneighbors(new), their_neighbors
+        yield (
+            "`kneighbors_graph`",
+            lambda: ours.kneighbors_graph(new),
+            lambda: their_neighbors("kneighbors_graph"),
+        )
+        yield "`novelty`", lambda: ours.novelty(new), their_neighbors
+        regressor = cache(lambda: nearkin.KNNRegressor(K, **plain).fit(table, self.values))
+        yield (
+            "`predict_interval`",
+            lambda: regressor().predict_interval(new),
+            lambda: np.quantile(self.values[their_neighbors()[1]], [0.05, 0.95], axis=1),
+        )
+        if self.kind != "sparse":
+            frame = table if self.kind == "mixed" else pd.DataFrame(self.rows)
+
+            def look_up() -> Any:
+                return frame.iloc[their_neighbors()[1].ravel()]
+
+            yield "`explain`", lambda: ours.explain(new), look_up
+            yield "`compare`", lambda: ours.compare(new), look_up
+            yield "`explain_columns`", lambda: ours.explain_columns(new), look_up
+            yield "`explain_novelty`", lambda: ours.explain_novelty(new), look_up
+        path = folder / "model"
+        yield (
+            "`save`, `load`, `predict`",
+            lambda: (ours.save(path), nearkin.load(path).predict(new)),
+            lambda: (
+                path.write_bytes(pickle.dumps(theirs)),
+                pickle.loads(path.read_bytes()).predict(new),
+            ),
+        )
+        yield (
+            "`partial_fit`, `predict`",
+            lambda: copy(ours).partial_fit(new[:10], new_labels[:10]).predict(new),
+            refit,
+        )
+        yield "`remove`, `predict`", lambda: copy(ours).remove(ours.ids_[:10]).predict(new), refit
+
+        def both(name: str, our_model: Any, their_model: Any, y: Any, method: str) -> Any:
+            models = our_model, self.prepared(their_model)
+            return name, *(lambda m=m: getattr(m.fit(table, y), method)(new) for m in models)
+
+        yield both(
+            "ten targets: `fit`, `predict`",
+            nearkin.KNNRegressor(K, **plain),
+            neighbors.KNeighborsRegressor(K, **self.theirs),
+            self.values[:, None] + self.rows,
+            "predict",
+        )
+        # Each side gets the radius that holds as many rows in its own space.
+        for name, held in ("narrow", K), ("wide", min(self.count // 4, 2000)):
+            our_radius = np.median(ours.kneighbors(new[:50], held)[0][:, -1])
+            some = theirs[0].transform(new[:50])
+            their_radius = np.median(theirs[-1].kneighbors(some, held)[0][:, -1])
+            yield both(
+                f"{name} radius: `fit`, `predict`",
+                nearkin.KNNClassifier(radius=our_radius, outlier_label=False, **plain),
+                neighbors.RadiusNeighborsClassifier(
+                    their_radius, outlier_label=False, **self.theirs
+                ),
+                labels,
+                "predict",
+            )
+            yield both(
+                f"{name} radius: `fit`, graph",
+                _RadiusGraph(radius=our_radius, **self.ours),
+                neighbors.RadiusNeighborsTransformer(radius=their_radius, **self.theirs),
+                None,
+                "transform",
+            )
+        yield both(
+            "`KNeighborsTransformer`",
+            nearkin.KNeighborsTransformer(K, **self.ours),
+            neighbors.KNeighborsTransformer(n_neighbors=K, **self.theirs),
+            None,
+            "transform",
+        )
+
+    def auto_and_outliers(self) -> Jobs:
+        table, new, labels = self.table, self.new, self.labels
+        yield (
+            "`KNNOutlierDetector`",
+            lambda: nearkin.KNNOutlierDetector().fit_predict(table),
+            lambda: self.prepared(ensemble.IsolationForest(n_jobs=self.threads)).fit_predict(table),
+        )
+        forest = self.prepared(ensemble.RandomForestClassifier(n_jobs=self.threads))
+        models = nearkin.AutoKNNClassifier(), forest
+        if self.count <= LARGE:
+            yield "Auto `fit`", *(partial(model.fit, table, labels) for model in models)
+            yield "Auto `predict`", *(partial(model.predict, new) for model in models)
+
+    def imputer_and_selector(self) -> Jobs:
+        holed, new = (
+            self.convert(with_gaps(r, self.rng)) for r in (self.rows, self.new_rows[:200])
+        )
+        yield (
+            "`KNNImputer`",
+            lambda: nearkin.KNNImputer(5).fit(holed).transform(new),
+            lambda: impute.KNNImputer().fit(holed).transform(new),
+        )
+        ours = nearkin.GreedySelector(nearkin.KNNClassifier(K, weights="uniform"), max_features=3)
+        theirs = feature_selection.SequentialFeatureSelector(
+            neighbors.KNeighborsClassifier(K, **self.theirs), n_features_to_select=3
+        )
+        yield (
+            "`GreedySelector`",
+            lambda: ours.fit_transform(self.table, self.labels),
+            self.unless_slow(lambda: theirs.fit_transform(self.table, self.labels)),
+        )
+
+    def index(self) -> Jobs:
+        table, new = self.table, self.new
+        index, tree = nearkin.NeighborIndex(table), KDTree(table)
+        radius = float(np.median(tree.query(self.new_rows, K)[0][:, -1]))
+
+        def rebuild() -> Any:
+            return KDTree(table).query(new, K, workers=self.threads)
+
+        yield (
+            "`NeighborIndex`, `query`",
+            lambda: nearkin.NeighborIndex(table).query(new, K),
+            rebuild,
+        )
+        yield (
+            "`query_radius`",
+            lambda: index.query_radius(new, radius),
+            lambda: tree.query_ball_point(new, radius, workers=self.threads),
+        )
+        yield "`add`, `query`", lambda: (index.add(new[:10]), index.query(new, K)), rebuild
 
 
-def jobs(
-    count: int, wrap: Callable[[np.ndarray], Any], folder: Path
-) -> Iterator[tuple[str, Job, Job | None]]:
-    """(name, nearkin's job, the peer's). Fitted objects are made once, outside the timing."""
-    rng = np.random.default_rng(count)
-    (rows, values), (new_rows, new_values) = draw(count, rng), draw(min(count, MAX_QUERIES), rng)
-    table, new, labels, new_labels = wrap(rows), wrap(new_rows), values > 0, new_values > 0
-    small, threads = count <= LARGE, {"n_jobs": None if count < 1000 else THREADS}
-
-    def scaled(step: Any) -> Any:
-        return make_pipeline(StandardScaler(), step)
-
-    def fit_ours() -> Any:
-        return nearkin.KNNClassifier(K, weights="uniform").fit(table, labels)
-
-    def fit_theirs() -> Any:
-        return scaled(neighbors.KNeighborsClassifier(K, **threads)).fit(table, labels)
-
-    def their_neighbors(method: str = "kneighbors") -> Any:
-        return getattr(theirs[-1], method)(theirs[0].transform(new))
-
-    ours, theirs = fit_ours(), fit_theirs()
-    yield (
-        "classic `fit`, then `predict`",
-        lambda: fit_ours().predict(new),
-        lambda: fit_theirs().predict(new),
-    )
-    grid = GridSearchCV(neighbors.KNeighborsClassifier(), {"n_neighbors": [1, 5, 15, 45]}, cv=3)
-    yield (
-        "classic `fit`, tuned",
-        lambda: nearkin.KNNClassifier().fit(table, labels),
-        (lambda: scaled(grid).fit(table, labels)) if small else None,
-    )
-    yield "`predict`", lambda: ours.predict(new), lambda: theirs.predict(new)
-    yield "`predict_proba`", lambda: ours.predict_proba(new), lambda: theirs.predict_proba(new)
-    yield "`score`", lambda: ours.score(new, new_labels), lambda: theirs.score(new, new_labels)
-    yield "`kneighbors`", lambda: ours.kneighbors(new), their_neighbors
-    yield (
-        "`kneighbors_graph`",
-        lambda: ours.kneighbors_graph(new),
-        lambda: their_neighbors("kneighbors_graph"),
-    )
-    frame = CONTAINERS["pandas"](rows)
-    yield "`explain`", lambda: ours.explain(new), lambda: frame.iloc[their_neighbors()[1].ravel()]
-    yield "`novelty`", lambda: ours.novelty(new), their_neighbors
-    regressor = nearkin.KNNRegressor(K, weights="uniform").fit(table, values)
-    yield (
-        "`predict_interval`",
-        lambda: regressor.predict_interval(new),
-        lambda: np.quantile(values[their_neighbors()[1]], [0.05, 0.95], axis=1),
-    )
-    path = folder / "model"
-    yield (
-        "`save`, `load`, then `predict`",
-        lambda: (ours.save(path), nearkin.load(path).predict(new)),
-        lambda: (
-            path.write_bytes(pickle.dumps(theirs)),
-            pickle.loads(path.read_bytes()).predict(new),
-        ),
-    )
-    growing = fit_ours()
-    yield (
-        "`partial_fit` of 10 rows, then `predict`",
-        lambda: growing.partial_fit(new[:10], new_labels[:10]).predict(new),
-        lambda: fit_theirs().predict(new),
-    )
-
-    yield (
-        "`compare`",
-        lambda: ours.compare(new),
-        lambda: frame.iloc[their_neighbors()[1].ravel()],
-    )
-    yield "`explain_columns`", lambda: ours.explain_columns(new), their_neighbors
-    yield "`explain_novelty`", lambda: ours.explain_novelty(new), their_neighbors
-    shrinking = nearkin.KNNClassifier(K, weights="uniform").fit(table, labels)
-    yield (
-        "`remove` of 10 rows, then `predict`",
-        lambda: shrinking.remove(shrinking.ids_[:10]).predict(new),
-        lambda: fit_theirs().predict(new),
-    )
-    several = values[:, None] + rows
-    yield (
-        "ten targets: `fit`, `predict`",
-        lambda: nearkin.KNNRegressor(K, weights="uniform").fit(table, several).predict(new),
-        lambda: (
-            scaled(neighbors.KNeighborsRegressor(K, **threads)).fit(table, several).predict(new)
-        ),
-    )
-    reach = float(np.median(ours.kneighbors(new)[0][:, -1]))
-    by_radius = {"radius": reach, "weights": "uniform", "outlier_label": False}
-    yield (
-        "by radius: `fit`, `predict`",
-        lambda: nearkin.KNNClassifier(**by_radius).fit(table, labels).predict(new),
-        lambda: (
-            scaled(neighbors.RadiusNeighborsClassifier(**by_radius, **threads))
-            .fit(table, labels)
-            .predict(new)
-        ),
-    )
-    their_search = neighbors.NearestNeighbors(**threads).fit(theirs[0].transform(table))
-    yield (
-        "`radius_neighbors`",
-        lambda: ours.radius_neighbors(new, reach),
-        lambda: their_search.radius_neighbors(theirs[0].transform(new), reach),
-    )
-    yield (
-        "`KNeighborsTransformer`: `fit`, `transform`",
-        lambda: nearkin.KNeighborsTransformer(K).fit(table).transform(new),
-        lambda: (
-            scaled(neighbors.KNeighborsTransformer(n_neighbors=K, **threads))
-            .fit(table)
-            .transform(new)
-        ),
-    )
-    yield (
-        "`KNNOutlierDetector`: `fit_predict`",
-        lambda: nearkin.KNNOutlierDetector().fit_predict(table),
-        lambda: ensemble.IsolationForest().fit_predict(table),
-    )
-
-    forest = cache(lambda: ensemble.RandomForestClassifier(n_jobs=THREADS).fit(table, labels))
-    auto = cache(lambda: nearkin.AutoKNNClassifier().fit(table, labels))
-    yield "Auto `fit`", auto.__wrapped__, forest.__wrapped__ if small else None
-    auto().predict(new)  # a large model builds its search structures on first use
-    if small:
-        forest()
-    yield (
-        "Auto `predict`",
-        lambda: auto().predict(new),
-        (lambda: forest().predict(new)) if small else None,
-    )
-
-    holed, new_holed = (
-        wrap(np.where(rng.random(r.shape) < 0.05, np.nan, r)) for r in (rows, new_rows[:200])
-    )
-    yield (
-        "`KNNImputer`: `fit`, `transform`",
-        lambda: nearkin.KNNImputer(5).fit(holed).transform(new_holed),
-        lambda: impute.KNNImputer().fit(holed).transform(new_holed),
-    )
-    selector = nearkin.GreedySelector(nearkin.KNNClassifier(K, weights="uniform"), max_features=3)
-    sequential = feature_selection.SequentialFeatureSelector(
-        neighbors.KNeighborsClassifier(K), n_features_to_select=3
-    )
-    yield (
-        "`GreedySelector`: `fit_transform`",
-        lambda: selector.fit_transform(table, labels),
-        (lambda: sequential.fit_transform(table, labels)) if small else None,
-    )
-
-    index, tree = nearkin.NeighborIndex(table), KDTree(table)
-    radius = float(np.median(tree.query(new_rows, K)[0][:, -1]))
-    yield (
-        "`NeighborIndex`, then `query`",
-        lambda: nearkin.NeighborIndex(table).query(new, K),
-        lambda: KDTree(table).query(new, K, workers=THREADS),
-    )
-    yield (
-        "`query_radius`",
-        lambda: index.query_radius(new, radius),
-        lambda: tree.query_ball_point(new, radius, workers=THREADS),
-    )
-    yield (
-        "`add` of 10 rows, then `query`",
-        lambda: (index.add(new[:10]), index.query(new, K)),
-        lambda: KDTree(table).query(new, K, workers=THREADS),
-    )
+class _RadiusGraph(nearkin.NearestNeighbors):
+    def transform(self, table: Any) -> Any:
+        return self.radius_neighbors_graph(table, mode="distance")
 
 
-def seconds(job: Job) -> float:
-    """The best of up to five runs. A job of over a second runs once."""
-    times, began = [], time.perf_counter()
-    while len(times) < 5 and (not times or time.perf_counter() - began < 1):
-        times.append(timed(job)[0])
+def seconds(job: Job, clock: Callable[[], float]) -> float:
+    """The best of five runs, or of as many as start within half a second."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < 0.5:
+        began = clock()
+        job()
+        times.append(clock() - began)
     return min(times)
 
 
+def report(job: str, rows: int, kind: str, ours: float, theirs: float) -> dict:
+    times = f"{duration(ours):>9}{duration(theirs):>9}{theirs / ours:6.1f}×"
+    print(f"{job:34}{rows:>9,} {kind:7}{times}", flush=True)
+    ours, theirs = (float(f"{took:.3g}") for took in (ours, theirs))
+    return {"job": job, "rows": rows, "kind": kind, "ours": ours, "theirs": theirs}
+
+
+def save(name: str, results: list[dict]) -> None:
+    """Only a run with the default arguments is kept."""
+    if len(sys.argv) == 1:
+        lines = ",\n".join(map(json.dumps, results))
+        text = f'{{"machine": {json.dumps(machine())}, "jobs": [\n{lines}\n]}}\n'
+        (RESULTS / f"{name}.json").write_text(text, encoding="utf-8")
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", type=int, default=SIZES)
+    parser.add_argument(
+        "--kinds", nargs="+", choices=KINDS, help="by default all, but pandas if large"
+    )
+    parser.add_argument("--jobs", default="", help="only those with this in their name")
+    parser.add_argument("--cpu", action="store_true", help="CPU time on one thread")
+    return parser.parse_args()
+
+
 def main() -> None:
-    counts = [int(count) for count in sys.argv[1:]] or [100, 10_000, 1_000_000]
-    cells: dict[str, dict[int, list[str]]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for _, job, _ in jobs(20_000, CONTAINERS["array"], Path(folder)):  # compile the kernels
-            job()
-        for count in counts:
-            for wrap in CONTAINERS.values():
-                for name, our_job, their_job in jobs(count, wrap, Path(folder)):
-                    ours = seconds(our_job)
-                    cell = f"{seconds(their_job) / ours:.1f}" if their_job else f"({ours:.1f} s)"
-                    cells.setdefault(name, {}).setdefault(count, []).append(cell)
-    print("| Job | " + " | ".join(f"{count:,} rows" for count in counts) + " |")
-    print("|---" * (len(counts) + 1) + "|")
-    for name, row in cells.items():
-        print(f"| {name} | " + " | ".join(" / ".join(row[count]) for count in counts) + " |")
+    asked = options()
+    threads, clock = (1, time.process_time) if asked.cpu else (THREADS, time.perf_counter)
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # nearkin's default follows it
+    results = []
+    with tempfile.TemporaryDirectory() as folder, threadpool_limits(threads):
+        for count in asked.rows:
+            for kind in asked.kinds or (KINDS if count <= LARGE else ["pandas"]):
+                for name, our_job, their_job in Case(count, kind, threads).jobs(Path(folder)):
+                    if their_job and asked.jobs in name:
+                        our_job()  # to compile, and to build what it builds on first use
+                        ours, theirs = seconds(our_job, clock), seconds(their_job, clock)
+                        results.append(report(name, count, kind, ours, theirs))
+    save("interfaces", results)
 
 
 if __name__ == "__main__":
