@@ -142,5 +142,7 @@ def _sorted(levels: Iterable[Any]) -> list[Any]:
 
 def _factorize(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
     codes, found = pd.factorize(values)
-    plain = (level.item() if isinstance(level, np.generic) else level for level in found.tolist())
+    if set(map(type, levels := found.tolist())) <= {str}:  # the usual case, in a single step
+        return codes, levels
+    plain = (level.item() if isinstance(level, np.generic) else level for level in levels)
     return codes, [level if isinstance(level, str | int | float) else str(level) for level in plain]

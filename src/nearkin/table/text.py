@@ -87,11 +87,12 @@ class TextColumn(CategoryColumn):
     def learn(self, values: pd.Series) -> tuple[Self, list[np.ndarray]]:
         if self.projection:
             return super().learn(values)
-        texts = sorted(map(level_text, super().learn(values)[0].levels))
-        ngrams = Ngrams.of(sample_texts(texts))
+        known, (own,) = super().learn(values)
+        ngrams = Ngrams.of(sample_texts(sorted(map(level_text, known.levels))))
         projection = fit_lsa(ngrams)
         spreads = _spreads(_directions(projection(ngrams)))
-        return replace(self, projection=projection, spreads=spreads).learn(values)
+        column = replace(known, projection=projection, spreads=spreads)
+        return column, [own, *column._further_cells(values, own)]
 
     def with_spelling(self) -> Self:
         """The column with cells that keep a text near its misspellings."""
