@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -104,12 +105,13 @@ def main() -> None:
     seconds("-m", "nearkin", "evaluate", "known.csv", "--target", "y")  # writes the bytecode
     for count in [int(count) for count in sys.argv[1:]] or SIZES:
         write_tables(count)
+        of_script = cache(partial(seconds, "-c"))  # some commands share a peer
         for command, script, slow in JOBS:
             name, is_timed = command.split()[0], not slow or count <= LARGE
             if is_timed or name == "fit":  # later commands need its model
                 ours = seconds("-m", "nearkin", *command.split())
             if is_timed:
-                theirs = seconds("-c", script)
+                theirs = of_script(script)
                 results.append(report(f"`nearkin {name}`", count, "CSV", ours, theirs))
     save("commands", results)
 

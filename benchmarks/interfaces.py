@@ -238,9 +238,9 @@ class _RadiusGraph(nearkin.NearestNeighbors):
 
 
 def seconds(job: Job, clock: Callable[[], float]) -> float:
-    """The best of five runs, or of as many as start within half a second."""
+    """The best of five runs, or of as many as start within 0.15 s."""
     times: list[float] = []
-    while len(times) < 5 and sum(times) < 0.5:
+    while len(times) < 5 and sum(times) < 0.15:
         began = clock()
         job()
         times.append(clock() - began)
