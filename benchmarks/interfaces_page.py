@@ -51,9 +51,9 @@ def draw(jobs: pd.DataFrame) -> Figure:
 
 
 def behind(jobs: pd.DataFrame) -> str:
-    """A line for each job that is under 0.95× on any table, the worst first."""
-    lines = []
-    for name, own in jobs[jobs["ratio"] < 0.95].sort_values("ratio").groupby("job", sort=False):
+    """A line for each job that is noticeably behind on any table, the worst first."""
+    lines, slower = [], jobs[(jobs["ratio"] < 0.9) & (jobs["ours"] - jobs["theirs"] > 0.01)]
+    for name, own in slower.sort_values("ratio").groupby("job", sort=False):
         kinds = own.sort_index().groupby("rows")["kind"].agg(", ".join)
         tables = "; ".join(f"{rows:,} rows: {listed}" for rows, listed in kinds.items())
         worst = own.iloc[0]
