@@ -39,6 +39,8 @@ class _Option(NamedTuple):
     building_cost: float
     least_cost: float  # of one query, if all goes well
     size: float  # in bytes
+    is_scan: bool = False
+    bits: int = 0  # of each number, in a quantised scan of the rows as they are
 
 
 class Planner:
@@ -69,22 +71,21 @@ class Planner:
             options.append(self._tree(min(map(self._total, options))))
 
         best, memory = None, 1.4 * geometry.points.nbytes + SPARE_BYTES
-        tried: dict[str, float] = {}
+        scan_costs: dict[int, float] = {}
         for option in sorted(options[1:], key=self._total):
-            if option.name == "scan 8" and tried.get("scan 7", 0) > 4 * cost:
+            if option.bits == 8 and scan_costs.get(7, 0) > 4 * cost:
                 continue  # one more bit will not close that gap
             over_memory = best is not None and chosen.size + option.size > memory
             trial_cost = self._total(option) + len(self._probes.queries) * option.least_cost
             # Once there is a plan, a build counts twice, as it is wasted if it comes second.
-            trial_cost += (option.building_cost + over_memory * chosen.building_cost) * (
-                best is not None
-            )
+            if best is not None:
+                trial_cost += option.building_cost + over_memory * chosen.building_cost
             # A scan's extra cost comes from a few queries, and the probes may have missed some.
-            margin = max(0, cost - chosen.least_cost) / 2 if "scan" in chosen.name else 0
+            margin = max(0, cost - chosen.least_cost) / 2 if chosen.is_scan else 0
             if trial_cost < 0.9 * self._queries * (cost + margin):
                 best = None if over_memory else best  # it is built again if it stays the best
                 trial = self._try(option)
-                tried[option.name] = trial.cost
+                scan_costs[option.bits] = trial.cost
                 if trial.cost < cost:
                     chosen, best, cost = option, trial.method, trial.cost
                 del trial
@@ -107,7 +108,9 @@ class Planner:
         for bits, measured in Scan.fewest_measured(geometry, k, self._queries).items():
             cost = Scan.cost(geometry, k, bits, measured)
             build = partial(Scan, geometry, self._n_jobs, bits)
-            yield _Option(f"scan {bits}", build, building, cost, Scan.size(geometry, bits))
+            yield _Option(
+                f"scan {bits}", build, building, cost, Scan.size(geometry, bits), True, bits
+            )
         if self._queries * cost > 50e6 and (axes := axis_count(geometry)):
             projected = geometry.embedded_as(np.empty((0, axes)), BOX_AXES, 1, 0)
             bits = Scan.coarsest_sure_form(projected)
@@ -117,6 +120,7 @@ class Planner:
                 ProjectedScan.building_cost(geometry, axes),
                 Scan.cost(projected, k, bits, min(count, 5 * k + 30)),
                 Scan.size(projected, bits) + 4 * axes * count,
+                is_scan=True,
             )
 
     def _small_scan(self) -> _Option:
@@ -127,6 +131,7 @@ class Planner:
             SmallScan.building_cost(geometry),
             SmallScan.cost(geometry, self._probes.k),
             4 * geometry.embedded.size,
+            is_scan=True,
         )
 
     def _tree(self, best_other: float) -> _Option:

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache, partial
+from itertools import compress
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Scan(Method):
         pairs = SPARE_ADDERS and word_counts(geometry, 7)[0] >= 3 * RUN
         coarse = is_wide(geometry) and (pairs if VNNI else AVX2)
         whole_bytes = VNNI and geometry.norm != CHEBYSHEV and not geometry.metric.all_codes
-        return (7,) * coarse + (8,) * whole_bytes + (16, 32)
+        return tuple(compress((7, 8, 16, 32), (coarse, whole_bytes, True, True)))
 
     @staticmethod
     def coarsest_sure_form(geometry: Geometry) -> int:
