@@ -217,7 +217,8 @@ def evaluate(
     test
         Train on all of DATA, and test on this table.
     folds
-        Split DATA into this many folds (5).
+        Split DATA into this many folds, and test them all. By default there are 5, and a very
+        large table stops once 150,000 rows are tested.
     time
         Train on the past and test on the future, by this column of dates or numbers.
     report

@@ -195,7 +195,7 @@ class DistanceFlags:
     scale
         standard (the default), minmax, robust or none (the default for LIBSVM and sparse ARFF).
     feature_weights
-        learn, or COL=WEIGHT. Repeatable.
+        COL=WEIGHT, which is repeatable, or learn if there is a target.
     algorithm
         auto, brute or kd_tree. It never changes a result.
     """

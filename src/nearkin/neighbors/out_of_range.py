@@ -55,7 +55,7 @@ class OutOfRange:
             raise InputError(
                 f"No training row is within the radius {self.radius:g} of "
                 f"{'query' if count == 1 else 'queries'} {named}{more} (counting from 0). "
-                "Use a larger radius, or give `outlier_label`."
+                "Use a larger radius, or in Python give `outlier_label`."
             )
 
     def resolved(self, training: Training, decision: Decision | None) -> Any:

@@ -55,5 +55,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise MissingExtraError(
             f"This needs nearkin's '{extra}' extra. "
-            f'Install it from a checkout with: pip install ".[{extra}]"'
+            f'Install nearkin again with it, as in a clone: pip install ".[{extra}]"'
         ) from error
