@@ -231,6 +231,12 @@ def test_a_radius_takes_the_place_of_k():
     nearkin("fit loans.csv --target risk --radius 0.01")
     assert "within the radius" in refusal("predict loans.nkn new.csv")
 
+    far = pd.read_csv("loans.csv")
+    far.loc[149, "debt"] = 9999
+    far.to_csv("far.csv", index=False)
+    assert "of query 150 in far.csv" in refusal("predict loans.nkn far.csv")
+    assert "of query 149 (counting" in refusal("evaluate far.csv --target risk --radius 9")
+
 
 def test_a_model_of_several_targets_is_for_python():
     library.KNNRegressor(3).fit(loans()[["noise"]], loans()[["income", "debt"]].fillna(0)).save(

@@ -11,6 +11,7 @@ from nearkin.cli.results import Results
 from nearkin.cli.saved import note_unseen, open_model, read_for
 from nearkin.files.tables import ReadOptions
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.out_of_range import numbering_queries
 from nearkin.table.unusable import UnusableColumns
 from nearkin.utils.errors import InputError
 
@@ -84,7 +85,8 @@ def predict_file(
             cells = model.schema.encode(chunk.inputs)
             unusable.add(cells)
             note_unseen(model, chunk.frame, cells, said)
-            results.write(chunk, extras.columns(model, cells))
+            with numbering_queries(chunk.frame.index.to_numpy() + 1, f"in {chunk.source}"):
+                results.write(chunk, extras.columns(model, cells))
             advance(len(chunk))
     terminal.note(*unusable.messages())
     results.finish({"rows": results.rows})

@@ -12,6 +12,7 @@ from nearkin.evaluation.splits import Fold
 from nearkin.neighbors.conformal import USUAL_COVERAGE
 from nearkin.neighbors.costs import Costs
 from nearkin.neighbors.model import Model
+from nearkin.neighbors.out_of_range import numbering_queries
 from nearkin.neighbors.time import time_column
 from nearkin.table.schema import Schema
 from nearkin.utils.errors import InputError
@@ -198,4 +199,6 @@ def hold_out(
         check_result_size(sum(len(fold.test) for fold in folds), len(examples.classes))
     for fold in folds:
         model = fit(examples.take(fold.train))
-        yield model, HeldOut.predict(model, examples, fold.test)
+        with numbering_queries(fold.test, "(counting the rows that have a target from 0)"):
+            held_out = HeldOut.predict(model, examples, fold.test)
+        yield model, held_out

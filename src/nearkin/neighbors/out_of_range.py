@@ -1,5 +1,7 @@
 """What a vote within a radius says of a query that has no row within it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -14,6 +16,32 @@ from nearkin.utils.validation import require
 
 MOST_FREQUENT = "most_frequent"
 NAMED_QUERIES = 10
+
+
+class OutOfRangeError(InputError):
+    """Some queries have no training row in range. A caller may know better numbers for them."""
+
+    def __init__(self, radius: float, queries: np.ndarray, of: str = "(counting from 0)") -> None:
+        super().__init__(radius, queries, of)
+        self.radius, self.queries, self._of = radius, queries, of
+
+    def __str__(self) -> str:
+        count, named = len(self.queries), ", ".join(map(str, self.queries[:NAMED_QUERIES]))
+        more = f" and {count - NAMED_QUERIES:,} more" if count > NAMED_QUERIES else ""
+        return (
+            f"No training row is within the radius {self.radius:g} of "
+            f"{'query' if count == 1 else 'queries'} {named}{more} {self._of}. "
+            "Use a larger radius, or in Python give `outlier_label`."
+        )
+
+
+@contextmanager
+def numbering_queries(numbers: np.ndarray, of: str) -> Iterator[None]:
+    """Within the block, the error gives these numbers in place of the queries' positions."""
+    try:
+        yield
+    except OutOfRangeError as error:
+        raise OutOfRangeError(error.radius, numbers[error.queries], of) from None
 
 
 @dataclass(frozen=True)
@@ -49,14 +77,8 @@ class OutOfRange:
 
     def allow(self, outside: np.ndarray) -> None:
         """Refuse the queries of this mask, unless there is a label for them."""
-        if self.label is None and (count := int(outside.sum())):
-            named = ", ".join(map(str, np.flatnonzero(outside)[:NAMED_QUERIES]))
-            more = f" and {count - NAMED_QUERIES:,} more" if count > NAMED_QUERIES else ""
-            raise InputError(
-                f"No training row is within the radius {self.radius:g} of "
-                f"{'query' if count == 1 else 'queries'} {named}{more} (counting from 0). "
-                "Use a larger radius, or in Python give `outlier_label`."
-            )
+        if self.label is None and outside.any():
+            raise OutOfRangeError(self.radius, np.flatnonzero(outside))
 
     def resolved(self, training: Training, decision: Decision | None) -> Any:
         """The label or the value for one target."""
