@@ -37,7 +37,7 @@ job says otherwise. [search.json](../benchmarks/results/search.json) has every t
 
 {behind}
 
-Its lead is also under 1.5× on: {close}.
+{close}
 
 ## Against one library
 
@@ -77,7 +77,9 @@ def write_page(results: dict) -> None:
     wrong = [job["name"] for job in results["jobs"] if not job["exact"]]
     page = PAGE.format(
         behind=table(behind) if behind else "On none of these jobs.",
-        close=" · ".join(close) or "none",
+        close=f"Its lead is under 1.5× on {' · '.join(close)}."
+        if close
+        else "On every other job it is at least 1.5× as fast.",
         named=table([job for job in results["jobs"] if job["one_library"]]),
         choices=choice_table(results["choices"]),
         exact=f"They were WRONG on: {', '.join(wrong)}." if wrong else "All were exact.",
