@@ -1,7 +1,6 @@
 """What the classic and the Auto estimators share, once they hold a model."""
 
 import copy
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
 from typing import Any, Self
@@ -64,7 +63,7 @@ class TableEstimator(BaseEstimator):
             if schema.named
             else f"X has feature names, but {own} was fitted without feature names"
         )
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warn(message)
 
     def _fitted(self, attribute: str) -> Any:
         try:
@@ -377,6 +376,6 @@ def flat_target(y: ColumnLike | None) -> ColumnLike:
         )
     if not isinstance(y, pd.Series) and (array := np.asarray(y)).shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warn(message, DataConversionWarning)
         return array[:, 0]
     return y

@@ -40,12 +40,12 @@ class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
 
 
-def warn(message: str) -> None:
-    """Give a UserWarning that points at the line of the program that called nearkin."""
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the line of the program that called nearkin."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("nearkin."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
