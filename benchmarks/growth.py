@@ -131,6 +131,15 @@ def index(kind: str, n: int) -> Job:
     return lambda: nearkin.NeighborIndex(points).query(points[:QUERIES], 10)
 
 
+def similar_rows(kind: str, n: int) -> Job:
+    X = labelled(kind, n)[0]
+    return lambda: nearkin.NearestNeighbors().fit(X).kneighbors(X[:QUERIES])
+
+
+def detector(kind: str, n: int) -> Job:
+    return partial(nearkin.KNNOutlierDetector().fit, labelled(kind, n)[0])
+
+
 def nearkin_command(line: str) -> None:
     with (
         Path(os.devnull).open("w") as nowhere,
@@ -149,6 +158,7 @@ COMMANDS = {
     "select": "select table.csv -t y --max-features 2",
     "impute": "impute holed.csv",
     "neighbors": "neighbors table.csv --ignore y --queries queries.csv -k 5",
+    "outliers": "outliers table.csv --ignore y",
     "inspect": "inspect table.csv",
 }
 
@@ -206,6 +216,8 @@ def cases() -> Iterator[Case]:
         yield Case(f"KNNImputer.fit, {kind}", partial(imputer, "fit", kind), n)
         yield Case(f"KNNImputer.transform, {kind}", partial(imputer, "transform", kind), n, filling)
         yield Case(f"GreedySelector.fit, {kind}", partial(selector, kind), n)
+        yield Case(f"NearestNeighbors.kneighbors, {kind}", partial(similar_rows, kind), n)
+        yield Case(f"KNNOutlierDetector.fit, {kind}", partial(detector, kind), n)
         if kind not in ("classes", "gaps"):  # it takes neither
             yield Case(f"NeighborIndex.query, {kind}", partial(index, kind), n)
         for name in COMMANDS:
