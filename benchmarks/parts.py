@@ -14,7 +14,7 @@ import numpy as np
 import rivals
 from tables import load_field_tables, load_tables
 
-from nearkin.auto import candidates, fit, views
+from nearkin.auto import candidates, fit, stacking, views
 from nearkin.auto.calibration_fit import uncalibrated
 from nearkin.metric_learning.sample import LooSample
 
@@ -23,11 +23,13 @@ def only_start(sample, points, queries, start, *_, **__):
     return start
 
 
-def geometric_vote(view, points, queries, ranked, precisions, signals):
+def geometric_vote(view, points, queries, ranked, kriging, signals):
     """In place of kriging: q ** rank, with a steeper q where the signal would be higher."""
     ratios = np.interp(signals, views.SIGNALS, [1, 0.95, 0.85, 0.7, 0.5])
-    weights = ratios[:, None, None] ** np.arange(view.k) * (precisions > 0)
-    return weights / weights.sum(axis=2, keepdims=True)
+    ranks = ranked.ranks[:, :-1]
+    weights = ratios[:, None, None] ** np.arange(view.k) * (ranks["rows"] > 0)
+    totals = weights.sum(axis=2, keepdims=True)
+    return weights / totals / np.where(ranks["rows"] > 0, ranks["weight"], np.inf)
 
 
 def equal_shares(sample, outputs, *_):
@@ -41,19 +43,19 @@ BOTH = {
 }
 SMALL = BOTH | {
     "Kriging, with a tuned geometric vote instead": patch.object(
-        views.View, "_solve", geometric_vote
+        views.View, "weights", geometric_vote
     ),
     "Learned feature weights": patch.object(views, "learn_weights", only_start),
     "The additive model": patch.object(candidates, "VIEW_SPECS", PLAIN_SPECS),
     "Calibration": patch.object(
-        fit, "calibrate", lambda sample, *_: replace(uncalibrated(sample), shrink=0.002)
+        stacking, "calibrate", lambda sample, *_: replace(uncalibrated(sample), shrink=0.002)
     ),
 }
 FIELD = BOTH | {
     "Calendar parts": patch.object(fit, "calendars_of", lambda *_: []),
     "Text scores": patch.object(fit, "with_text_scores", lambda problem, *_: problem),
     "The backtest": patch.object(fit.Backtest, "of", lambda *_: None),
-    "Stacking, with equal shares instead": patch.object(fit, "stack", equal_shares),
+    "Stacking, with equal shares instead": patch.object(stacking, "stack", equal_shares),
     "The log scale for skewed targets": patch.object(LooSample, "is_skewed", False),
 }
 
