@@ -23,6 +23,7 @@ class LearnedMetricIndex:
             Searcher(points, view.metric, n_jobs=n_jobs)
             for view, points in zip(self._views, self._points(cells), strict=True)
         ]
+        self._geometries = [Geometry(s.points, s.metric, None, None) for s in self._searchers]
 
     def nearest_rows(self, cells: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """By distance, and then by row."""
@@ -54,10 +55,9 @@ class LearnedMetricIndex:
         found = np.sort(np.hstack([rows for _, rows in results]), axis=1)
         starts = np.arange(len(found) + 1) * found.shape[1]
         lengths, bound = np.zeros(found.size), np.zeros(len(found))
-        for share, searcher, own, (nearest, _) in zip(
-            self._shares, self._searchers, points, results, strict=True
+        for share, geometry, own, (nearest, _) in zip(
+            self._shares, self._geometries, points, results, strict=True
         ):
-            geometry = Geometry(searcher.points, searcher.metric, None, None)
             lengths += share * geometry.measure(own, starts, found.ravel())
             bound += share * nearest[:, -1]
         lengths[np.diff(found, prepend=-1).ravel() == 0] = np.inf  # another view found it too

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from nearkin.neighbors.problem import Problem
+from nearkin.table.category import level_text
 from nearkin.table.text import TextColumn
 
 
@@ -21,8 +21,9 @@ def with_spelling(problem: Problem) -> Problem:
         return problem
     columns, parts = list(schema.columns), np.split(training.cells, schema.own[1:], axis=1)
     for j, column in spelled.items():
-        by_level = np.column_stack(column.encode(pd.Series([*column.levels, None], dtype=object)))
-        columns[j] = column
-        parts[j] = by_level[np.nan_to_num(parts[j][:, 0], nan=-1).astype(np.intp)]
+        by_level = column.spelling_cells([level_text(level) for level in column.levels])
+        codes, known = parts[j][:, :1], parts[j][:, : 1 + len(column.spreads)]
+        cells = by_level[np.nan_to_num(codes[:, 0]).astype(np.intp)]
+        columns[j], parts[j] = column, np.hstack([known, np.where(np.isnan(codes), np.nan, cells)])
     training = replace(training, cells=np.ascontiguousarray(np.hstack(parts)))
     return replace(problem, schema=replace(schema, columns=columns), training=training)

@@ -58,7 +58,7 @@ def fit_outliers(
         remote = remoteness(points)
         usual, weight = float(np.median(remote)), _weight_beside(scores, remote)
         remoteness = replace(remoteness, usual=usual, weight=weight)
-        scores += weight * np.maximum(remote - usual, 0)
+        scores += remoteness.excess(remote)
         unit = RARITY_WEIGHT * np.ptp(np.quantile(scores, [0.5, 0.9]))
         rarity = Rarity.fit(model.schema, cells, unit * model.predictor.scaling.weights)
         scores += rarity(cells).sum(axis=1)

@@ -26,7 +26,11 @@ class Remoteness:
     weight: float = 1.0
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return self.weight * np.maximum(self.parts(points).sum(axis=1) - self.usual, 0)
+        return self.excess(self.parts(points).sum(axis=1))
+
+    def excess(self, totals: np.ndarray) -> np.ndarray:
+        """What rows add to their scores, given the sums of their `parts`."""
+        return self.weight * np.maximum(totals - self.usual, 0)
 
     def parts(self, points: np.ndarray) -> np.ndarray:
         """In C order, in which NumPy sums a row alike whether or not it is alone."""
@@ -70,8 +74,8 @@ class OutlierPredictor(ClassicPredictor):
         weighted = distances * _rank_weights(self.vote) * self.vote.k
         parts = distance_parts(indexes[0], cells, weighted, rows)
         if self.remoteness:
-            points = self.scaling(cells)
-            further = shares_of(self.remoteness.parts(points)).T * self.remoteness(points)
+            remote = self.remoteness.parts(self.scaling(cells))
+            further = shares_of(remote).T * self.remoteness.excess(remote.sum(axis=1))
             np.add.at(parts.T, self.scaling.sources, further)
         return parts + self.rarity(cells) if self.rarity else parts
 

@@ -71,7 +71,7 @@ class QuantileScaling(Scaling):
         points = super().__call__(cells, n_jobs)
         for at, curve in enumerate(self.curves):
             if curve:
-                points[:, at] = curve(np.ascontiguousarray(points[:, at]))
+                points[:, at] = curve(points[:, at])
         return points
 
 

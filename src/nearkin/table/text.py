@@ -99,6 +99,9 @@ class TextColumn(CategoryColumn):
         texts = sample_texts(sorted(map(level_text, self.levels)))
         return replace(self, spelling_spreads=_spreads(_directions(spelling(texts))))
 
+    def spelling_cells(self, texts: Sequence[str]) -> np.ndarray:
+        return _directions(spelling(texts)) / self.spelling_spreads
+
     def with_levels(self, kept: np.ndarray) -> Self:
         if scores := self.scores:
             out_of_fold = scores.out_of_fold[kept[: len(scores.out_of_fold)]]
@@ -137,8 +140,7 @@ class TextColumn(CategoryColumn):
             directions = _directions(projection(Ngrams.of(texts[run])))
             cells[:used, run] = (directions[:, :used] / self.spreads).T
             if spelled > used:
-                letters = _directions(spelling(texts[run]))
-                cells[used:spelled, run] = (letters / self.spelling_spreads).T
+                cells[used:spelled, run] = self.spelling_cells(texts[run]).T
             if self.scores:
                 cells[spelled:, run] = self.scores(texts[run], levels[run]).T
 
